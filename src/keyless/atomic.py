@@ -1,0 +1,36 @@
+"""Writing a file so that it appears whole or not at all."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from uuid import uuid4
+
+from keyless.errors import KeylessError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` if the block succeeds.
+
+    `inputs` are the files that the job reads; writing over one of them is refused.
+    """
+    target = Path(path).expanduser().resolve()
+    if target.exists() and any(Path(p).exists() and target.samefile(p) for p in inputs):
+        raise KeylessError(f"{path} is an input of this job. Choose another output file.")
+    if not target.parent.is_dir():
+        raise KeylessError(f"Cannot write {path}: its folder does not exist. Create it first.")
+    scratch = target.with_name(f".{uuid4().hex}{''.join(target.suffixes[-2:])}")
+    try:
+        yield scratch
+        if target.is_file():
+            scratch.chmod(target.stat().st_mode)
+        scratch.replace(target)
+    except OSError as error:
+        raise KeylessError(
+            f"Cannot write {path}: {error.strerror or error}. Choose another output file."
+        ) from error
+    finally:
+        scratch.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Frozen values on integer codes. A column is its position in the codebook."""

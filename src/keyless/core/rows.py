@@ -1,0 +1,94 @@
+"""A table as integer codes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Codes = NDArray[np.int16]
+Indices = NDArray[np.int64]
+
+MISSING = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Rows of one table. A row may stand for many observations.
+
+    Attributes:
+        columns: Positions in the codebook, ascending.
+        codes: (columns, rows), C order. A code is a level, MISSING, or a band.
+        weights: The sum of the weights of a row's observations; None when all are 1.
+        squares: The sum of their squared weights. None exactly when `weights` is.
+        counts: How many observations a row stands for; None when each stands for one.
+        bands: For a column that this table holds more coarsely than the codebook,
+            (bands, levels): the share of each level that lies in each band. The code of
+            band b is the column's number of levels plus b.
+        clusters: The sampling cluster of each row, numbered from 0.
+        replicates: (replicates, rows) replicate weights.
+        replicate_scale: A variance is this times the sum of squared replicate deviations.
+    """
+
+    columns: tuple[int, ...]
+    codes: Codes
+    weights: Floats | None = None
+    squares: Floats | None = None
+    counts: Floats | None = None
+    bands: Mapping[int, Floats] = field(default_factory=dict)
+    clusters: Indices | None = None
+    replicates: Floats | None = None
+    replicate_scale: float = 1.0
+
+    def __len__(self) -> int:
+        return int(self.codes.shape[1])
+
+    def __getitem__(self, column: int) -> Codes:
+        codes: Codes = self.codes[self.columns.index(column)]
+        return codes
+
+    @cached_property
+    def effective_size(self) -> float:
+        """Kish's effective sample size, which the scale of the weights does not change."""
+        if self.weights is None or self.squares is None:
+            return float(len(self))
+        return float(self.weights.sum() ** 2 / self.squares.sum())
+
+    @cached_property
+    def mass(self) -> Floats:
+        """Each row's weight, scaled so that they sum to the effective size."""
+        if self.weights is None:
+            return np.ones(len(self))
+        mass: Floats = self.weights * (self.effective_size / self.weights.sum())
+        return mass
+
+    def select(self, columns: Sequence[int]) -> "Rows":
+        """Keep some columns."""
+        kept = tuple(sorted(columns))
+        if kept == self.columns:
+            return self
+        return replace(self, columns=kept, codes=self.codes[[self.columns.index(c) for c in kept]])
+
+    def take(self, index: NDArray[Any]) -> "Rows":
+        """Keep the rows at some positions."""
+        by_row = ("codes", "weights", "squares", "counts", "clusters", "replicates")
+        held = {name: getattr(self, name) for name in by_row}
+        taken: dict[str, Any] = {
+            name: values.take(index, axis=-1) for name, values in held.items() if values is not None
+        }
+        return replace(self, **taken)
+
+
+def pooled(tables: Sequence[Rows], columns: Sequence[int]) -> Rows:
+    """Stack complete tables on columns that all hold, each counting by its effective size."""
+    parts = [rows.select(columns) for rows in tables]
+    if len(parts) == 1:
+        return parts[0]
+    codes = np.concatenate([part.codes for part in parts], axis=1)
+    if all(part.weights is None for part in parts):
+        return Rows(parts[0].columns, codes)
+    mass = np.concatenate([part.mass for part in parts])
+    return Rows(parts[0].columns, codes, weights=mass, squares=mass)

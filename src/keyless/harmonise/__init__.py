@@ -1,0 +1,1 @@
+"""Making tables agree: from what they hold to one codebook and rows of codes."""

@@ -1,0 +1,1 @@
+"""Probabilities and draws from a network."""

@@ -1,0 +1,4 @@
+"""Compiled loops. Only this package imports numba.
+
+A kernel calls only kernels of its own file, because numba's cache goes stale across files.
+"""
