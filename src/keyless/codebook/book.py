@@ -1,0 +1,100 @@
+"""All the columns of a model, and how each table was read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+from keyless.codebook.column import Column
+from keyless.codebook.labels import name_key
+from keyless.errors import KeylessError, suggest
+
+
+@dataclass(frozen=True)
+class TableRecord:
+    """How one table was read, as plain data.
+
+    Attributes:
+        rows: The observations used: rows, or the sum of the counts of a count table.
+        columns: The model's name for each column used, by its name in the file.
+        readings: For each column used, the rules that turn a cell into a label.
+        left_out: Why each other column is not in the model.
+        missing: The number of missing cells in each column that has any.
+        differences: For each shared column, its total variation from the population's.
+    """
+
+    name: str
+    rows: float
+    effective_size: float
+    weight: str | None = None
+    count: str | None = None
+    columns: dict[str, str] = field(default_factory=dict)
+    readings: dict[str, dict[str, Any]] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    missing: dict[str, float] = field(default_factory=dict)
+    differences: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Codebook:
+    """The columns by position. A fit sorts them by name, so their order in a file is lost."""
+
+    columns: Sequence[Column]
+    tables: tuple[TableRecord, ...] = ()
+    population: str | None = None
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", tuple(self.columns))
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(column.size for column in self.columns)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+    @cached_property
+    def _positions(self) -> tuple[dict[str, int], dict[str, int]]:
+        exact = {name: position for position, name in enumerate(self.names)}
+        return exact, {name_key(name): position for name, position in exact.items()}
+
+    def find(self, name: str) -> int | None:
+        """Return a column's position, forgiving case and spacing, or None."""
+        exact, folded = self._positions
+        return exact[name] if name in exact else folded.get(name_key(str(name)))
+
+    def position(self, name: str) -> int:
+        """Return a column's position, or refuse with the reason that it has none."""
+        position = self.find(name)
+        if position is not None:
+            return position
+        key = name_key(str(name))
+        for table in self.tables:
+            for held, reason in table.left_out.items():
+                if name_key(held) == key:
+                    raise KeylessError(
+                        f"Column {held!r} of table {table.name!r} is not in the model: {reason}."
+                    )
+            for held, renamed in table.columns.items():
+                if name_key(held) == key:
+                    raise KeylessError(f"The model calls {held!r} {renamed!r}. Use that name.")
+        raise KeylessError(f"The model has no column {name!r}. {suggest(name, self.names)}")
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "columns": [column.to_json() for column in self.columns],
+            "tables": [asdict(table) for table in self.tables],
+            "population": self.population,
+            "notes": list(self.notes),
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Codebook":
+        return cls(
+            [Column.from_json(column) for column in stored["columns"]],
+            tuple(TableRecord(**table) for table in stored["tables"]),
+            stored["population"],
+            tuple(stored["notes"]),
+        )

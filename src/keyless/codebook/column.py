@@ -1,0 +1,215 @@
+"""One column's levels."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from keyless.codebook.labels import label_key, label_text
+from keyless.codebook.numbers import Numbers
+from keyless.codebook.spans import Span, Unit, just_above, parse_condition, value_text
+from keyless.core.rows import Codes, Floats
+from keyless.errors import KeylessError, listed, suggest
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """A column's levels, and what a user may call them.
+
+    Attributes:
+        ordered: Whether the order of the levels is known to mean something.
+        spans: For numbers and bands, the span of each level. Levels of words such as "missing"
+            come after these, and have none.
+        numbers: For numbers and dates, where they lie inside each level.
+    """
+
+    name: str
+    labels: tuple[str, ...]
+    ordered: bool = False
+    spans: tuple[Span, ...] = ()
+    numbers: Numbers | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.labels)
+
+    @property
+    def numeric(self) -> bool:
+        return self.numbers is not None
+
+    @property
+    def unit(self) -> Unit:
+        return self.numbers.unit if self.numbers else "number"
+
+    @cached_property
+    def binned(self) -> bool:
+        """Whether some level stands for a range of numbers."""
+        return any(high > just_above(low) for low, high in self.spans)
+
+    @property
+    def means(self) -> Floats:
+        """The mean of each level; NaN for a level of words."""
+        return self._numbers().means
+
+    @property
+    def variances(self) -> Floats:
+        return self._numbers().variances
+
+    def _numbers(self) -> Numbers:
+        if self.numbers is None:
+            raise KeylessError(
+                f"{self.name!r} holds the labels {listed(self.labels, 4)}, so it has no mean. "
+                "Ask for its shares, or recode the labels to numbers."
+            )
+        return self.numbers
+
+    def level(self, label: object) -> int | None:
+        """Return the level with this label, forgiving case, spacing and `1.0` for `1`."""
+        exact, folded = self._levels
+        return exact.get(label if isinstance(label, str) else "", folded.get(label_key(label)))
+
+    @cached_property
+    def _levels(self) -> tuple[dict[str, int], dict[str, int]]:
+        exact = {label: level for level, label in enumerate(self.labels)}
+        return exact, {label_key(label): level for label, level in reversed(exact.items())}
+
+    def likelihood(self, condition: object) -> Floats:
+        """Return the share of each level that meets a condition.
+
+        A condition is a label, a number, a range such as ">=30" or "30-39", one of those after
+        "!=", or a list of which any may hold.
+        """
+        shares = np.zeros(self.size)
+        spans = []
+        for item in alternatives(self.name, condition):
+            level, text = self.level(item), label_text(item)
+            if level is not None and not (self.binned and self._is_tail(level, text)):
+                shares[level] = 1
+            elif text.startswith("!="):
+                shares = np.maximum(shares, 1 - self.likelihood(text[2:].strip()))
+            elif self.spans and (span := parse_condition(text, self.unit)):
+                self._check_value(span, item)
+                spans.append(span)
+            else:
+                shares = np.maximum(shares, self._compare(item))
+        reached, inside = -np.inf, np.zeros(self.size)
+        for low, high in sorted(spans):
+            if high > (start := max(low, reached)):
+                inside += self._share_below(high) - self._share_below(start)
+                reached = high
+        return np.maximum(shares, inside).clip(0, 1)
+
+    def _is_tail(self, level: int, text: str) -> bool:
+        """Whether an outer bin, which takes any value beyond it, is named by less than that."""
+        return (
+            self.numeric
+            and level < len(self.spans)
+            and bool(np.isinf(self.spans[level]).any())
+            and parse_condition(text, self.unit) is not None
+        )
+
+    def _check_value(self, span: Span, item: object) -> None:
+        if span[1] == just_above(span[0]) and not self.binned and span not in self.spans:
+            raise self._unknown(item)
+
+    def _compare(self, item: object) -> Floats:
+        """Read a condition such as ">=good" on ordered labels."""
+        found = re.fullmatch(r"([<>])(=?) ?(.+)", label_text(item))
+        level = self.level(found[3]) if found else None
+        if found is None or level is None:
+            raise self._unknown(item)
+        if not self.ordered:
+            raise KeylessError(
+                f"The labels of {self.name!r} have no known order, so {item!r} cannot be read. "
+                f"List the labels that you mean, from {listed(self.labels)}."
+            )
+        beyond = (np.arange(self.size) - level) * (1 if found[1] == ">" else -1)
+        ranked = np.arange(self.size) < (len(self.spans) or self.size)
+        return ((beyond >= (0 if found[2] else 1)) & ranked).astype(float)
+
+    def _unknown(self, item: object) -> KeylessError:
+        advice = suggest(label_text(item), self.labels)
+        if self.numeric and self.binned:
+            example = value_text(self.spans[-1][0], self.unit) if len(self.spans) > 1 else "1"
+            advice = f"Give a value or a range, such as '>={example}'."
+        return KeylessError(f"Column {self.name!r} has no level {item!r}. {advice}")
+
+    def _share_below(self, limit: float) -> Floats:
+        if self.numbers:
+            return self.numbers.share_below(limit)
+        shares = np.zeros(self.size)
+        for level, (low, high) in enumerate(self.spans):
+            # Bands say nothing finer than whole numbers, taken to be evenly spread.
+            start, end, cut = (
+                np.ceil([low, high, limit]) if high - low > 1.5 else (low, high, limit)
+            )
+            if start < cut < end and np.isinf(end - start):
+                raise KeylessError(
+                    f"The condition on {self.name!r} cuts inside the open band "
+                    f"{self.labels[level]!r}. Cut at the edge of a band: {listed(self.labels)}."
+                )
+            shares[level] = (cut - start) / (end - start) if start < cut < end else cut >= end
+        return shares
+
+    def values(self, codes: Codes, uniforms: Floats) -> pl.Series:
+        """Return a label for each code, or a number or date drawn inside its bin."""
+        import polars as pl
+
+        if self.numbers is None:
+            levels = pl.Series(self.name, [*self.labels, None], pl.Enum(self.labels))
+            return levels.gather(np.where(codes < 0, self.size, codes).astype(np.uint32))
+        values = pl.Series(self.name, self.numbers.draw(codes, uniforms), nan_to_null=True)
+        if self.unit == "date":
+            return values.cast(pl.Int32).cast(pl.Date)
+        if self.unit == "datetime":
+            return (values * 1e6).cast(pl.Int64).cast(pl.Datetime("us"))
+        return values.cast(pl.Int64) if self.numbers.decimals == 0 else values
+
+    def to_json(self) -> dict[str, Any]:
+        stored: dict[str, Any] = {
+            "name": self.name,
+            "labels": list(self.labels),
+            "ordered": self.ordered,
+            "spans": _plain(self.spans),
+        }
+        if self.numbers:
+            stored["numbers"] = {name: _plain(getattr(self.numbers, name)) for name in _ARRAYS}
+            stored["numbers"] |= {"decimals": self.numbers.decimals, "unit": self.unit}
+        return stored
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Column:
+        numbers = None
+        if held := stored.get("numbers"):
+            means, variances, pieces = (np.array(held[name], dtype=float) for name in _ARRAYS)
+            numbers = Numbers(means, variances, pieces, held["decimals"], held["unit"])
+        spans = tuple((float(low), float(high)) for low, high in stored["spans"])
+        return cls(stored["name"], tuple(stored["labels"]), stored["ordered"], spans, numbers)
+
+
+_ARRAYS = ("means", "variances", "pieces")
+
+
+def alternatives(name: str, condition: object) -> list[object]:
+    """Return the items of a condition, of which any may hold."""
+    several = isinstance(condition, Iterable) and not isinstance(condition, str | bytes | Mapping)
+    items = list(condition) if several and isinstance(condition, Iterable) else [condition]
+    if not items:
+        raise KeylessError(f"The condition on {name!r} is an empty list. Give a label or a range.")
+    return items
+
+
+def _plain(values: Any) -> Any:
+    """Return nested lists, with the floats that JSON lacks written as text."""
+    array = np.array(values, dtype=float)
+    plain = array.astype(object)
+    plain[~np.isfinite(array)] = [str(value) for value in array[~np.isfinite(array)]]
+    return plain.tolist()

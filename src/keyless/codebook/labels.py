@@ -1,0 +1,69 @@
+"""When two names or labels are the same, and in what order labels come."""
+
+import re
+import unicodedata
+from datetime import datetime, time
+from decimal import Decimal
+from functools import lru_cache
+from numbers import Integral, Real
+
+import numpy as np
+
+# A leading zero marks a code such as a postcode, which is not the number that it spells.
+_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+][0-9]{1,2})?")
+_WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]*)(\.0*)?")
+_DIGITS = re.compile(r"([0-9]{1,30})")
+
+
+def name_key(name: str) -> str:
+    """Return what is left of a column's name without case, spaces and separators."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\s_]+|(?<=[^\W\d])[.\-](?=\w)", "", folded) or name
+
+
+def label_text(value: object) -> str:
+    """Write a cell's value as a label."""
+    if isinstance(value, str):
+        return " ".join(value.split())
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, Integral):
+        return str(value)
+    if isinstance(value, Real | Decimal):
+        number = float(value)
+        return str(int(number)) if number.is_integer() and abs(number) < 1e18 else f"{number:.15g}"
+    if isinstance(value, datetime) and value.time() == time():
+        return str(value.date())
+    return str(value)
+
+
+def as_number(text: str) -> float | None:
+    """Return the number that a label spells, if it is one."""
+    return float(text) if _NUMBER.fullmatch(text) else None
+
+
+def label_key(value: object) -> str:
+    """Return what labels share when they differ only in case, spacing or `1` against `1.0`."""
+    return _fold(label_text(value))
+
+
+@lru_cache(maxsize=1 << 16)
+def _fold(text: str) -> str:
+    if _WHOLE.fullmatch(text):
+        return text.partition(".")[0].lstrip("+")
+    number = as_number(text)
+    if number is not None:
+        return label_text(number)
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return re.sub(r"(?<![0-9]) | (?![0-9])", "", folded)
+
+
+def natural_order(label: str) -> tuple[float, list[str | int], str]:
+    """Sort numbers by value, then words with `item 2` before `item 10`."""
+    number = as_number(label)
+    parts = _DIGITS.split(label.casefold())
+    return (
+        np.inf if number is None else number,
+        [int(part) if place % 2 else part for place, part in enumerate(parts)],
+        label,
+    )

@@ -1,0 +1,175 @@
+"""Ranges of numbers, as bands and conditions write them.
+
+A span holds its low end and not its high end. An end that is to count the other way moves up to
+the next float, so one comparison serves `[`, `(`, `<` and `<=` in every engine.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+from typing import Literal
+
+from keyless.codebook.labels import label_text
+
+Span = tuple[float, float]
+Unit = Literal["number", "date", "datetime"]
+
+# A date is held as days since 1970, and a time as seconds.
+SECONDS = {"date": 86_400, "datetime": 1}
+_EPOCH = datetime(1970, 1, 1)
+
+_AMOUNT = (
+    r"-?[$€£¥]? ?(?:inf|[0-9]{1,3}(?:[,' ][0-9]{3})+(?:\.[0-9]+)?|[0-9]*\.?[0-9]+(?:e[-+]?[0-9]+)?)"
+    r"(?: ?(?:k|m|million|thousand)\b)?"
+)
+_MULTIPLES = {"k": 1e3, "thousand": 1e3, "m": 1e6, "million": 1e6}
+_DAY = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[ t][0-9]{2}:[0-9]{2}(?::[0-9]{2})?)?"
+_UNITS = re.compile(
+    r"\b(?:aged?s?|years?(?: old| of age)?|yrs?|y/?o|hours?|hrs?|minutes?|mins?|days?|weeks?"
+    r"|months?|dollars?|euros?|usd|eur|gbp|kg|cm|km|miles?|people|persons?|employees|times"
+    r"|per (?:year|month|week|day))\b\.?|[%$€£¥]"
+)
+_UNDER = r"(?:<|under|below|less(?: than)?|fewer than|younger than|before)"
+_OVER = r"(?:>|over|above|more(?: than)?|greater than|older than|after)"
+_TO = r"(?:-|to|\.\.|through|thru|and|but)"
+# Each form, with whether it holds its low and its high end.
+_FORMS = [
+    (r"\[ ?{low} ?[,;] ?{high} ?\]", True, True),
+    (r"\[ ?{low} ?[,;] ?{high} ?[)\[]", True, False),
+    (r"[(\]] ?{low} ?[,;] ?{high} ?\]", False, True),
+    (r"\( ?{low} ?[,;] ?{high} ?\)", False, False),
+    (rf"(?:from )?{{low}} ?{_TO}? ?{_UNDER} ?{{high}}", True, False),
+    (rf"{_OVER} ?{{low}} ?(?:{_TO}|up to) ?{{high}}", False, True),
+    (rf"(?:from |between )?{{low}} ?(?:{_TO}|up to) ?{{high}}", True, True),
+    (r"(?:>=|at least|from) ?{low}", True, True),
+    (r"{low} ?(?:\+|plus|(?:or|and|&) (?:more|older|over|above|higher|greater|later|up))", True, True),
+    (rf"{_OVER} ?{{low}}", False, True),
+    (r"(?:<=|at most|up to) ?{high}", True, True),
+    (r"{high} ?(?:or|and|&) (?:less|fewer|younger|under|below|lower|earlier)", True, True),
+    (rf"{_UNDER} ?{{high}}", True, False),
+    (r"={{0,2}} ?(?=(?P<high>.+)){low}", True, True),
+]  # fmt: skip
+
+
+def just_above(value: float) -> float:
+    """Return the end of a span that stops at `value` and holds it."""
+    # Some databases refuse or flush the floats nearest to zero.
+    return 1e-300 if value == 0 else math.nextafter(value, math.inf)
+
+
+def parse_span(text: str, unit: Unit = "number") -> Span | None:
+    """Read `18-29`, `70 or older`, `$20k to < 40k`, `(34,44]`, `>=30` or a lone value."""
+    plain = text.casefold().translate({0x2013: "-", 0x2014: "-", 0x2212: "-", 95: " "})
+    plain = " ".join(_UNITS.sub("", plain.replace("≥", ">=").replace("≤", "<=")).split())
+    if len(plain) > 80 or not re.search("[0-9]", plain):
+        return None
+    value = _AMOUNT if unit == "number" else _DAY
+    for form, holds_low, holds_high in _FORMS:
+        found = re.fullmatch(form.format(low=f"(?P<low>{value})", high=f"(?P<high>{value})"), plain)
+        if found:
+            try:
+                return _span(found.groupdict(), holds_low, holds_high, unit)
+            except ValueError:
+                return None
+    return None
+
+
+def _span(ends: dict[str, str], holds_low: bool, holds_high: bool, unit: Unit) -> Span | None:
+    (low, after_low), (high, after_high) = (
+        _extent(ends[end], unit) if end in ends else (far, far)
+        for end, far in (("low", -math.inf), ("high", math.inf))
+    )
+    multiple = _MULTIPLES.get(ends.get("high", "").lstrip("0123456789., "), 1)
+    if low > 0 and low * multiple < high:  # 20-40k
+        low, after_low = low * multiple, just_above(low * multiple)
+    span = (low if holds_low else after_low, after_high if holds_high else high)
+    return span if span[0] < span[1] else None
+
+
+def _extent(text: str, unit: Unit) -> Span:
+    """Return the span of one written value. A day among times lasts until the next."""
+    if unit != "number":
+        value = (datetime.fromisoformat(text.upper()) - _EPOCH).total_seconds() / SECONDS[unit]
+        whole_day = unit == "datetime" and ":" not in text
+        return value, value + SECONDS["date"] if whole_day else just_above(value)
+    digits = re.sub(r"[,' ]|(k|m|million|thousand)$", "", text)
+    value = float(f"{float(digits) * _MULTIPLES.get(text.lstrip('-0123456789., '), 1):.15g}")
+    return value, value if math.isinf(value) else just_above(value)
+
+
+def parse_condition(text: str, unit: Unit = "number") -> Span | None:
+    """Read a span, or several that must all hold, such as `>=30 and <40`."""
+    parts = [parse_span(part, unit) for part in re.split(r"(?:,|&|\band\b| ) *(?=[<>])", text)]
+    spans = [span for span in parts if span]
+    if len(spans) == len(parts):
+        return parse_span(text, unit) or (max(s[0] for s in spans), min(s[1] for s in spans))
+    return parse_span(text, unit)
+
+
+def parse_bands(labels: Sequence[str]) -> dict[str, Span]:
+    """Return the span of each label, in order, if the labels are bands; else nothing.
+
+    A few words such as `Refused` may stand among them. Neighbours are made to meet: `18-29`
+    runs up to 30, and 20 belongs to `20-30` rather than to `10-20`.
+    """
+    words = [label for label in labels if not re.search("[0-9]", label)]
+    if len(labels) - len(words) < max(len(words) - 1, 1):
+        return {}
+    spans = {}
+    for label in (label for label in labels if label not in words):
+        span = None if re.match("0[0-9]{2}", label) else parse_span(label)
+        if span is None:
+            return {}
+        spans[label] = span
+    if all(high == just_above(low) for low, high in spans.values()):
+        return {}
+    spans = dict(sorted(spans.items(), key=lambda item: item[1]))
+    for first, second in pairwise(list(spans)):
+        (low, high), (start, end) = spans[first], spans[second]
+        if high == just_above(low) and start == low:  # `0`, then `0-10`
+            spans[second] = (high, end)
+        elif high > just_above(start) or low == start:
+            return {}
+        elif start - high <= 1 + 1e-9:
+            meeting = start if start == float(f"{start:.15g}") else max(high, start)
+            spans[first] = (low, meeting)
+    return spans
+
+
+def value_text(value: float, unit: Unit = "number") -> str:
+    """Write a number, or the date or time that it stands for."""
+    if unit == "number":
+        return label_text(0 if abs(value) < 1e-200 else float(f"{value:.12g}"))
+    return label_text(_EPOCH + timedelta(seconds=round(value * SECONDS[unit])))
+
+
+def moment_number(moment: datetime, unit: Unit) -> float:
+    """Return the number that stands for a time, as the clock on its wall shows it."""
+    return moment.replace(tzinfo=UTC).timestamp() / SECONDS[unit]
+
+
+def span_text(span: Span, whole: bool, unit: Unit = "number") -> str:
+    """Write a span so that `parse_span` reads it back. `whole` says that it holds no fractions."""
+    low, high = span
+    if whole:
+        low, high = (end if math.isinf(end) else math.ceil(end) for end in span)
+        high = high if math.isinf(high) or math.isinf(low) else just_above(high - 1)
+    first, last = (value_text(end, unit) if math.isfinite(end) else "" for end in (low, high))
+    open_low, closed_high = (end == just_above(_rounded(end)) for end in (low, high))
+    if first == last:
+        return first or "any"
+    if not first:
+        return f"<={last}" if closed_high else f"<{last}"
+    if not last:
+        return f">{first}" if open_low else f"{first}+"
+    if open_low:
+        return f"({first}, {last}{']' if closed_high else ')'}"
+    if closed_high:
+        return f"{first}-{last}" if unit == "number" and low >= 0 else f"{first} to {last}"
+    return f"{first} to <{last}"
+
+
+def _rounded(value: float) -> float:
+    return 0.0 if abs(value) < 1e-200 else float(f"{value:.15g}")
