@@ -1,0 +1,84 @@
+"""Choosing each column's parents."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from keyless.core.rows import Rows
+from keyless.learn.layout import Edge, Layout
+from keyless.learn.plain import holders
+from keyless.learn.scores import Scorer, members
+from keyless.learn.search_climb import Graph, climb
+from keyless.learn.search_pooled import PooledSearch
+
+Parents = dict[int, tuple[int, ...]]
+
+
+def search_block(
+    rows: Rows,
+    sizes: Sequence[int],
+    children: Collection[int],
+    *,
+    score: str = "bic",
+    require: Collection[Edge] = (),
+    forbid: Collection[Edge] = (),
+    thorough: bool = False,
+    seed: int = 0,
+) -> Parents:
+    """Find parents for `children` on one set of rows; its other columns get none.
+
+    A plain search climbs to the nearest optimum, and a thorough one goes on from there.
+    Edges into other columns, or from columns that the rows lack, are ignored.
+    """
+    held = _mask(rows.columns)
+    start = {child: _into(child, require) & held for child in sorted(children)}
+    movable = {child: _movable(child, held, require, forbid) for child in start}
+    scorer = Scorer(rows, sizes, score, movable)
+    graph = climb(start, scorer.family, scorer.tolerance)
+    return _parents(graph)
+
+
+def search_published(
+    tables: Mapping[str, Rows],
+    sizes: Sequence[int],
+    layout: Layout,
+    population: str | None,
+    *,
+    score: str = "k2",
+    require: Collection[Edge] = (),
+    forbid: Collection[Edge] = (),
+) -> Parents:
+    """LR-BNLearn: climb among the graphs whose every family lies inside one table."""
+    columns = range(len(sizes))
+    start = {child: _into(child, require) for child in columns}
+    if population is None and len(tables) > 1:
+        movable = {child: _movable(child, _mask(columns), require, forbid) for child in columns}
+        return _parents(PooledSearch(tables, sizes, layout, score, movable).run(start))
+
+    # A column's parents come from its own block and earlier ones, so that the shared columns
+    # follow the population. Only a required parent can move it to another table.
+    owner, movable = {}, {}
+    for block in layout.blocks:
+        for child in block.columns:
+            owner[child] = holders(tables, layout, population, [*members(start[child]), child])[0]
+            within = _mask(block.columns + block.given) & _mask(tables[owner[child]].columns)
+            movable[child] = _movable(child, within, require, forbid)
+    scorers = {name: Scorer(rows, sizes, score, movable) for name, rows in tables.items()}
+    tolerance = max(scorer.tolerance for scorer in scorers.values())
+    return _parents(
+        climb(start, lambda child, parents: scorers[owner[child]].family(child, parents), tolerance)
+    )
+
+
+def _mask(columns: Iterable[int]) -> int:
+    return sum(1 << int(column) for column in set(columns))
+
+
+def _into(child: int, edges: Collection[Edge]) -> int:
+    return _mask(parent for parent, end in edges if end == child)
+
+
+def _movable(child: int, within: int, require: Collection[Edge], forbid: Collection[Edge]) -> int:
+    return within & ~(1 << child | _into(child, require) | _into(child, forbid))
+
+
+def _parents(graph: Graph) -> Parents:
+    return {child: tuple(members(parents)) for child, parents in graph.items()}
