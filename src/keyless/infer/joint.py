@@ -1,0 +1,117 @@
+"""The joint distribution of some columns, given evidence."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from keyless.core.network import Network
+from keyless.core.rows import MISSING, Floats
+from keyless.infer.exact import add_tables, table_shape
+from keyless.infer.packed import packed
+from keyless.infer.particles import Sampler, summed
+from keyless.infer.streams import streams
+from keyless.kernels.eliminate import TOO_DEAR
+
+# Multiplications that an exact answer may take. Plain networks are held to it for longer,
+# because they come from other tools and their users expect those tools' answers.
+_BUDGET = 1.5e8
+_PLAIN_BUDGET = 2e10
+# Particles come in independent groups, whose scatter shows the Monte Carlo error.
+_GROUPS = 16
+_PARTICLES = 8192
+_MOST_WORK = 1e9
+_WHOLE = np.ones(1)
+
+
+class Joint(NamedTuple):
+    """A table of shares.
+
+    Attributes:
+        shares: (*target sizes), summing to 1, or all zero when the evidence is impossible.
+        draws: 0 when exact. Else how many independent draws would be as precise, so that the
+            Monte Carlo variance of a share p is about p (1 - p) / draws.
+    """
+
+    shares: Floats
+    draws: float
+
+
+def joint(
+    network: Network,
+    targets: Sequence[int],
+    evidence: Mapping[int, Floats],
+    *,
+    effort: float | None = None,
+) -> Joint:
+    """Return P(targets | evidence), where evidence is a likelihood for each level of a column.
+
+    `effort` is the most multiplications to spend on an exact answer; past it, sample.
+    """
+    shape = table_shape(network, targets)
+    codes = np.full((len(network.sizes), 1), MISSING, np.int16)
+    bands = {}
+    for column, likelihood in evidence.items():
+        (levels,) = likelihood.nonzero()
+        if len(levels) == 0:
+            return Joint(np.zeros(shape), 0.0)
+        if len(levels) == 1:
+            codes[column, 0] = levels[0]
+        else:
+            codes[column, 0] = len(likelihood)
+            bands[column] = likelihood[None] / likelihood.max()
+    pack = packed(network).with_bands(bands)
+    if effort is None:
+        effort = _PLAIN_BUDGET if pack.plain else _BUDGET
+    table = np.zeros((1, prod(shape)))
+    outcomes, kept = add_tables(pack, targets, codes, _WHOLE, table, effort)
+    if outcomes[0] != TOO_DEAR:
+        return Joint(table.reshape(shape), 0.0)
+    groups = codes.repeat(_GROUPS, 1), kept.repeat(_GROUPS, 1), streams(0, np.arange(_GROUPS))
+    shares, draws = _sampled(Sampler(network, pack, *groups), targets)
+    return Joint(shares.reshape(shape), draws)
+
+
+def _sampled(sampler: Sampler, targets: Sequence[int]) -> Joint:
+    """Take more particles while few of them count, as happens when the evidence is rare."""
+    sizes = sampler.network.sizes
+    drawn = set(targets).difference(summed(sampler.network, targets))
+    wanted = max(_PARTICLES, 32 * prod(sizes[target] for target in drawn))
+    most = min(_MOST_WORK / sampler.work()[0], 2**27 / len(sizes))
+    count = min(wanted, most)
+    while True:
+        bits = max(6, int(count / _GROUPS).bit_length() - 1)
+        answer, effective = _pool(sampler, targets, bits)
+        if effective >= wanted / 4 or 2 * count > most:
+            return answer
+        count = min(most, count * max(2, wanted / 2 / max(effective, 1)))
+
+
+def _pool(sampler: Sampler, targets: Sequence[int], bits: int) -> tuple[Joint, float]:
+    """Return the groups' pooled answer, and Kish's effective number of their particles."""
+    # Tables are pooled as they come, since one for each group may not fit in memory.
+    cells = prod(sampler.network.sizes[target] for target in targets)
+    shares, leaning = np.zeros(cells), np.zeros(cells)
+    top, sums = -1e300, np.zeros(4)
+    for group in np.arange(_GROUPS).reshape(-1, _GROUPS if cells < 10_000 else 1):
+        for found in sampler.particles(group, bits):
+            tables = sampler.tables(found, targets)
+            earlier, top = top, max(top, found.log_totals.max())
+            fade, mass = np.exp(earlier - top), np.exp(found.log_totals - top)
+            shares = shares * fade + mass @ tables
+            leaning = leaning * fade**2 + mass**2 @ tables
+            squares = np.square(tables).sum(axis=1), np.square(found.weights).sum(axis=1)
+            sums *= fade, fade**2, fade**2, fade**2
+            sums += mass.sum(), mass @ mass, *(mass**2 @ part for part in squares)
+    total, mass_squares, table_squares, weight_squares = sums
+    if total == 0:
+        return Joint(shares, float(_GROUPS << bits)), 0.0
+    shares /= total
+    effective = total**2 / weight_squares
+    scatter = table_squares - 2 * leaning @ shares + mass_squares * (shares @ shares)
+    variance = scatter / total**2 * _GROUPS / (_GROUPS - 1)
+    # The scatter of groups that hold few effective particles says little.
+    trusted = effective > 20 * _GROUPS and variance > 0
+    draws = max(effective, (1 - shares @ shares) / variance) if trusted else effective
+    return Joint(shares, float(draws)), effective

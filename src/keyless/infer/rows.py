@@ -1,0 +1,159 @@
+"""Probabilities and draws for many rows, each given its own evidence."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from keyless.core.network import Network
+from keyless.core.rows import MISSING, Codes, Floats, Indices, Rows
+from keyless.infer.exact import Attempt, add_tables, draw_ancestors, table_shape
+from keyless.infer.packed import Packed, packed
+from keyless.infer.particles import Sampler
+from keyless.infer.streams import streams, uniforms
+from keyless.kernels.eliminate import DONE, TOO_DEAR
+from keyless.kernels.forward import complete
+from keyless.threads import parallel_map
+
+# Multiplications that one row's exact answer may take; more for a plain network.
+_POSTERIOR_BUDGET = 1e6
+_DRAW_BUDGET = 3e4
+_PLAIN_FACTOR = 100
+# Particles for one row, as powers of two.
+_POSTERIOR_BITS = 10
+_DRAW_BITS = 5
+_MOST_BITS = 15
+
+
+def posterior(
+    network: Network, targets: Sequence[int], rows: Rows, *, effort: float | None = None
+) -> Floats:
+    """Return each row's P(targets | its cells), (rows, *target sizes); zeros if it is impossible.
+
+    `effort` caps the multiplications for all rows together; past it, rows are sampled.
+    Without it, a row's answer does not depend on the other rows.
+    """
+    shape = table_shape(network, targets, len(rows))
+    pack = packed(network).with_bands(rows.bands)
+    firsts, inverse = _distinct(network, rows)
+    tables = np.zeros((len(firsts), prod(shape)))
+    usual = _POSTERIOR_BUDGET * (_PLAIN_FACTOR if pack.plain else 1)
+    budget = usual if effort is None else effort / max(1, len(firsts))
+
+    def answer(part: slice) -> None:
+        codes = _spread(network, rows.columns, rows.codes[:, firsts[part]])
+        attempt = add_tables(pack, targets, codes, np.ones(codes.shape[1]), tables[part], budget)
+        dear = np.flatnonzero(attempt.outcomes == TOO_DEAR)
+        if len(dear):
+            sampler = _sampler(network, pack, codes, attempt, dear, _fingerprints(codes[:, dear]))
+            bits, enough = _POSTERIOR_BITS, 2.0**_POSTERIOR_BITS / 4
+            if effort is not None:
+                bits = int(np.clip(np.log2(budget / sampler.work().mean() + 1), 1, _MOST_BITS))
+                enough = 0.5
+            for found in sampler.enough(bits, enough, _MOST_BITS):
+                tables[part][dear[found.rows]] = sampler.tables(found, targets)
+
+    parallel_map(answer, _parts(network, len(firsts)))
+    return tables.take(inverse, axis=0).reshape(len(rows), *shape)
+
+
+def draw(
+    network: Network, columns: Sequence[int], rows: Rows, seed: int, *, keys: Indices | None = None
+) -> Codes:
+    """Draw `columns` jointly given each row's evidence, as (columns, rows).
+
+    A level that a row holds is kept. An impossible row gets MISSING in place of draws.
+    A row's draws depend on the seed and its key, by default its position, and not on other rows.
+    """
+    bare = packed(network)
+    pack = bare.with_bands(rows.bands)
+    row_keys = np.arange(len(rows)) if keys is None else keys
+    ancestry = network.ancestry(columns)
+    wanted = np.array([column for column in network.order if column in ancestry], np.int64)
+    drawn = np.empty((len(columns), len(rows)), np.int16)
+    arrays = bare.nodes, bare.factors, bare.axes, bare.values, bare.cumulative
+
+    def fill(part: slice) -> None:
+        codes = _spread(network, rows.columns, rows.codes[:, part])
+        bits = streams(seed, row_keys[part])
+        impossible = _condition(network, pack, wanted, codes, bits) if rows.columns else []
+        held = codes[:, impossible]
+        codes[:, impossible] = 0
+        complete(*arrays, wanted, codes, bits, np.empty(max(network.sizes)))
+        codes[:, impossible] = np.where(held < bare.nodes["levels"][:-1, None], held, MISSING)
+        for place, column in enumerate(columns):
+            drawn[place, part] = codes[column]
+
+    parallel_map(fill, _parts(network, len(rows)))
+    return drawn
+
+
+def _condition(
+    network: Network, pack: Packed, wanted: Indices, codes: Codes, bits: Indices
+) -> Indices:
+    """Draw the cells that have evidence at or below them, and return the impossible rows."""
+    budget = _DRAW_BUDGET * (_PLAIN_FACTOR if pack.plain else 1)
+    attempt = draw_ancestors(pack, wanted, codes, bits, budget)
+    dear = np.flatnonzero(attempt.outcomes == TOO_DEAR)
+    if len(dear):
+        sampler = _sampler(network, pack, codes, attempt, dear, streams(1, bits[dear]))
+        for found in sampler.enough(_DRAW_BITS, 2.0**_DRAW_BITS / 3, _MOST_BITS):
+            running = found.weights.cumsum(axis=1)
+            point = uniforms(2, sampler.streams[found.rows]) * running[:, -1]
+            (possible,) = running[:, -1].nonzero()
+            chosen = possible * running.shape[1] + (running <= point[:, None]).sum(axis=1)[possible]
+            codes[:, dear[found.rows[possible]]] = found.codes[:, chosen]
+            attempt.outcomes[dear[found.rows[possible]]] = DONE
+    return np.flatnonzero(attempt.outcomes != DONE)
+
+
+def _sampler(
+    network: Network, pack: Packed, codes: Codes, attempt: Attempt, rows: Indices, bits: Indices
+) -> Sampler:
+    return Sampler(network, pack, codes.take(rows, axis=1), attempt.kept.take(rows, axis=1), bits)
+
+
+def _spread(network: Network, columns: Sequence[int], held: Codes) -> Codes:
+    """Return codes with a row for every column of the network."""
+    codes = np.full((len(network.sizes), held.shape[1]), MISSING, np.int16)
+    codes[list(columns)] = held
+    return codes
+
+
+def _parts(network: Network, rows: int) -> list[slice]:
+    """Cut rows into enough parts to share among threads, each small enough for the cache."""
+    length = max(512, min(-(-rows // 4), 2**20 // len(network.sizes)))
+    return [slice(start, start + length) for start in range(0, rows, length)]
+
+
+def _distinct(network: Network, rows: Rows) -> tuple[Indices, Indices]:
+    """Return one position for each distinct row, and which of them each row equals.
+
+    Rows that lack the same cells come together and in order, so that they share work.
+    """
+    spans = [network.sizes[c] + len(rows.bands.get(c, ())) + 1 for c in rows.columns]
+    inverse = _ranks(rows.codes, spans)
+    firsts = np.empty(inverse.max(initial=-1) + 1, np.int64)
+    firsts[inverse] = np.arange(len(rows))
+    codes = rows.codes[:, firsts]
+    levels = np.array([network.sizes[column] for column in rows.columns])[:, None]
+    states = (codes >= levels).astype(np.int16) - (codes < 0)
+    order = np.argsort(_ranks(states, [3] * len(spans)), kind="stable")
+    return firsts[order], np.argsort(order)[inverse]
+
+
+def _ranks(codes: Codes, spans: Sequence[int]) -> Indices:
+    """Number the distinct rows in sorted order. A column's codes run from -1, over its span."""
+    keys, bound = np.zeros(codes.shape[1], np.int64), 1
+    for column, span in zip(codes, spans, strict=True):
+        if bound * span >= 2**62:
+            keys, bound = np.unique(keys, return_inverse=True)[1], len(keys)
+        keys *= span
+        keys += column
+        bound *= span
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def _fingerprints(codes: Codes) -> Indices:
+    """Return random bits that depend on a row's cells alone."""
+    return streams(0, streams(1, np.arange(len(codes))) @ codes)

@@ -1,0 +1,20 @@
+"""Counter-based random numbers: what a row draws depends on the seed and its key alone."""
+
+import numpy as np
+
+from keyless.core.rows import Floats, Indices
+
+
+def streams(seed: int, keys: Indices) -> Indices:
+    """Return 64 random bits for each key. The result can serve as keys in its turn."""
+    salt = np.random.SeedSequence(seed % 2**64).generate_state(1, np.uint64)
+    bits = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + salt
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(multiplier)
+    return (bits ^ (bits >> np.uint64(31))).view(np.int64)
+
+
+def uniforms(seed: int, keys: Indices) -> Floats:
+    """Return a number in [0, 1) for each key."""
+    return (streams(seed, keys).view(np.uint64) >> np.uint64(11)) / 2.0**53
