@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 
 from keyless.errors import KeylessError
-from keyless.sources.files.delimited import decoded, opened
+from keyless.sources.files.delimited import read_text
 from keyless.sources.files.table import FileTable, check_width
 from keyless.sources.files.typed import Cells, type_text
 
@@ -20,8 +20,7 @@ def read_arrow(path: Path, stream: bool) -> FileTable:
 
 def read_json(path: Path, encoding: str | None) -> FileTable:
     """Read JSON Lines, or one array of records."""
-    with opened(path) as file:
-        text, _ = decoded(file.read(), encoding)
+    text, _ = read_text(path, encoding)
     read = pl.read_json if text.lstrip().startswith("[") else pl.read_ndjson
     return _table(read(text.encode(), infer_schema_length=None))
 

@@ -11,6 +11,9 @@ from keyless.sources.files.grid import SAMPLE_ROWS, rows_of, table_of
 from keyless.sources.files.margins import find_header
 from keyless.sources.files.table import FileTable
 
+# As text, a number is cut to nine decimal places.
+_ROUNDED = r"^-?[0-9]+\.[0-9]{8}"
+
 
 def read_excel(path: Path, sheet: str | int | None) -> FileTable:
     try:
@@ -31,7 +34,18 @@ def read_excel(path: Path, sheet: str | int | None) -> FileTable:
 
 def _cells(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
     """Read a sheet as text, since typing by its first rows would blank a later word."""
-    return book.load_sheet(name, header_row=None, dtypes="string").to_polars()
+    cells = book.load_sheet(name, header_row=None, dtypes="string").to_polars()
+    rounded = [text.name for text in cells if text.str.contains(_ROUNDED).any()]
+    if not rounded:
+        return cells
+    numbers = book.load_sheet(name, header_row=None, dtypes="float").to_polars()
+    return cells.with_columns(
+        pl.when((pl.col(column).cast(pl.Float64, strict=False) - numbers[column]).abs() > 0)
+        .then(numbers[column].cast(pl.String))
+        .otherwise(pl.col(column))
+        .alias(column)
+        for column in rounded
+    )
 
 
 def _chosen(names: list[str], sheet: str | int) -> str:

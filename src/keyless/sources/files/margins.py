@@ -17,6 +17,7 @@ _MOST_TITLE_ROWS = 40
 _MOST_HEADING_ROWS = 3
 _FIGURE = re.compile(r"[-+(\u2212$€£ ]*[.,]?\d[-+\d.,:/'\u2019\seETZ%$€£)]*")
 _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|totale|totaal|sum|summe|gesamt|insgesamt):?")
+_BASE = re.compile(r"(?i)(un)?weighted (n|base|sample|total)\b.*|base(:.+| n| size)")
 _FOOTNOTE = re.compile(r"(?i)[*#†©]|```|(sources?|notes?|quelle)\b.*:|\(\d+ rows?( affected)?\)")
 
 
@@ -43,6 +44,7 @@ def find_header(rows: Sequence[Row]) -> Header:
     while end < min(len(rows), start + _MOST_HEADING_ROWS) and _is_subheading(rows, end):
         end += 1
     _refuse_if_a_record(names, rows[end:])
+    _refuse_if_a_cross_tab(rows[end:])
     return Header(names, start, end)
 
 
@@ -97,15 +99,19 @@ def _first_header_row(rows: Sequence[Row]) -> int:
     wide = [place for place in top if 2 * _filled(rows[place]) > widest] or top
     if widest == 1 and len(top) > 2 and top[1] > top[0] + 1 and top[2] == top[1] + 1:
         return top[1] if _is_heading(rows[top[1]], rows[top[2] :]) else top[0]
-    for place in wide[1:]:
-        # Details of an export can be as wide as the table, but a gap or more names follow them.
-        after_gap = not any(rows[place - 1])
-        wider = _extent(rows[place]) > max(map(_extent, rows[:place]))
-        if (after_gap or wider) and _is_heading(rows[place], rows[place + 1 :]):
-            row = rows[place]
-            if _filled(row) >= _filled(rows[wide[0]]) and not any(map(is_figure, row)):
-                return place
-    return wide[0]
+    return next((place for place in wide[1:] if _follows_details(rows, place)), wide[0])
+
+
+def _follows_details(rows: Sequence[Row], place: int) -> bool:
+    """Whether a row is a header, under details of the export that are about as wide."""
+    row, above = rows[place], rows[:place]
+    after_pairs = not any(above[-1]) and max(map(_filled, above)) <= 2 <= _filled(row)
+    wider = _extent(row) > max(map(_extent, above))
+    if not (after_pairs or wider) or row in above or any(map(is_figure, row)):
+        return False
+    found = _compare(row, rows[place + 1 :])
+    convincing = found["word over figures"] or found["new label"] > 1
+    return bool(convincing) and not found["known label"] + found["figure"]
 
 
 def _extent(row: Row) -> int:
@@ -166,18 +172,32 @@ def _joined(upper: Row, lower: Row) -> list[str]:
 
 
 def _refuse_if_a_record(names: Row, below: Sequence[Row]) -> None:
-    found = _compare(names, below)
+    found = _compare(names, [row for row in below if row != names])
     figures = [name for name in names if is_figure(name)]
-    # Years and positions do name columns, and they ascend.
-    ascending = all(map(str.isdecimal, figures)) and figures == sorted(set(figures), key=int)
+    # Years and positions do name columns, but they come in order.
+    in_order = sorted({name for name in figures if name.isdecimal()}, key=int)
     if found["word over figures"] or not found["figure"] + found["known label"]:
         return
     repeated = all(sum(row[p] == name for row in below) > 1 for p, name in enumerate(names))
-    if not ascending or (found["known label"] and found["figure"]) or repeated:
+    if (
+        in_order not in (figures, figures[::-1])
+        or (found["known label"] and found["figure"])
+        or repeated
+    ):
         raise KeylessError(
             f"its first row ({listed(names, 5)}) holds values, not column names. "
             "Add a row of names above the records."
         )
+
+
+def _refuse_if_a_cross_tab(records: Sequence[Row]) -> None:
+    for row in records:
+        base = next(filter(_BASE.fullmatch, row[:2]), None)
+        if base and sum(map(is_figure, row)) >= max(2, _filled(row) - 2):
+            raise KeylessError(
+                f"it is a printed cross-tab (it has a row of {base!r}), not records. Use a file "
+                "with one row for each respondent, or one for each combination with its count."
+            )
 
 
 def _is_total(row: Row, above: Sequence[Row]) -> bool:

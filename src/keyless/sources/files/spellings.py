@@ -33,10 +33,10 @@ _CLOCK = (
 )
 _CALENDARS = [
     ("year first", rf"{_YEAR}[-/.]{_MONTH}[-/.]{_DAY}"),
-    ("day first", rf"{_DAY}[-/. ]?{_NAMED_MONTH}[-/, ]*{_ANY_YEAR}"),
-    ("month first", rf"{_NAMED_MONTH} {_DAY},? {_YEAR}"),
-    ("day first", rf"{_DAY}\. ?{_MONTH}\. ?{_YEAR}"),
-    ("day first", r"(?P<d>[0-9]{2})\.(?P<m>[0-9]{2})\.(?P<y>[0-9]{2})"),
+    ("named", rf"{_DAY}[-/. ]?{_NAMED_MONTH}[-/, ]*{_ANY_YEAR}"),
+    ("named", rf"{_NAMED_MONTH} {_DAY},? {_YEAR}"),
+    ("dotted", rf"{_DAY}\. ?{_MONTH}\. ?{_YEAR}"),
+    ("dotted", r"(?P<d>[0-9]{2})\.(?P<m>[0-9]{2})\.(?P<y>[0-9]{2})"),
     ("day first", rf"{_DAY}/{_MONTH}/{_ANY_YEAR}"),
     ("month first", rf"{_MONTH}/{_DAY}/{_ANY_YEAR}"),
     ("day first", rf"{_DAY}-{_MONTH}-{_YEAR}"),
@@ -69,8 +69,9 @@ def is_no_value(cell: str) -> bool:
 
 
 def stripped(text: pl.Expr) -> pl.Expr:
-    """Strip the spaces round text, and make blank text null."""
+    """Strip spaces, and the apostrophe that keeps a formula inert. Blank text becomes null."""
     bare = text.str.strip_chars()
+    bare = pl.when(bare.str.contains("^'[-+=@]")).then(bare.str.strip_prefix("'")).otherwise(bare)
     return pl.when(bare != "").then(bare)
 
 

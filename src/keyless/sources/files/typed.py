@@ -4,6 +4,7 @@ A column's first values nominate spellings, and a pass over all rows tests the l
 Only a column whose spelling changes far down costs another pass.
 """
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -22,9 +23,6 @@ _RIVALS = {
     "day first": "month first",
     "month first": "day first",
 }
-# What 1.234 and 1,234 mean when no other column tells, by the separator of the file.
-_USUAL = {",": {".": "point", ",": "point"}, ";": {}}
-_USUAL_ELSEWHERE = {".": "point"}
 
 
 @dataclass
@@ -65,7 +63,7 @@ def find_readings(
     frame: Cells,
     columns: Sequence[str] | None = None,
     separator: str = "",
-    batches: Iterable[pl.DataFrame] | None = None,
+    batches: Iterator[pl.DataFrame] | None = None,
 ) -> tuple[dict[str, pl.Expr], dict[str, str]]:
     """Return the expression that reads each text column, and each ambiguous one's refusal.
 
@@ -81,6 +79,7 @@ def find_readings(
     while pending:
         wanted = pl.selectors.by_name([column.name for column in pending])
         _test_all_rows(pending, batches or batches_of(frame.select(wanted)))
+        deque(batches or (), maxlen=0)  # The caller's pass must reach the end.
         pending, batches = [column for column in pending if column.retest], None
 
     proven = {c.spellings[0].convention for c in texts if len(c.leaders) == 1}
@@ -117,6 +116,8 @@ def _test_all_rows(columns: list[_Column], batches: Iterable[pl.DataFrame]) -> N
         while testing := _refute([column for column in testing if column.spellings], batch):
             for column in testing:
                 column.retest = column.name not in fresh and bool(column.spellings)
+        if all(column.examples and not column.spellings for column in columns):
+            return
 
 
 def _first_values(text: pl.Series) -> list[str]:
@@ -150,15 +151,16 @@ def _refute(columns: list[_Column], batch: pl.DataFrame) -> list[_Column]:
 
 
 def _choose(column: _Column, proven: set[str], separator: str) -> Spelling | None:
-    """Return the column's spelling, settling a dispute by the file's other columns."""
+    """Return the column's spelling, settling a dispute by the file's other columns and kind."""
     leaders = column.leaders
     if len(leaders) < 2 or column.disputed is None:
         return leaders[0] if leaders else None
-    backed = [way for way in leaders if way.convention in proven]
-    if not backed:
-        mark = "," if "," in column.disputed else "."
-        usual = _USUAL.get(separator, _USUAL_ELSEWHERE).get(mark)
-        backed = [way for way in leaders if way.convention == usual]
+    if "." in column.disputed:
+        point_is_usual = separator != ";"
+    else:
+        point_is_usual = separator == "," and "comma" not in proven
+    likely = proven | {"point"} if point_is_usual else proven
+    backed = [way for way in leaders if way.convention in likely]
     return backed[0] if len(backed) == 1 else None
 
 

@@ -1,8 +1,8 @@
 """Writing batches of rows to a file, in the format that its name asks for."""
 
 import gzip
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+import io
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -12,7 +12,6 @@ from polars.io.plugins import register_io_source
 from keyless.atomic import PathLike, replacing
 from keyless.errors import KeylessError, listed
 from keyless.sources.files.table import FileTable
-from keyless.sources.files.typed import named
 
 Batches = Iterable[pl.DataFrame]
 
@@ -22,9 +21,13 @@ _STREAMED = (".parquet", ".arrow", ".feather", ".ipc")
 # Excel's own limit, and for the others what fits in memory, since they are written whole.
 _MOST_ROWS = {".xlsx": 1_048_575, ".sav": 5_000_000, ".zsav": 5_000_000, ".dta": 5_000_000}
 _MOST_COLUMNS = {".xlsx": 16_384, ".dta": 32_767}
-# A spreadsheet runs a cell that starts with one of these signs as a formula. Numbers, bands and
-# words such as `-1`, `+5 to 10` or `- none -` can call nothing, so they need no guard.
-_FORMULA = r"^\s*(?:=|[-+@](?s:.*)(?:[|!]|[\pL\pN]\(|[A-Z]\s+\())"
+# A spreadsheet runs a cell that starts with one of these signs as a formula. A dash, a phone
+# number, or a number with no operator after it (`-1,5`, `-5 to 0`) can call nothing.
+_FORMULA = r"^\s*[-+=@]"
+_HARMLESS = (
+    r"(?i)^\s*(?:[-+]+|-inf|\+[0-9][0-9 ()-]{7,}"
+    r"|[-+][$€£]?[0-9.,]+(?:e[-+]?[0-9]+)?[^-+*/^&=|!(]*)\s*$"
+)
 
 
 def write_file(
@@ -127,27 +130,30 @@ def _sink(batches: Iterator[pl.DataFrame], path: Path, suffix: str) -> None:
 
 def _write_text(batches: Batches, path: Path, suffix: str, zipped: bool) -> None:
     with path.open("wb") as file:
-        pack: Callable[[bytes], bytes] = partial(gzip.compress, compresslevel=1, mtime=0)
         for place, batch in enumerate(batches):
+            text = io.BytesIO()
             if suffix in _LINES:
-                text = batch.write_ndjson()
+                batch.write_ndjson(text)
             else:
-                cells = _inert(batch)
-                text = cells.write_csv(separator=_SEPARATORS[suffix], include_header=not place)
-            file.write(pack(text.encode()) if zipped else text.encode())
+                _inert(batch).write_csv(
+                    text, separator=_SEPARATORS[suffix], include_header=not place
+                )
+            data = text.getbuffer()
+            file.write(gzip.compress(data, compresslevel=1, mtime=0) if zipped else data)
 
 
 def _inert(batch: pl.DataFrame) -> pl.DataFrame:
-    """Put a space before text that a spreadsheet would run. Reading strips it again."""
+    """Put an apostrophe before text that a spreadsheet would run. Reading strips it again."""
+    names = _guarded(pl.Series(batch.columns))
+    return pl.DataFrame([_guarded(cells).alias(n) for cells, n in zip(batch, names, strict=True)])
 
-    def guarded(text: pl.Expr) -> pl.Expr:
-        return pl.when(text.str.contains(_FORMULA)).then("'" + text).otherwise(text)
 
-    columns = []
-    for name, dtype in batch.schema.items():
-        if dtype in (pl.String, pl.Categorical, pl.Enum):
-            columns.append(guarded(named(name).cast(pl.String)).alias(name))
-        elif dtype == pl.Duration:
-            columns.append(named(name).dt.to_string())
-    names = pl.select(guarded(pl.lit(pl.Series(batch.columns)))).to_series()
-    return batch.with_columns(columns).rename(dict(zip(batch.columns, names, strict=True)))
+def _guarded(cells: pl.Series) -> pl.Series:
+    if cells.dtype == pl.Duration:
+        return cells.dt.to_string()
+    if cells.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return cells
+    texts = cells.dtype.categories if isinstance(cells.dtype, pl.Enum) else cells.cast(pl.String)
+    signed = texts.filter(texts.str.contains(_FORMULA))
+    formulas = signed.filter(~signed.str.contains(_HARMLESS)).unique()
+    return cells.cast(pl.String).replace(formulas, "'" + formulas) if len(formulas) else cells
