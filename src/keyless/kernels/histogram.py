@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from keyless.kernels.jit import kernel
 
-BLOCK = 4096
+BLOCK = 2048
 
 
 @kernel
@@ -15,34 +15,34 @@ def histogram(
     sizes: NDArray[np.int64],
     family: NDArray[np.int64],
     candidates: NDArray[np.int64],
+    lanes: int,
     cell: NDArray[np.uint32],
     out: NDArray[np.float64],
 ) -> None:
-    """Add to `out`, flat (1 + the candidates' levels, the family's cells).
+    """Add to `out`, flat (1 + the candidates' levels, lanes, the family's cells).
 
-    Its first line is the family alone. `mass` is empty when each row counts once, and `cell`
-    is scratch space for BLOCK rows. Unsigned indices spare numba's test for negative ones.
+    Its first line is the family alone. Rows take turns among the lanes, a power of two, so that
+    a run in one cell does not wait on its own sum. `mass` is empty when each row counts once,
+    and `cell` is scratch space for BLOCK rows. Unsigned indices spare a test for negative ones.
     """
     rows = codes.shape[1]
+    weighted = len(mass) > 0
     for start in range(0, rows, BLOCK):
-        length = min(BLOCK, rows - start)
-        cells = 1
+        base = np.uint64(start)
+        length = np.uint64(min(BLOCK, rows - start))
+        cells = lanes
         for i in range(length):
-            cell[i] = 0
+            cell[i] = np.uint32(i) & np.uint32(lanes - 1)
         for column in family:
-            levels = codes[column, start:]
             size = np.uint32(sizes[column])
             for i in range(length):
-                cell[i] = cell[i] * size + np.uint32(levels[i])
+                cell[i] = cell[i] * size + np.uint32(codes[column, base + i])
             cells *= sizes[column]
-        weights = mass[start:]
-        weighted = len(mass) > 0
         for i in range(length):
-            out[cell[i]] += weights[i] if weighted else 1.0
+            out[cell[i]] += mass[base + i] if weighted else 1.0
         offset = cells
         for column in candidates:
-            levels = codes[column, start:]
-            table = out[offset:]
             for i in range(length):
-                table[np.uint32(levels[i] * cells + cell[i])] += weights[i] if weighted else 1.0
+                place = np.uint64(offset + codes[column, base + i] * cells + cell[i])
+                out[place] += mass[base + i] if weighted else 1.0
             offset += sizes[column] * cells

@@ -1,14 +1,20 @@
 """Count tables of complete rows."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from math import prod
 
 import numpy as np
+from numpy.typing import NDArray
 
 from keyless.core.rows import Floats, Indices, Rows
+from keyless.kernels.bitsets import WORDS, intersect
 from keyless.kernels.histogram import BLOCK, histogram
 
-_NONE = np.empty(0, np.int64)
+MOST_BITSET_LEVELS = 32
+_MOST_BITSET_CELLS = 4096
+_LANES = 8
+_NO_CANDIDATES = np.empty(0, np.int64)
 
 
 def count(rows: Rows, sizes: Sequence[int], columns: Sequence[int]) -> Floats:
@@ -16,19 +22,48 @@ def count(rows: Rows, sizes: Sequence[int], columns: Sequence[int]) -> Floats:
     shape = [sizes[column] for column in columns]
     family = np.array([rows.columns.index(column) for column in columns], np.int64)
     counts = np.zeros(prod(shape))
-    Counter(rows, sizes).fill(family, _NONE, prod(shape), counts)
+    Counter(rows, sizes).by_rows(family, _NO_CANDIDATES, len(counts), counts)
     return counts.reshape(shape)
 
 
 class Counter:
-    """Counts families on one table. Here a column is its place in `rows.columns`."""
+    """Counts families on one table. Here a column is its place in `rows.columns`.
+
+    Both methods fill zeros, flat (1 + the candidates' levels, the family's cells): the family
+    alone, then within each level of each candidate.
+    """
 
     def __init__(self, rows: Rows, sizes: Sequence[int]) -> None:
         self.sizes = np.array([sizes[column] for column in rows.columns], np.int64)
-        self._codes = np.ascontiguousarray(rows.codes)
+        self._codes = np.require(rows.codes, np.int16, "CW")
         self._mass = np.empty(0) if rows.weights is None else rows.mass
 
-    def fill(self, family: Indices, candidates: Indices, cells: int, out: Floats) -> None:
-        """Count into zeros: the family's cells, then those within each level of each candidate."""
+    def by_rows(self, family: Indices, candidates: Indices, cells: int, out: Floats) -> None:
+        """Count in a time that grows with rows times candidates."""
+        lanes = _LANES if cells <= 64 and len(out) * _LANES * 8 < self._codes.shape[1] else 1
+        sums = out if lanes == 1 else np.zeros(len(out) * lanes)
         scratch = np.empty(BLOCK, np.uint32)
-        histogram(self._codes, self._mass, self.sizes, family, candidates, scratch, out)
+        histogram(self._codes, self._mass, self.sizes, family, candidates, lanes, scratch, sums)
+        if lanes > 1:
+            sums.reshape(-1, lanes, cells).sum(axis=1, out=out.reshape(-1, cells))
+
+    def by_bits(self, family: Indices, candidates: Indices, cells: int, out: Floats) -> None:
+        """Count unweighted rows on columns of few levels; time grows with the cells as well."""
+        lines = 2 * cells + len(family) + 4
+        masks, live = np.empty((lines, WORDS), np.uint64), np.empty(lines, np.int64)
+        intersect(*self.bitsets, self.sizes, family, candidates, masks, live, out)
+
+    @cached_property
+    def bitsets(self) -> tuple[NDArray[np.uint64], Indices]:
+        """A bitset of all rows, then one for each level; and where each column's begin."""
+        rows = self._codes.shape[1]
+        levels = np.where(self.sizes <= MOST_BITSET_LEVELS, self.sizes, 0)
+        first = np.cumsum([1, *levels])
+        # Whole 256-byte steps keep the compiled loops out of their slow remainders.
+        bits = np.zeros((first[-1], -(-rows // 2048) * 256), np.uint8)
+        used = bits[:, : -(-rows // 8)]
+        used[0] = np.packbits(np.ones(rows, bool))
+        for codes, start, size in zip(self._codes, first, levels, strict=False):
+            for level in range(size):
+                used[start + level] = np.packbits(codes == level)
+        return bits.view(np.uint64), first

@@ -6,14 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keyless.core.rows import Floats, Rows
+from keyless.core.rows import Floats, Indices, Rows
 from keyless.errors import KeylessError, suggest
 from keyless.kernels.scoring import BDEU, K2, LIKELIHOOD, score_neighbours
-from keyless.learn.counts import Counter
+from keyless.learn.counts import MOST_BITSET_LEVELS, Counter
+from keyless.threads import parallel_map, thread_count
 
 SCORES = {"k2": K2, "bic": LIKELIHOOD, "aic": LIKELIHOOD, "bdeu": BDEU}
 MOST_CELLS = 1 << 20
 """The search adds no parent that would make a family's table larger."""
+
+_CELLS_AT_ONCE = 1 << 21
+_KNOWN_COUNTS = 1 << 14
+# Work is in steps of about the time that one row takes to be counted in one table.
+_WORK_WORTH_THREADS = 1_000_000
+_WORK_OF_A_CALL = 50_000
+_BITSET_CELLS_PER_STEP = 700
 
 
 def members(mask: int) -> Iterator[int]:
@@ -44,11 +52,22 @@ def ranked(score: float, gains: Floats, tolerance: float) -> Family:
     return Family(score, gains.tolist(), order.tolist())
 
 
+class _Group(NamedTuple):
+    """Candidate parents that are counted in one pass."""
+
+    places: Indices
+    levels: int
+    largest: int
+
+
 class Scorer:
     """Scores in nats on one set of rows, each family computed once.
 
     Args:
         movable: For each child, the columns that may be added or dropped as its parents.
+
+    Attributes:
+        work: A measure of the time spent so far that is the same on every machine.
     """
 
     def __init__(
@@ -58,14 +77,19 @@ class Scorer:
             raise KeylessError(f"There is no score {score!r}. {suggest(score, SCORES)}")
         self.size = rows.effective_size
         self.tolerance = 1e-9 * max(self.size, 1.0)
+        self.work = 0.0
         self._kind = SCORES[score]
         self._penalty = {"bic": log(max(self.size, 1.0)) / 2, "aic": 1.0}.get(score, 0.0)
-        self._known = np.empty(0)
+        self._known = _cell_terms(self._kind, rows)
+        self._rows = len(rows)
         self._sizes = sizes
-        self._columns = np.array(rows.columns)
+        self._columns = np.array(rows.columns, np.int64)
         self._place = {column: place for place, column in enumerate(rows.columns)}
         self._counter = Counter(rows, sizes)
+        # A small job would spend longer compiling the bitset kernel than it could save.
+        self._bitsets = rows.weights is None and len(rows) * len(rows.columns) ** 2 > 8_000_000
         self._movable = movable
+        self._groups: dict[int, list[_Group]] = {}
         self._families: dict[tuple[int, int], Family] = {}
 
     def family(self, child: int, parents: int) -> Family:
@@ -76,29 +100,77 @@ class Scorer:
 
     def _compute(self, child: int, parents: int) -> Family:
         columns = [*members(parents), child]
-        cells = prod(self._sizes[column] for column in columns)
+        levels = [self._sizes[column] for column in columns]
+        cells = prod(levels)
         family = np.array([self._place[column] for column in columns])
-        movable = self._movable[child]
-        added = [
-            c
-            for c in members(movable & ~parents)
-            if c in self._place and cells * self._sizes[c] <= MOST_CELLS
-        ]
-        candidates = np.array([self._place[c] for c in added], np.int64)
-        counts = np.zeros(cells * (2 + sum(self._sizes[c] for c in added)))
-        self._counter.fill(family, candidates, cells, counts)
+        bitsets = self._bitsets and max(levels) <= MOST_BITSET_LEVELS and cells <= 4096
         local = np.full(len(self._columns), -np.inf)
-        score = score_neighbours(
-            counts,
-            self._counter.sizes,
-            family,
-            candidates,
-            self._kind,
-            self._penalty,
-            self._known,
-            local,
-        )
+
+        def cost(group: _Group) -> tuple[float, bool]:
+            by_rows = len(group.places) + 2
+            by_bits = cells * (group.levels - len(group.places) + 4) / _BITSET_CELLS_PER_STEP
+            use = bitsets and group.largest <= MOST_BITSET_LEVELS and by_bits < by_rows
+            return self._rows * (by_bits if use else by_rows) + cells * group.levels, use
+
+        def score(group: _Group) -> float:
+            counter = self._counter
+            counts = np.zeros(cells * (group.levels + 2))
+            fill = counter.by_bits if cost(group)[1] else counter.by_rows
+            fill(family, group.places, cells, counts)
+            terms = self._kind, self._penalty, self._known
+            return score_neighbours(counts, counter.sizes, family, group.places, *terms, local)
+
+        groups = self._candidates(child)
+        if cells * sum(group.levels for group in groups) > self._rows:
+            groups = self._affordable(groups, family, cells)
+        work = sum(cost(group)[0] for group in groups)
+        self.work += work + _WORK_OF_A_CALL
+        if work < _WORK_WORTH_THREADS:
+            own = [score(group) for group in groups][0]
+        else:
+            shares = [np.array_split(group.places, thread_count()) for group in groups]
+            own = parallel_map(score, [self._group(part) for share in shares for part in share])[0]
         gains = np.full(len(self._sizes), -np.inf)
         gains[self._columns] = local
-        gains[list(members(parents & ~movable))] = -np.inf
-        return ranked(score, gains, self.tolerance)
+        for fixed in members(parents & ~self._movable[child]):
+            gains[fixed] = -np.inf
+        return ranked(own, gains, self.tolerance)
+
+    def _candidates(self, child: int) -> list[_Group]:
+        """Group a child's possible parents: those with bitsets, then any others."""
+        if child not in self._groups:
+            movable = self._movable[child]
+            places = np.flatnonzero([movable >> column & 1 for column in self._place])
+            wide = self._bitsets & (self._counter.sizes[places] > MOST_BITSET_LEVELS)
+            parts = [places[~wide], places[wide]] if wide.any() else [places]
+            self._groups[child] = [self._group(part) for part in parts]
+        return self._groups[child]
+
+    def _affordable(self, groups: list[_Group], family: Indices, cells: int) -> list[_Group]:
+        """Leave out parents whose table is too large or cannot repay its penalty; bound memory."""
+        sizes = self._counter.sizes
+        levels = sizes[family[-1]]
+        penalty = self._penalty * (cells - cells // levels) * (sizes - 1)
+        hopeful = penalty <= self.size * np.log(np.minimum(sizes, levels))
+        hopeful &= cells * sizes <= MOST_CELLS
+        hopeful[family] = False
+        kept = []
+        for group in groups:
+            places = group.places[hopeful[group.places]]
+            batch = np.cumsum(sizes[places]) * cells // _CELLS_AT_ONCE
+            kept += [self._group(p) for p in np.split(places, np.flatnonzero(np.diff(batch)) + 1)]
+        return kept
+
+    def _group(self, places: Indices) -> _Group:
+        levels = self._counter.sizes[places].tolist()
+        return _Group(places, sum(levels), max(levels, default=0))
+
+
+def _cell_terms(kind: int, rows: Rows) -> Floats:
+    """Tabulate what a cell adds to the score for small whole counts, to spare the logarithms."""
+    if rows.weights is not None or kind == BDEU:
+        return np.empty(0)
+    counts = np.arange(min(len(rows) + 1.0, _KNOWN_COUNTS))
+    logs = np.log(np.maximum(counts, 1))
+    terms: Floats = counts * logs if kind == LIKELIHOOD else np.cumsum(logs)
+    return terms

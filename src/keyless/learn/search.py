@@ -7,9 +7,14 @@ from keyless.learn.layout import Edge, Layout
 from keyless.learn.plain import holders
 from keyless.learn.scores import Scorer, members
 from keyless.learn.search_climb import Graph, climb
+from keyless.learn.search_order import reorder
 from keyless.learn.search_pooled import PooledSearch
 
 Parents = dict[int, tuple[int, ...]]
+
+# In the units of Scorer.work: about a millisecond for each possible edge, and a few seconds.
+_EFFORT_FOR_A_PAIR = 2e6
+_MOST_EFFORT = 6e9
 
 
 def search_block(
@@ -33,6 +38,9 @@ def search_block(
     movable = {child: _movable(child, held, require, forbid) for child in start}
     scorer = Scorer(rows, sizes, score, movable)
     graph = climb(start, scorer.family, scorer.tolerance)
+    if thorough:
+        effort = min(_EFFORT_FOR_A_PAIR * len(start) * len(rows.columns), _MOST_EFFORT)
+        graph = reorder(scorer, start, graph, seed, effort)
     return _parents(graph)
 
 
