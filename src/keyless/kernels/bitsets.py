@@ -37,8 +37,8 @@ def intersect(
     """Add to `out` what `histogram` would.
 
     `bits[first[column] + level]` marks the rows with that level, and `bits[0]` all rows.
-    `masks` (2 * cells + 4, WORDS) and `live` (2 * cells + 4,) are scratch space: the rows of each
-    cell that has any, and its number.
+    `masks` (lines, WORDS) and `live` (lines,) are scratch space for the rows of each cell that has
+    any, and its number: a line for each cell of each leading part of the family, and four more.
     """
     cells = np.int64(1)
     for column in family:

@@ -13,8 +13,8 @@ LIKELIHOOD, K2, BDEU = range(3)
 @inner
 def _score(
     counts: NDArray[np.float64],
-    start: int,
-    cells: int,
+    start: np.int64,
+    cells: np.int64,
     levels: int,
     kind: int,
     penalty: float,
@@ -63,6 +63,7 @@ def score_neighbours(
     The child is last in `family`. `penalty` is charged for each free parameter. `known[n]` is
     the term of a cell with a whole count n; it is empty where counts are not whole.
     """
+    # A plain literal would have numba compile _score once more, for that value.
     cells = np.int64(1)
     for column in family:
         cells *= sizes[column]

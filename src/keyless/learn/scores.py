@@ -1,7 +1,8 @@
 """Scoring a family, and every family one parent away from it, on one set of rows."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from math import log, prod
+from dataclasses import replace
+from math import log
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from keyless.core.rows import Floats, Indices, Rows
 from keyless.errors import KeylessError, suggest
 from keyless.kernels.scoring import BDEU, K2, LIKELIHOOD, score_neighbours
-from keyless.learn.counts import MOST_BITSET_LEVELS, Counter
+from keyless.learn.counts import MOST_BITSET_LEVELS, Counter, table_cells
 from keyless.threads import parallel_map, thread_count
 
 SCORES = {"k2": K2, "bic": LIKELIHOOD, "aic": LIKELIHOOD, "bdeu": BDEU}
@@ -18,6 +19,7 @@ MOST_CELLS = 1 << 20
 
 _CELLS_AT_ONCE = 1 << 21
 _KNOWN_COUNTS = 1 << 14
+_LARGE_JOB = 8_000_000
 # Work is in steps of about the time that one row takes to be counted in one table.
 _WORK_WORTH_THREADS = 1_000_000
 _WORK_OF_A_CALL = 50_000
@@ -75,6 +77,8 @@ class Scorer:
     ) -> None:
         if score not in SCORES:
             raise KeylessError(f"There is no score {score!r}. {suggest(score, SCORES)}")
+        if rows.weights is not None and np.allclose(rows.mass, 1, rtol=0, atol=1e-12):
+            rows = replace(rows, weights=None, squares=None)
         self.size = rows.effective_size
         self.tolerance = 1e-9 * max(self.size, 1.0)
         self.work = 0.0
@@ -85,9 +89,9 @@ class Scorer:
         self._sizes = sizes
         self._columns = np.array(rows.columns, np.int64)
         self._place = {column: place for place, column in enumerate(rows.columns)}
-        self._counter = Counter(rows, sizes)
         # A small job would spend longer compiling the bitset kernel than it could save.
-        self._bitsets = rows.weights is None and len(rows) * len(rows.columns) ** 2 > 8_000_000
+        self._bitsets = rows.weights is None and len(rows) * len(rows.columns) ** 2 > _LARGE_JOB
+        self._counter = Counter(rows, sizes, bitsets=self._bitsets)
         self._movable = movable
         self._groups: dict[int, list[_Group]] = {}
         self._families: dict[tuple[int, int], Family] = {}
@@ -101,9 +105,9 @@ class Scorer:
     def _compute(self, child: int, parents: int) -> Family:
         columns = [*members(parents), child]
         levels = [self._sizes[column] for column in columns]
-        cells = prod(levels)
+        cells = table_cells(levels)
         family = np.array([self._place[column] for column in columns])
-        bitsets = self._bitsets and max(levels) <= MOST_BITSET_LEVELS and cells <= 4096
+        bitsets = self._bitsets and max(levels) <= MOST_BITSET_LEVELS
         local = np.full(len(self._columns), -np.inf)
 
         def cost(group: _Group) -> tuple[float, bool]:
@@ -121,15 +125,15 @@ class Scorer:
             return score_neighbours(counts, counter.sizes, family, group.places, *terms, local)
 
         groups = self._candidates(child)
-        if cells * sum(group.levels for group in groups) > self._rows:
+        if cells * sum(group.levels for group in groups) > min(self._rows, MOST_CELLS):
             groups = self._affordable(groups, family, cells)
         work = sum(cost(group)[0] for group in groups)
         self.work += work + _WORK_OF_A_CALL
         if work < _WORK_WORTH_THREADS:
-            own = [score(group) for group in groups][0]
+            own, *_ = map(score, groups)
         else:
             shares = [np.array_split(group.places, thread_count()) for group in groups]
-            own = parallel_map(score, [self._group(part) for share in shares for part in share])[0]
+            own, *_ = parallel_map(score, [self._group(p) for share in shares for p in share])
         gains = np.full(len(self._sizes), -np.inf)
         gains[self._columns] = local
         for fixed in members(parents & ~self._movable[child]):

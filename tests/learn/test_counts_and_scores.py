@@ -1,0 +1,108 @@
+from math import log
+
+import numpy as np
+import pandas as pd
+import pyagrum as gum
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from search_cases import plain_count, plain_score, random_rows
+
+from keyless.core.rows import Rows
+from keyless.errors import KeylessError
+from keyless.learn import scores
+from keyless.learn.counts import Counter, count
+from keyless.learn.scores import SCORES, Scorer, members
+
+SIZES = st.lists(st.integers(1, 6), min_size=3, max_size=6)
+LENGTHS = st.sampled_from([1, 63, 64, 65, 2049, 20_000])
+
+
+def scorer(rows, sizes, score):
+    everything = (1 << len(sizes)) - 1
+    return Scorer(rows, sizes, score, {c: everything ^ 1 << c for c in rows.columns})
+
+
+def assert_scores_follow_the_formulas(rows, sizes, score, child, parents):
+    family = scorer(rows, sizes, score).family(child, parents)
+    own = plain_score(rows, sizes, child, members(parents), score)
+    assert family.score == pytest.approx(own, abs=1e-6)
+    assert family.gains[child] == -np.inf
+    for other in set(rows.columns) - {child}:
+        gain = plain_score(rows, sizes, child, members(parents ^ 1 << other), score) - own
+        if family.gains[other] == -np.inf:
+            assert gain < 0
+        else:
+            assert family.gains[other] == pytest.approx(gain, abs=1e-6)
+
+
+@given(SIZES, LENGTHS, st.booleans(), st.randoms())
+def test_counts_equal_numpy(sizes, n, weighted, random):
+    rows = random_rows(sizes, n, random.randrange(99), weighted).select(range(1, len(sizes)))
+    columns = random.sample(rows.columns, random.randint(1, len(rows.columns)))
+    np.testing.assert_allclose(count(rows, sizes, columns), plain_count(rows, sizes, columns))
+
+
+@given(SIZES, LENGTHS, st.randoms())
+def test_bitsets_count_what_numpy_does(sizes, n, random):
+    rows = random_rows(sizes, n, random.randrange(99))
+    family = random.sample(rows.columns, random.randint(1, 3))
+    tables = [plain_count(rows, sizes, [*c, *family]) for c in [(), *zip(rows.columns)]]
+    expected = np.concatenate([table.ravel() for table in tables])
+    out = np.zeros_like(expected)
+    counter = Counter(rows, sizes, bitsets=True)
+    counter.by_bits(np.array(family), np.array(rows.columns), tables[0].size, out)
+    np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize("score", SCORES)
+@given(SIZES, LENGTHS, st.booleans(), st.sampled_from([0, 0b10, 0b110]))
+def test_scores_follow_the_formulas(score, sizes, n, weighted, parents):
+    rows = random_rows(sizes, n, n, weighted)
+    assert_scores_follow_the_formulas(rows, sizes, score, 0, parents)
+
+
+@pytest.mark.parametrize("score", SCORES)
+@pytest.mark.parametrize("parents", [0, 0b10, 0b1100])
+def test_bitsets_threads_and_batches_change_no_score(score, parents, monkeypatch):
+    monkeypatch.setenv("KEYLESS_THREADS", "3")
+    monkeypatch.setattr(scores, "_LARGE_JOB", 0)
+    monkeypatch.setattr(scores, "_WORK_WORTH_THREADS", 0)
+    monkeypatch.setattr(scores, "_CELLS_AT_ONCE", 500)
+    sizes = [3, 2, 4, 40, 5, 100, 2]
+    assert_scores_follow_the_formulas(random_rows(sizes, 30_000, 1), sizes, score, 0, parents)
+
+
+@pytest.mark.parametrize("score", ["k2", "bic", "aic"])
+def test_scores_equal_pyagrum(score):
+    sizes = [3, 2, 4]
+    rows = random_rows(sizes, 3000, 2)
+    learner = gum.BNLearner(
+        pd.DataFrame({n: [f"v{v}" for v in rows[c]] for c, n in enumerate("abc")})
+    )
+    getattr(learner, f"useScore{score.upper()}")()
+    nats = learner.score("a", ["b", "c"]) * log(2)
+    if score == "aic":
+        nats -= 16 * (1 - log(2))  # pyAgrum charges each parameter a bit, not a nat.
+    assert scorer(rows, sizes, score).family(0, 0b110).score == pytest.approx(nats, rel=1e-6)
+
+
+def test_a_parent_that_makes_the_table_too_large_is_never_offered():
+    codes = np.tile(np.arange(5000, dtype=np.int16), 4)
+    rows = Rows((0, 1, 2), np.array([codes, codes, codes % 2]))
+    family = scorer(rows, [5000, 5000, 2], "k2").family(0, 0)
+    assert family.gains[1] == -np.inf
+    assert family.better == [2]
+
+
+def test_a_table_too_large_to_hold_is_refused():
+    rows = Rows((0, 1, 2), np.zeros((3, 5), np.int16))
+    with pytest.raises(KeylessError, match="5000 x 5000 x 10 levels"):
+        count(rows, [5000, 5000, 10], [0, 1, 2])
+    with pytest.raises(KeylessError, match="fewer parents"):
+        scorer(rows, [5000, 5000, 10], "bic").family(2, 0b11)
+
+
+def test_an_unknown_score_is_refused():
+    with pytest.raises(KeylessError, match="Did you mean 'bdeu'"):
+        scorer(random_rows([2, 2], 10, 0), [2, 2], "bde")
