@@ -29,6 +29,11 @@ def safe_words(texts: Sequence[str], *, integers: bool = False) -> list[str]:
     return words
 
 
+def states_of(labels: Sequence[str]) -> list[str]:
+    """Return a column's states. pyAgrum needs two, so a constant gets one that never occurs."""
+    return safe_words([*labels, "never"] if len(labels) == 1 else labels, integers=True)
+
+
 def _word(text: str) -> str:
     spelt = re.sub(r"[<>]=?|[+%]", lambda sign: _SIGNS[sign[0]], text)
     plain = normalize("NFKD", spelt).encode("ascii", "ignore").decode()
@@ -45,7 +50,7 @@ def column_from(stored: str, name: str, words: Sequence[str]) -> Column:
     """Return the column that a property describes, unless its states were edited since."""
     try:
         real_name, labels, ordered = json.loads(unquote(stored))
-        if isinstance(real_name, str) and safe_words(labels, integers=True) == list(words):
+        if isinstance(real_name, str) and states_of(labels) == list(words):
             return Column(real_name, tuple(labels), ordered is True)
     except (ValueError, TypeError, LookupError, RecursionError):
         pass

@@ -78,7 +78,11 @@ def _parse(source: Source) -> tuple[Codebook, Network]:
     nodes = {}
     for family, block in tables:
         parents = [position[name] for name in family[:-1]]
-        values = _table(source, block, family, states).transpose(*np.argsort(parents), -1)
+        levels = tuple(slice(codebook.sizes[position[name]]) for name in family)
+        table = _table(source, block, family, states)[levels]
+        values = (table if table.shape[-1] > 1 else np.ones_like(table)).transpose(
+            *np.argsort(parents), -1
+        )
         nodes[family[-1]] = Conditional((Term(tuple(sorted(parents)), values.copy()),))
     network = Network(tuple(nodes[name] for name in states))
     try:

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator
 from itertools import product
 from math import prod
 
+import numpy as np
+
 from keyless.atomic import PathLike, replacing
 from keyless.bif.limits import MOST_PARENTS, MOST_PROBABILITIES
-from keyless.bif.names import PROPERTY, property_of, safe_words
+from keyless.bif.names import PROPERTY, property_of, safe_words, states_of
 from keyless.codebook import Codebook
 from keyless.core.network import Network
 from keyless.errors import KeylessError
@@ -26,7 +28,7 @@ def write(
 
 def _check_size(codebook: Codebook, network: Network) -> None:
     families = [(*node.parents, child) for child, node in enumerate(network.conditionals)]
-    sizes = {family: prod(network.sizes[column] for column in family) for family in families}
+    sizes = {family: prod(max(2, network.sizes[c]) for c in family) for family in families}
     largest = max(families, key=lambda family: (len(family) > MOST_PARENTS + 1, sizes[family]))
     if sum(sizes.values()) > MOST_PROBABILITIES or len(largest) > MOST_PARENTS + 1:
         raise KeylessError(
@@ -40,11 +42,11 @@ def _check_size(codebook: Codebook, network: Network) -> None:
 
 def _lines(codebook: Codebook, network: Network) -> Iterator[str]:
     names = safe_words(codebook.names)
-    states = [safe_words(column.labels, integers=True) for column in codebook.columns]
+    states = [states_of(column.labels) for column in codebook.columns]
     yield "network keyless {\n}\n"
     for column, name, words in zip(codebook.columns, names, states, strict=True):
         yield f"variable {name} {{\n"
-        yield f"  type discrete [ {column.size} ] {{ {', '.join(words)} }};\n"
+        yield f"  type discrete [ {len(words)} ] {{ {', '.join(words)} }};\n"
         if column.ordered or (name, *words) != (column.name, *column.labels):
             yield f'  property {PROPERTY} = "{property_of(column)}";\n'
         yield "}\n"
@@ -52,7 +54,9 @@ def _lines(codebook: Codebook, network: Network) -> Iterator[str]:
         given = ", ".join(names[parent] for parent in node.parents)
         yield f"probability ( {name}{given and ' | '}{given} ) {{\n"
         cases = product(*(states[parent] for parent in node.parents))
-        for case, shares in zip(cases, node.expanded().reshape(-1, size), strict=True):
+        table = np.broadcast_to(node.expanded(), [*(len(states[p]) for p in node.parents), size])
+        never = ", 0.0" if size == 1 else ""
+        for case, shares in zip(cases, table.reshape(-1, size), strict=True):
             start = f"({', '.join(case)})" if case else "table"
-            yield f"  {start} {', '.join(map(repr, shares.tolist()))};\n"
+            yield f"  {start} {', '.join(map(repr, shares.tolist()))}{never};\n"
         yield "}\n"

@@ -19,6 +19,7 @@ from keyless.sources.files.table import FileTable
 
 _GZIP = b"\x1f\x8b"
 _HEAD_BYTES = 1 << 18
+_STYLE_CHARACTERS = 1 << 15
 # A file below this size is parsed once and held; a larger one is scanned each time it is used.
 _HELD_BYTES = 16 << 20
 # UTF-16, line ends of old Macs, and quotes that a space sets off from their separator.
@@ -73,7 +74,10 @@ def _read_regular(source: Path | bytes) -> FileTable | None:
         small = not file.read(1)
     with suppress(UnicodeDecodeError, pl.exceptions.ComputeError, pl.exceptions.SchemaError):
         head = start.decode("utf-8-sig")
-        if not _IRREGULAR.search(head) and (layout := find_layout(head)).separator != " ":
+        if (
+            not _IRREGULAR.search(head, 0, _STYLE_CHARACTERS)
+            and (layout := find_layout(head)).separator != " "
+        ):
             body = _scan(source, layout, layout.separator, layout.header_lines)
             return _table(body, layout, held=small)
     return None

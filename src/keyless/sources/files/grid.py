@@ -7,7 +7,7 @@ import polars as pl
 from keyless.errors import KeylessError
 from keyless.sources.files.margins import Header, Row, count_footer, unique_names
 from keyless.sources.files.table import FileTable
-from keyless.sources.files.typed import Cells, batches_of, find_readings, named
+from keyless.sources.files.typed import Cells, batches_of, find_readings
 
 SAMPLE_ROWS = 120
 
@@ -30,6 +30,8 @@ def table_of(body: Cells, header: Header, first_rows: Sequence[Row], separator: 
     readings, ambiguous = find_readings(records, None, separator, map(sweep, batches_of(body)))
     if not sweep.records:
         raise KeylessError("it has column names but no rows. Export the table again.")
+    # An apostrophe is how a saved file keeps a spreadsheet from running text as a formula.
+    readings |= {name: readings[name].str.replace("^'([-+=@])", "$1") for name in sweep.guarded}
     # A filter on all columns makes every later scan parse them all, so add it only if needed.
     verbatim = (records if sweep.fillers else body.lazy()).drop(sweep.unused)
     frame = verbatim.with_columns(**{n: r for n, r in readings.items() if n not in sweep.unused})
@@ -42,11 +44,12 @@ def table_of(body: Cells, header: Header, first_rows: Sequence[Row], separator: 
 
 
 class _Sweep:
-    """Takes empty rows and repeated headers out of batches, and finds the empty margins."""
+    """Takes empty rows and repeated headers out of batches, and sees what columns hold."""
 
     def __init__(self, headings: dict[str, str], names: Sequence[str]) -> None:
         self.headings = headings
         self.unused = [column for column, name in zip(headings, names, strict=True) if not name]
+        self.guarded: set[str] = set()
         self.records = self.fillers = 0
 
     def filler(self, width: int | None = None) -> pl.Expr:
@@ -63,6 +66,7 @@ class _Sweep:
             self.fillers += fillers
             batch = batch.filter(~self.filler())
         self.records += len(batch)
+        self.guarded |= {cells.name for cells in batch if cells.str.starts_with("'").any()}
         self.unused = [
             name for name in self.unused if batch.select(_bare(name).eq("").all()).item()
         ]
@@ -70,7 +74,7 @@ class _Sweep:
 
 
 def _bare(name: str) -> pl.Expr:
-    return named(name).str.strip_chars().fill_null("")
+    return pl.col(name).str.strip_chars().fill_null("")
 
 
 def _collected(cells: Cells) -> pl.DataFrame:

@@ -18,6 +18,7 @@ _MOST_HEADING_ROWS = 3
 _FIGURE = re.compile(r"[-+(\u2212$€£ ]*[.,]?\d[-+\d.,:/'\u2019\seETZ%$€£)]*")
 _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|totale|totaal|sum|summe|gesamt|insgesamt):?")
 _BASE = re.compile(r"(?i)(un)?weighted (n|base|sample|total)\b.*|base(:.+| n| size)")
+_PATTERN_TO_POLARS = re.compile(r"^(?:\*|\^.*\$)$")
 _FOOTNOTE = re.compile(r"(?i)[*#†©]|```|(sources?|notes?|quelle)\b.*:|\(\d+ rows?( affected)?\)")
 
 
@@ -68,7 +69,8 @@ def unique_names(names: Sequence[str]) -> list[str]:
     taken: dict[str, None] = {}
     repeats: Counter[str] = Counter()
     for place, raw in enumerate(names, 1):
-        name = base = " ".join(normalize("NFC", raw).split()) or f"column {place}"
+        tidy = " ".join(normalize("NFC", raw).split()) or f"column {place}"
+        name = base = _PATTERN_TO_POLARS.sub(r"(\g<0>)", tidy)
         while name in taken:
             repeats[base] += 1
             name = f"{base} ({repeats[base] + 1})"
@@ -95,8 +97,11 @@ def _holds_figures(values: Sequence[str]) -> bool:
 
 def _first_header_row(rows: Sequence[Row]) -> int:
     top = [place for place, row in enumerate(rows) if any(row)][:_MOST_TITLE_ROWS]
-    widest = max(map(_filled, rows))
-    wide = [place for place in top if 2 * _filled(rows[place]) > widest] or top
+    widest = max(_filled(rows[place]) for place in top)
+    # pandas leaves the first of two columns nameless.
+    wide = [
+        p for p in top if 2 * _filled(rows[p]) > widest or _extent(rows[p]) == len(rows[p]) == 2
+    ]
     if widest == 1 and len(top) > 2 and top[1] > top[0] + 1 and top[2] == top[1] + 1:
         return top[1] if _is_heading(rows[top[1]], rows[top[2] :]) else top[0]
     return next((place for place in wide[1:] if _follows_details(rows, place)), wide[0])
@@ -160,7 +165,7 @@ def _is_subheading(rows: Sequence[Row], place: int) -> bool:
 
 def _joined(upper: Row, lower: Row) -> list[str]:
     """Make one name for each column from a row of groups and the row under it."""
-    groups = list(accumulate(upper, lambda group, cell: cell or group))
+    groups: list[str] = list(accumulate(upper, lambda group, cell: cell or group))
     uses, spans = Counter(lower), Counter(groups)
     names = []
     for own, group, name in zip(upper, groups, lower, strict=True):

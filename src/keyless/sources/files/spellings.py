@@ -69,10 +69,8 @@ def is_no_value(cell: str) -> bool:
 
 
 def stripped(text: pl.Expr) -> pl.Expr:
-    """Strip spaces, and the apostrophe that keeps a formula inert. Blank text becomes null."""
-    bare = text.str.strip_chars()
-    bare = pl.when(bare.str.contains("^'[-+=@]")).then(bare.str.strip_prefix("'")).otherwise(bare)
-    return pl.when(bare != "").then(bare)
+    """Strip the spaces round text, and make blank text null."""
+    return text.str.strip_chars().replace("", None)
 
 
 def spellings_of(values: list[str]) -> list[Spelling]:
@@ -84,7 +82,7 @@ def spellings_of(values: list[str]) -> list[Spelling]:
 @cache
 def _spellings(unit: str) -> tuple[Spelling, ...]:
     return (
-        Spelling("whole", r"[+-]?[0-9]+", partial(_plain, dtype=pl.Int64)),
+        Spelling("whole", r"[+-]?[0-9]+", _whole),
         Spelling("point", r"(?i)[+-]?(?:[0-9.]+(?:e[+-]?[0-9]+)?|inf|infinity)", _plain),
         *_styled_numbers(unit),
         Spelling("year first", r"[0-9]{4}-[0-9]{2}-[0-9]{2}", _iso_date),
@@ -92,12 +90,20 @@ def _spellings(unit: str) -> tuple[Spelling, ...]:
     )
 
 
-def _plain(text: pl.Expr, dtype: type[pl.DataType] = pl.Float64) -> pl.Expr:
-    number = text.cast(dtype, strict=False)
-    if dtype == pl.Int64:
-        return pl.when(~text.str.starts_with("0") | (text.str.len_bytes() == 1)).then(number)
-    # Leading zeros mark a code, and so do more digits than a float can hold.
-    return pl.when(~text.str.contains(r"^(?:0[0-9]|[0-9]{17,}$)")).then(number).fill_nan(None)
+def _whole(text: pl.Expr) -> pl.Expr:
+    return pl.when(~_has_leading_zero(text)).then(text.cast(pl.Int64, strict=False))
+
+
+def _plain(text: pl.Expr) -> pl.Expr:
+    # A float would round a long id.
+    too_long = (text.str.len_bytes() > 16) & ~text.str.contains(".", literal=True)
+    number = text.cast(pl.Float64, strict=False).fill_nan(None)
+    return pl.when(~(_has_leading_zero(text) | too_long)).then(number)
+
+
+def _has_leading_zero(text: pl.Expr) -> pl.Expr:
+    """Whether text is a code such as 01234. Comparing is far quicker than a pattern."""
+    return (text >= "00") & (text < "0:")
 
 
 def _styled_numbers(unit: str) -> Iterator[Spelling]:

@@ -11,7 +11,7 @@ import pyreadstat
 from keyless.errors import KeylessError
 from keyless.sources.files.spellings import stripped
 from keyless.sources.files.table import Code, DeclaredMissing, FileTable
-from keyless.sources.files.typed import find_readings, named
+from keyless.sources.files.typed import find_readings
 
 
 def read_statistical(path: Path, kind: str, encoding: str | None) -> FileTable:
@@ -42,7 +42,7 @@ def read_statistical(path: Path, kind: str, encoding: str | None) -> FileTable:
     missing = {name: _missing(ranges) for name, ranges in meta.missing_ranges.items()}
     coded = [n for n in rows.columns if rows.schema[n] == pl.String and n in {*labels, *missing}]
     readings, ambiguous = find_readings(rows, [n for n in rows.columns if n not in coded])
-    readings |= {name: stripped(named(name)) for name in coded}
+    readings |= {name: stripped(pl.col(name)) for name in coded}
     return FileTable(
         frame=rows.lazy().with_columns(**readings),
         verbatim=rows.lazy(),
@@ -56,7 +56,7 @@ def read_statistical(path: Path, kind: str, encoding: str | None) -> FileTable:
 
 def _catalogue_labels(
     path: Path, formats: dict[str, str], encoding: str | None, notes: list[str]
-) -> dict[str, dict[Code, str]]:
+) -> dict[str, Any]:
     """Return the labels in the SAS catalogue of the same name, or else in `formats`."""
     beside = {other.name.lower(): other for other in path.parent.iterdir()}
     names = (f"{path.stem.lower()}.sas7bcat", "formats.sas7bcat")

@@ -77,7 +77,7 @@ def find_readings(
     names = schema.names() if columns is None else columns
     pending = texts = [_Column(name) for name in names if schema[name] == pl.String]
     while pending:
-        wanted = pl.selectors.by_name([column.name for column in pending])
+        wanted = [column.name for column in pending]
         _test_all_rows(pending, batches or batches_of(frame.select(wanted)))
         deque(batches or (), maxlen=0)  # The caller's pass must reach the end.
         pending, batches = [column for column in pending if column.retest], None
@@ -86,15 +86,10 @@ def find_readings(
     readings, ambiguous = {}, {}
     for column in texts:
         spelling = _choose(column, proven, separator)
-        readings[column.name] = (spelling.read if spelling else stripped)(named(column.name))
+        readings[column.name] = (spelling.read if spelling else stripped)(pl.col(column.name))
         if column.spellings and not spelling:
             ambiguous[column.name] = _refusal(column)
     return readings, ambiguous
-
-
-def named(name: str) -> pl.Expr:
-    """Select a column by a name that may look like a pattern."""
-    return pl.selectors.by_name(name).as_expr() if name[:1] in "^*" else pl.col(name)
 
 
 def batches_of(frame: Cells) -> Iterator[pl.DataFrame]:
@@ -132,7 +127,7 @@ def _values(text: pl.Expr) -> pl.Expr:
 def _refute(columns: list[_Column], batch: pl.DataFrame) -> list[_Column]:
     """Test each column's leading spellings on a batch. Return the columns where one failed."""
     trials = [(column, way) for column in columns for way in column.leaders]
-    read = batch.select(way.read(named(c.name)).alias(str(i)) for i, (c, way) in enumerate(trials))
+    read = batch.select(way.read(pl.col(c.name)).alias(str(i)) for i, (c, way) in enumerate(trials))
     failed: dict[str, _Column] = {}
     earlier: dict[str, pl.Series] = {}
     for (column, way), values in zip(trials, read.get_columns(), strict=True):

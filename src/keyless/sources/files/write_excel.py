@@ -10,7 +10,6 @@ import polars as pl
 import xlsxwriter
 
 from keyless.errors import KeylessError
-from keyless.sources.files.typed import named
 
 _MOST_CHARACTERS = 32_767
 # Excel keeps 15 digits of a number, and has no dates before 1900.
@@ -44,8 +43,8 @@ def write_excel(batches: Iterable[pl.DataFrame], path: Path) -> None:
 
 def _storable(name: str, dtype: pl.DataType) -> pl.Expr:
     if dtype == pl.Duration:
-        return named(name).dt.to_string()
-    return named(name).fill_nan(None) if dtype.is_float() else named(name)
+        return pl.col(name).dt.to_string()
+    return pl.col(name).fill_nan(None) if dtype.is_float() else pl.col(name)
 
 
 def _put(book: Any, sheet: Any, dtype: pl.DataType) -> Put:

@@ -66,15 +66,17 @@ def write_statistical(rows: pl.DataFrame, path: Path, suffix: str, like: FileTab
 
 def _names(names: list[str], rules: _Format) -> list[str]:
     """Return distinct names that the format allows, changing only those that it does not."""
+    # A Stata label set is named after its column and the column's position.
+    length = rules.name_length - (len(str(len(names))) if rules is _STATA else 0)
     allowed = []
     for name in names:
         plain = normalize("NFKD", name).encode("ascii", "ignore").decode()
         word = re.sub(rules.forbidden, "_", plain).strip("_.")
         fits = word[:1].isalpha() and not re.fullmatch(rules.reserved, word)
-        allowed.append((word if fits else f"v_{word}")[: rules.name_length].rstrip("_."))
+        allowed.append((word if fits else f"v_{word}")[:length].rstrip("_."))
     taken: set[str] = set()
     for place in sorted(range(len(names)), key=lambda place: allowed[place] != names[place]):
-        stem, number = allowed[place][: rules.name_length - 6], 1
+        stem, number = allowed[place][: length - 6], 1
         while allowed[place].lower() in taken:
             number += 1
             allowed[place] = f"{stem}_{number}"
