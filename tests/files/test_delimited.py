@@ -54,6 +54,9 @@ SAVED = {
     "padded title": "Spending,,,\n,,,\n" + CLEAN,
     "title with other separator": "Spending, 2024\n" + resaved(delimiter=";"),
     "export details": "Exported by,Ann\nRows,4\nDate,2024-05-01\n\n" + CLEAN,
+    "comments": "# From a, b, c, d\n# To e, f, g, h\n" + CLEAN,
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "rule": HEADER + "-,,-,kg\n--,----,---,-----\n" + BODY,
     "groups": "Who,,What,\n" + CLEAN,
     "units": HEADER + ",,,CHF\n" + BODY,
     "questions": HEADER + "Number,Where do you live?,When?,How much?\n" + BODY,
@@ -113,6 +116,8 @@ def test_verbatim_cells_are_as_saved(read):
     ("text", "expected"),
     [
         ("x\n1,5\n2,25\n", {"x": [1.5, 2.25]}),
+        ("Title\n\nx\n1\n2\n", {"x": [1, 2]}),
+        ("a,b\r" + "果冯竞阑,1\r" * 50, {"a": ["果冯竞阑"] * 50, "b": [1] * 50}),
         ("home town\nNew York\nBern\nRome\n", {"home town": ["New York", "Bern", "Rome"]}),
         ("id,picks\n1,a;b;c\n2,a;b;d\n", {"id": [1, 2], "picks": ["a;b;c", "a;b;d"]}),
         ('size,n\n5" disk,1\n3" disk,2\n', {"size": ['5" disk', '3" disk'], "n": [1, 2]}),
@@ -150,9 +155,7 @@ def test_what_comes_far_down_still_counts(read):
 
 
 def test_a_named_encoding_is_used(read):
-    assert columns(read("город\nПермь\n".encode("cp1251"), encoding="cp1251")) == {
-        "город": ["Пермь"]
-    }
+    assert columns(read("имя\nИлья\n".encode("cp1251"), encoding="cp1251")) == {"имя": ["Илья"]}
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,15 @@ def test_each_format_whole_and_cut_short(tmp_path, name, write):
         read_file(path)
 
 
+def test_json_as_python_and_pandas_write_it(tmp_path):
+    path = tmp_path / "a.json"
+    path.write_text('{"x": NaN, "s": "a NaN"}\n{"x": 1.5}\n')
+    assert read_file(path).frame.collect().rows() == [(None, "a NaN"), (1.5, None)]
+    path.write_text('{"x": {"0": 1, "1": 2}}')
+    with pytest.raises(KeylessError, match="no records"):
+        read_file(path)
+
+
 def test_a_folder_or_pattern_of_parquet_files(tmp_path):
     for part in ("year=2020", "year=2021", "_temporary"):
         (tmp_path / part).mkdir()

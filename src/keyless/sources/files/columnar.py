@@ -1,5 +1,6 @@
 """Files that carry their own types: Parquet, Arrow and JSON."""
 
+import re
 from pathlib import Path
 
 import polars as pl
@@ -8,6 +9,10 @@ from keyless.errors import KeylessError
 from keyless.sources.files.delimited import read_text
 from keyless.sources.files.table import FileTable, check_width
 from keyless.sources.files.typed import Cells, type_text
+
+# Python writes these, though JSON has no such numbers. Strings are matched to be kept.
+_NOT_JSON = re.compile(r'("(?:[^"\\]|\\.)*+"?)|NaN|-?Infinity')
+_RECORDS = "Save one record to a line, or one array of records."
 
 
 def read_parquet(paths: list[Path], partitioned: bool = False) -> FileTable:
@@ -21,8 +26,16 @@ def read_arrow(path: Path, stream: bool) -> FileTable:
 def read_json(path: Path, encoding: str | None) -> FileTable:
     """Read JSON Lines, or one array of records."""
     text, _ = read_text(path, encoding)
+    if "NaN" in text or "Infinity" in text:
+        text = _NOT_JSON.sub(lambda found: found[1] or "null", text)
     read = pl.read_json if text.lstrip().startswith("[") else pl.read_ndjson
-    return _table(read(text.encode(), infer_schema_length=None))
+    try:
+        rows = read(text.replace("\r", "\n").encode(), infer_schema_length=None)
+    except pl.exceptions.PolarsError as error:
+        raise KeylessError(f"it is damaged JSON ({str(error)[:100]}). {_RECORDS}") from error
+    if all(dtype.is_nested() for dtype in rows.dtypes):
+        raise KeylessError(f"it holds no records. {_RECORDS}")
+    return _table(rows)
 
 
 def _table(rows: Cells) -> FileTable:

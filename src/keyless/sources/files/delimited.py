@@ -7,6 +7,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
+from math import inf
 from pathlib import Path
 from typing import IO
 
@@ -18,6 +19,8 @@ from keyless.sources.files.layout import Layout, find_layout, fitted, split
 from keyless.sources.files.table import FileTable
 
 _GZIP = b"\x1f\x8b"
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_CONTROLS = re.compile(r"[\x01-\x08]")
 _HEAD_BYTES = 1 << 18
 _STYLE_CHARACTERS = 1 << 15
 # A file below this size is parsed once and held; a larger one is scanned each time it is used.
@@ -48,8 +51,10 @@ def read_text(path: Path, encoding: str | None) -> tuple[str, tuple[str, ...]]:
             raise KeylessError(f"{error}. Set encoding to the one it was saved in.") from error
     from charset_normalizer import from_bytes
 
-    found = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=0.9).best()
-    if found is None:
+    # Take the strictest encoding that fits: the best-looking one can be cp1252 for Chinese UTF-8.
+    fitting = from_bytes(data, cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False)
+    found = min(fitting, key=lambda match: match.encoding == "cp1252", default=None)
+    if found is None or _CONTROLS.search(str(found), 0, _STYLE_CHARACTERS):
         raise KeylessError(
             "it is not text in UTF-8, UTF-16 or Windows-1252. If it is text, set encoding to "
             "the one it was saved in; if not, save it as CSV."

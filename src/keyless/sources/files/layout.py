@@ -17,6 +17,7 @@ from keyless.sources.files.table import check_width
 Numbered = tuple[int, list[str]]
 
 _SEPARATORS = "\t;|,"
+_NO_SEPARATOR = "\x1f"
 _QUOTED = re.compile(r'"[^"]*"')
 _DECLARED_SEPARATOR = re.compile(r'(?i)"?sep=([^\w\r\n"])\W*?[\r\n]', re.ASCII)
 _END = "\x00"
@@ -94,14 +95,15 @@ def _has_row_numbers(records: list[list[str]], names: int) -> bool:
 def _sniff(text: str) -> str:
     """Return the separator of the first three lines that agree on one, which skips a title."""
     start = _QUOTED.sub("x", text[: 1 << 15])
-    lines = [line for line in start.splitlines()[:SAMPLE_ROWS] if line.strip()] or [""]
+    lines = [line for line in start.splitlines()[:SAMPLE_ROWS] if line.strip()]
+    lines = [line for line in lines if not line.startswith("# ")] or [""]
     marks = [re.sub(f"[^{_SEPARATORS}]+", "", line) for line in lines]
     one_column_of_numbers = not marks[0] and all(
         is_figure(line) and set(found) <= {","}
         for line, found in zip(lines[1:], marks[1:], strict=True)
     )
     if one_column_of_numbers or 3 * sum(map(bool, marks)) < len(lines):
-        return " " if _is_spaced(lines) else "\t"
+        return " " if _is_spaced(lines) else _NO_SEPARATOR
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)
     marks = list(filter(None, marks))

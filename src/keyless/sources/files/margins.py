@@ -19,6 +19,8 @@ _FIGURE = re.compile(r"[-+(\u2212$€£ ]*[.,]?\d[-+\d.,:/'\u2019\seETZ%$€£)]
 _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|totale|totaal|sum|summe|gesamt|insgesamt):?")
 _BASE = re.compile(r"(?i)(un)?weighted (n|base|sample|total)\b.*|base(:.+| n| size)")
 _PATTERN_TO_POLARS = re.compile(r"^(?:\*|\^.*\$)$")
+_RULE = re.compile(r"[-=:+]+")
+_COMMENTS = ("# ", "```")
 _FOOTNOTE = re.compile(r"(?i)[*#†©]|```|(sources?|notes?|quelle)\b.*:|\(\d+ rows?( affected)?\)")
 
 
@@ -102,20 +104,21 @@ def _first_header_row(rows: Sequence[Row]) -> int:
     wide = [
         p for p in top if 2 * _filled(rows[p]) > widest or _extent(rows[p]) == len(rows[p]) == 2
     ]
-    if widest == 1 and len(top) > 2 and top[1] > top[0] + 1 and top[2] == top[1] + 1:
-        return top[1] if _is_heading(rows[top[1]], rows[top[2] :]) else top[0]
     return next((place for place in wide[1:] if _follows_details(rows, place)), wide[0])
 
 
 def _follows_details(rows: Sequence[Row], place: int) -> bool:
     """Whether a row is a header, under details of the export that are about as wide."""
     row, above = rows[place], rows[:place]
-    after_pairs = not any(above[-1]) and max(map(_filled, above)) <= 2 <= _filled(row)
+    commented = all(line[0].startswith(_COMMENTS) or not any(line) for line in above)
+    after_gap = not any(above[-1]) and max(map(_filled, above)) <= min(2, _filled(row))
     wider = _extent(row) > max(map(_extent, above))
-    if not (after_pairs or wider) or row in above or any(map(is_figure, row)):
+    if row[0].startswith(_COMMENTS):
+        return False
+    if not (commented or after_gap or wider) or row in above or any(map(is_figure, row)):
         return False
     found = _compare(row, rows[place + 1 :])
-    convincing = found["word over figures"] or found["new label"] > 1
+    convincing = found["word over figures"] or found["new label"] >= min(2, len(row))
     return bool(convincing) and not found["known label"] + found["figure"]
 
 
@@ -154,9 +157,10 @@ def _is_heading(row: Row, below: Sequence[Row]) -> bool:
 
 def _is_subheading(rows: Sequence[Row], place: int) -> bool:
     """Whether a row under the names holds units or question texts. A record must never pass."""
-    row, found = rows[place], _compare(rows[place], rows[place + 1 :])
-    if _filled(row) and all(re.fullmatch(r"[-=:+]{3,}|", cell) for cell in row):
-        return True
+    row = ["" if _RULE.fullmatch(cell) else cell for cell in rows[place]]
+    if not any(row):
+        return any(rows[place])
+    found = _compare(row, rows[place + 1 :])
     if found["figure"] or found["known label"] or not found["word over figures"]:
         return False
     bracketed = any(re.fullmatch(r"\(.*\)|\[.*\]", cell) for cell in row)
@@ -165,7 +169,7 @@ def _is_subheading(rows: Sequence[Row], place: int) -> bool:
 
 def _joined(upper: Row, lower: Row) -> list[str]:
     """Make one name for each column from a row of groups and the row under it."""
-    groups: list[str] = list(accumulate(upper, lambda group, cell: cell or group))
+    groups = list(accumulate(upper, lambda group, cell: cell or group, initial=""))[1:]
     uses, spans = Counter(lower), Counter(groups)
     names = []
     for own, group, name in zip(upper, groups, lower, strict=True):
