@@ -59,6 +59,19 @@ def add_tables(
     return _attempt(pack, nodes, codes, budget, _NO_STREAMS, weights, tables)
 
 
+def relevant(pack: Packed, targets: Sequence[int], codes: Codes) -> Flags:
+    """Mark the cells that bear on the targets, or that could make their row impossible."""
+    # No plan fits a budget below zero, so the rows are only pruned.
+    kept = add_tables(pack, targets, codes, np.empty(0), np.empty((0, 0)), -1).kept
+    marked = kept.copy()
+    for child in np.flatnonzero(kept.any(axis=1)):
+        marked[list({parent for term in pack.terms[child] for parent in term.parents})] |= kept[
+            child
+        ]
+    marked[list(targets)] = True
+    return marked
+
+
 def draw_ancestors(
     pack: Packed, wanted: Indices, codes: Codes, streams: Indices, budget: float
 ) -> Attempt:

@@ -10,7 +10,7 @@ from keyless.core.network import Network
 from keyless.core.rows import MISSING, Floats
 from keyless.infer.exact import add_tables, table_shape
 from keyless.infer.packed import packed
-from keyless.infer.particles import Sampler, summed
+from keyless.infer.particles import Sampler, too_large_to_sum
 from keyless.infer.streams import streams
 from keyless.kernels.eliminate import TOO_DEAR
 
@@ -21,7 +21,10 @@ _PLAIN_BUDGET = 2e10
 # Particles come in independent groups, whose scatter shows the Monte Carlo error.
 _GROUPS = 16
 _PARTICLES = 8192
+_MOST_PARTICLES = 2**19
 _MOST_WORK = 1e9
+# Summing a target out revisits each of its children for every particle.
+_MOST_CHILDREN = 4
 _WHOLE = np.ones(1)
 
 
@@ -69,23 +72,29 @@ def joint(
     if outcomes[0] != TOO_DEAR:
         return Joint(table.reshape(shape), 0.0)
     groups = codes.repeat(_GROUPS, 1), kept.repeat(_GROUPS, 1), streams(0, np.arange(_GROUPS))
-    shares, draws = _sampled(Sampler(network, pack, *groups), targets)
+    counted = too_large_to_sum(network, targets)
+    for target in targets:
+        children = sum(target in network.conditionals[c].parents for c in np.flatnonzero(kept))
+        if children > _MOST_CHILDREN:
+            counted.add(target)
+    shares, draws = _sampled(Sampler(network, pack, *groups, counted), targets)
     return Joint(shares.reshape(shape), draws)
 
 
 def _sampled(sampler: Sampler, targets: Sequence[int]) -> Joint:
     """Take more particles while few of them count, as happens when the evidence is rare."""
     sizes = sampler.network.sizes
-    drawn = set(targets).difference(summed(sampler.network, targets))
-    wanted = max(_PARTICLES, 32 * prod(sizes[target] for target in drawn))
-    most = min(_MOST_WORK / sampler.work()[0], 2**27 / len(sizes))
+    wanted = max(_PARTICLES, 32 * prod(sizes[target] for target in sampler.counted))
+    # A large counted table may take longer, so that none of its levels goes unvisited.
+    work = _MOST_WORK * (1 if wanted == _PARTICLES else 5)
+    most = min(work / sampler.work()[0], 2**27 / len(sizes), _MOST_PARTICLES)
     count = min(wanted, most)
     while True:
         bits = max(6, int(count / _GROUPS).bit_length() - 1)
         answer, effective = _pool(sampler, targets, bits)
-        if effective >= wanted / 4 or 2 * count > most:
+        if (effective >= wanted / 16 and answer.draws >= 2 * _PARTICLES) or 2 * count > most:
             return answer
-        count = min(most, count * max(2, wanted / 2 / max(effective, 1)))
+        count = min(most, count * max(2, 4 * _PARTICLES / max(answer.draws if effective else 0, 1)))
 
 
 def _pool(sampler: Sampler, targets: Sequence[int], bits: int) -> tuple[Joint, float]:
@@ -104,7 +113,7 @@ def _pool(sampler: Sampler, targets: Sequence[int], bits: int) -> tuple[Joint, f
             squares = np.square(tables).sum(axis=1), np.square(found.weights).sum(axis=1)
             sums *= fade, fade**2, fade**2, fade**2
             sums += mass.sum(), mass @ mass, *(mass**2 @ part for part in squares)
-    total, mass_squares, table_squares, weight_squares = sums
+    total, mass_squares, table_squares, weight_squares = sums.tolist()
     if total == 0:
         return Joint(shares, float(_GROUPS << bits)), 0.0
     shares /= total
@@ -113,5 +122,5 @@ def _pool(sampler: Sampler, targets: Sequence[int], bits: int) -> tuple[Joint, f
     variance = scatter / total**2 * _GROUPS / (_GROUPS - 1)
     # The scatter of groups that hold few effective particles says little.
     trusted = effective > 20 * _GROUPS and variance > 0
-    draws = max(effective, (1 - shares @ shares) / variance) if trusted else effective
+    draws = max(effective, float(1 - shares @ shares) / variance) if trusted else effective
     return Joint(shares, float(draws)), effective

@@ -1,26 +1,28 @@
 """Probabilities and draws for many rows, each given its own evidence."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 
 from keyless.core.network import Network
 from keyless.core.rows import MISSING, Codes, Floats, Indices, Rows
-from keyless.infer.exact import Attempt, add_tables, draw_ancestors, table_shape
+from keyless.infer.distinct import distinct, fingerprints
+from keyless.infer.exact import Attempt, add_tables, draw_ancestors, relevant, table_shape
 from keyless.infer.packed import Packed, packed
-from keyless.infer.particles import Sampler
+from keyless.infer.particles import Sampler, too_large_to_sum
 from keyless.infer.streams import streams, uniforms
 from keyless.kernels.eliminate import DONE, TOO_DEAR
 from keyless.kernels.forward import complete
 from keyless.threads import parallel_map
 
 # Multiplications that one row's exact answer may take; more for a plain network.
-_POSTERIOR_BUDGET = 1e6
+_POSTERIOR_BUDGET = 3e5
 _DRAW_BUDGET = 3e4
 _PLAIN_FACTOR = 100
 # Particles for one row, as powers of two.
-_POSTERIOR_BITS = 10
+_POSTERIOR_BITS = 8
 _DRAW_BITS = 5
 _MOST_BITS = 15
 
@@ -35,26 +37,40 @@ def posterior(
     """
     shape = table_shape(network, targets, len(rows))
     pack = packed(network).with_bands(rows.bands)
-    firsts, inverse = _distinct(network, rows)
-    tables = np.zeros((len(firsts), prod(shape)))
+    cells, inverse = _cases(network, pack, targets, rows)
+    tables = np.zeros((cells.shape[1], prod(shape)))
     usual = _POSTERIOR_BUDGET * (_PLAIN_FACTOR if pack.plain else 1)
-    budget = usual if effort is None else effort / max(1, len(firsts))
+    budget = usual if effort is None else effort / max(1, len(tables))
 
     def answer(part: slice) -> None:
-        codes = _spread(network, rows.columns, rows.codes[:, firsts[part]])
+        codes = _spread(network, rows.columns, cells[:, part])
         attempt = add_tables(pack, targets, codes, np.ones(codes.shape[1]), tables[part], budget)
         dear = np.flatnonzero(attempt.outcomes == TOO_DEAR)
         if len(dear):
-            sampler = _sampler(network, pack, codes, attempt, dear, _fingerprints(codes[:, dear]))
-            bits, enough = _POSTERIOR_BITS, 2.0**_POSTERIOR_BITS / 4
+            sampler = _sampler(network, pack, codes, attempt, dear, fingerprints(codes[:, dear]))
+            sampler = replace(sampler, counted=too_large_to_sum(network, targets))
+            bits, enough = _POSTERIOR_BITS, 2.0**_POSTERIOR_BITS / 2
             if effort is not None:
                 bits = int(np.clip(np.log2(budget / sampler.work().mean() + 1), 1, _MOST_BITS))
                 enough = 0.5
             for found in sampler.enough(bits, enough, _MOST_BITS):
                 tables[part][dear[found.rows]] = sampler.tables(found, targets)
 
-    parallel_map(answer, _parts(network, len(firsts)))
+    parallel_map(answer, _parts(network, len(tables)))
     return tables.take(inverse, axis=0).reshape(len(rows), *shape)
+
+
+def _cases(
+    network: Network, pack: Packed, targets: Sequence[int], rows: Rows
+) -> tuple[Codes, Indices]:
+    """Return the rows that differ in cells that bear on the targets, and which each row is."""
+    levels = pack.nodes["levels"][list(rows.columns)]
+    cells, inverse = distinct(rows.codes, levels)
+    for part in _parts(network, cells.shape[1]):
+        matters = relevant(pack, targets, _spread(network, rows.columns, cells[:, part]))
+        cells[:, part][~matters[list(rows.columns)]] = MISSING
+    cases, places = distinct(cells, levels)
+    return cases, places[inverse]
 
 
 def draw(
@@ -76,10 +92,11 @@ def draw(
     def fill(part: slice) -> None:
         codes = _spread(network, rows.columns, rows.codes[:, part])
         bits = streams(seed, row_keys[part])
-        impossible = _condition(network, pack, wanted, codes, bits) if rows.columns else []
+        impossible = _condition(network, pack, wanted, codes, bits)
         held = codes[:, impossible]
         codes[:, impossible] = 0
-        complete(*arrays, wanted, codes, bits, np.empty(max(network.sizes)))
+        scratch = np.empty(256, np.int64), np.empty(max(4096, 8 * max(network.sizes)))
+        complete(*arrays, wanted[codes.min(axis=1)[wanted] < 0], codes, bits, *scratch)
         codes[:, impossible] = np.where(held < bare.nodes["levels"][:-1, None], held, MISSING)
         for place, column in enumerate(columns):
             drawn[place, part] = codes[column]
@@ -92,6 +109,8 @@ def _condition(
     network: Network, pack: Packed, wanted: Indices, codes: Codes, bits: Indices
 ) -> Indices:
     """Draw the cells that have evidence at or below them, and return the impossible rows."""
+    if _upstream_and_complete(network, pack, codes):
+        return np.empty(0, np.int64)
     budget = _DRAW_BUDGET * (_PLAIN_FACTOR if pack.plain else 1)
     attempt = draw_ancestors(pack, wanted, codes, bits, budget)
     dear = np.flatnonzero(attempt.outcomes == TOO_DEAR)
@@ -105,6 +124,15 @@ def _condition(
             codes[:, dear[found.rows[possible]]] = found.codes[:, chosen]
             attempt.outcomes[dear[found.rows[possible]]] = DONE
     return np.flatnonzero(attempt.outcomes != DONE)
+
+
+def _upstream_and_complete(network: Network, pack: Packed, codes: Codes) -> bool:
+    """Whether all rows hold levels of the same columns and their ancestors, none ruled out."""
+    highest = codes.max(axis=1)
+    above = list(network.ancestry(np.flatnonzero(highest >= 0).tolist()))
+    nodes = pack.nodes[above]
+    levels = (codes.min(axis=1)[above] >= 0) & (highest[above] < nodes["levels"])
+    return bool((levels & ~nodes["has_zeros"]).all())
 
 
 def _sampler(
@@ -124,36 +152,3 @@ def _parts(network: Network, rows: int) -> list[slice]:
     """Cut rows into enough parts to share among threads, each small enough for the cache."""
     length = max(512, min(-(-rows // 4), 2**20 // len(network.sizes)))
     return [slice(start, start + length) for start in range(0, rows, length)]
-
-
-def _distinct(network: Network, rows: Rows) -> tuple[Indices, Indices]:
-    """Return one position for each distinct row, and which of them each row equals.
-
-    Rows that lack the same cells come together and in order, so that they share work.
-    """
-    spans = [network.sizes[c] + len(rows.bands.get(c, ())) + 1 for c in rows.columns]
-    inverse = _ranks(rows.codes, spans)
-    firsts = np.empty(inverse.max(initial=-1) + 1, np.int64)
-    firsts[inverse] = np.arange(len(rows))
-    codes = rows.codes[:, firsts]
-    levels = np.array([network.sizes[column] for column in rows.columns])[:, None]
-    states = (codes >= levels).astype(np.int16) - (codes < 0)
-    order = np.argsort(_ranks(states, [3] * len(spans)), kind="stable")
-    return firsts[order], np.argsort(order)[inverse]
-
-
-def _ranks(codes: Codes, spans: Sequence[int]) -> Indices:
-    """Number the distinct rows in sorted order. A column's codes run from -1, over its span."""
-    keys, bound = np.zeros(codes.shape[1], np.int64), 1
-    for column, span in zip(codes, spans, strict=True):
-        if bound * span >= 2**62:
-            keys, bound = np.unique(keys, return_inverse=True)[1], len(keys)
-        keys *= span
-        keys += column
-        bound *= span
-    return np.unique(keys, return_inverse=True)[1]
-
-
-def _fingerprints(codes: Codes) -> Indices:
-    """Return random bits that depend on a row's cells alone."""
-    return streams(0, streams(1, np.arange(len(codes))) @ codes)

@@ -12,7 +12,8 @@ def streams(seed: int, keys: Indices) -> Indices:
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits ^= bits >> np.uint64(shift)
         bits *= np.uint64(multiplier)
-    return (bits ^ (bits >> np.uint64(31))).view(np.int64)
+    mixed: Indices = (bits ^ (bits >> np.uint64(31))).view(np.int64)
+    return mixed
 
 
 def uniforms(seed: int, keys: Indices) -> Floats:

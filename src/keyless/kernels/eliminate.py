@@ -9,6 +9,8 @@ kept while rows leave the same columns unknown, and a step while its inputs keep
 import math
 from typing import Any
 
+import numpy as np
+
 from keyless.kernels.jit import inner, kernel
 
 PENDING, DONE, IMPOSSIBLE, TOO_DEAR = range(4)
@@ -87,7 +89,7 @@ def _lay_step(nodes: Any, factors: Any, axes: Any, index: int) -> None:
 
 
 @inner
-def _cheapest(nodes: Any, linked: Any, width: int, drawing: bool) -> int:
+def _cheapest(nodes: Any, linked: Any, width: Any, drawing: bool) -> int:
     """Return the column whose elimination adds the least weight of new links, or -1."""
     best, least = -1, math.inf
     for place in range(width):
@@ -117,8 +119,8 @@ def _plan(nodes: Any, factors: Any, axes: Any, linked: Any, drawing: bool, budge
     """Lay out the steps and return the last, or -1 once they cost more than the budget."""
     _prune(nodes, axes, drawing)
     count = len(nodes) - 1
-    last = nodes[count].likelihood
-    width, waiting = 0, -1
+    last: int = nodes[count].likelihood
+    width, waiting = np.int64(0), -1  # A bare 0 would compile `_cheapest` twice.
     for column in range(count):
         node = nodes[column]
         if not node.kept:
@@ -142,6 +144,8 @@ def _plan(nodes: Any, factors: Any, axes: Any, linked: Any, drawing: bool, budge
         if node.state == BAND:
             factors[node.likelihood].next = waiting
             waiting = node.likelihood
+    if budget < 0:
+        return -1
     for k in range(width * width):
         linked[k] = False
     joined = -1
@@ -276,7 +280,7 @@ def _run(
             source = factor.next
         step.changed = changed
         if changed:
-            _run_step(nodes, factors, axes, values, arena, index, logs, -1.0 + 0 * last)
+            _run_step(nodes, factors, axes, values, arena, index, logs, -1.0)
     step = factors[last]
     top, total = -1e300, 0.0
     if logs:

@@ -7,6 +7,8 @@ stream and the column, so it does not depend on the other rows.
 import math
 from typing import Any
 
+from numpy import int64, uint64
+
 from keyless.kernels.jit import inner, kernel
 
 # The share of proposals that ignore the look-ahead, which bounds the harm of a misleading one.
@@ -26,50 +28,65 @@ def _hash(stream: int, column: int) -> int:
 def _offset(factor: Any, axes: Any, codes: Any, row: int) -> int:
     at: int = factor.start
     for a in range(factor.first_axis, factor.end_axis - 1):
-        axis = axes[a]
-        at += axis.stride * codes[axis.column, row]
+        axis = axes[uint64(a)]
+        at += axis.stride * codes[uint64(axis.column), uint64(row)]
     return at
 
 
 @inner
-def _search(cumulative: Any, start: int, levels: int, uniform: float) -> int:
+def _search(sums: Any, start: int, stride: Any, levels: int, uniform: float) -> int:
     """Return the first level whose running sum exceeds the uniform share of the whole."""
-    point, low = uniform * cumulative[start + levels - 1], start
+    point, low = uniform * sums[uint64(start + (levels - 1) * stride)], 0
     while levels > 1:
         half = levels >> 1
-        low += half * (cumulative[low + half - 1] <= point)
+        low += half * (sums[uint64(start + (low + half - 1) * stride)] <= point)
         levels -= half
-    return low - start
+    return low
 
 
 @kernel
 def complete(
     nodes: Any, factors: Any, axes: Any, values: Any, cumulative: Any, columns: Any, codes: Any,
-    streams: Any, odds: Any,
+    streams: Any, offsets: Any, odds: Any,
 ) -> None:  # fmt: skip
-    """Draw the missing cells of `columns`, in that order, given their parents alone."""
+    """Draw the missing cells of `columns`, in that order, given their parents alone.
+
+    Rows go in blocks that fit `offsets` and `odds`. Unsigned indices let the loops vectorise.
+    """
     for k in range(len(columns)):
         column = columns[k]
         node = nodes[column]
-        levels, first, end = node.levels, node.first_term, node.end_term
-        for row in range(len(streams)):
-            if codes[column, row] >= 0:
-                continue
-            uniform = _hash(streams[row], column) / 2**53
-            at = _offset(factors[first], axes, codes, row)
-            if end - first == 1:
-                codes[column, row] = _search(cumulative, at, levels, uniform)
-                continue
-            for term in range(first + 1, end):
-                other = _offset(factors[term], axes, codes, row)
-                level, total = 0, 0.0
-                while level < levels:
-                    earlier = values[at + level] if term == first + 1 else odds[level]
-                    entry = earlier * values[other + level]
-                    total += entry
-                    odds[level] = total if term == end - 1 else entry
-                    level += 1
-            codes[column, row] = _search(odds, levels * 0, levels, uniform)
+        levels, plain = node.levels, node.end_term - node.first_term == 1
+        block = len(offsets) if plain or len(offsets) * levels < len(odds) else len(odds) // levels
+        for first in range(0, len(streams), block):
+            count = block if first + block < len(streams) else len(streams) - first
+            for j in range(0 if plain else count * levels):
+                odds[j] = 1.0
+            for term in range(node.first_term, node.end_term):
+                factor = factors[term]
+                start = factor.start
+                for j in range(count):
+                    offsets[j] = start
+                for a in range(factor.first_axis, factor.end_axis - 1):
+                    parent, stride = uint64(axes[a].column), axes[a].stride
+                    for j in range(count):
+                        offsets[j] += stride * codes[parent, uint64(first + j)]
+                for level in range(0 if plain else levels):
+                    for j in range(count):
+                        odds[uint64(level * count + j)] *= values[uint64(offsets[j] + level)]
+            if not plain:
+                for level in range(1, levels):
+                    for j in range(count):
+                        odds[uint64(level * count + j)] += odds[uint64((level - 1) * count + j)]
+            for j in range(count):
+                row = uint64(first + j)
+                if codes[uint64(column), row] < 0:
+                    uniform = _hash(streams[row], column) / 2**53
+                    if plain:
+                        level = _search(cumulative, offsets[j], int64(1), levels, uniform)
+                    else:
+                        level = _search(odds, j, count, levels, uniform)
+                    codes[uint64(column), row] = level
 
 
 @inner
@@ -93,9 +110,8 @@ def _look_ahead(
         for level in range(low, high):
             flat &= tilts[own + level] == 0
             if code >= levels:
-                tilts[own + level] += math.log(
-                    values[node.bands + (code - levels) * levels + level]
-                )
+                band = node.bands + (code - levels) * levels
+                tilts[own + level] += math.log(values[band + level])
             if tilts[own + level] > top:
                 top = tilts[own + level]
         for level in range(low, high):
@@ -112,6 +128,38 @@ def _look_ahead(
                     tilts[parent.first_level + upper] += math.log(total)
 
 
+@inner
+def _stratified(stream: int, column: int, particle: int, bits: int) -> float:
+    """Return a uniform number; those of 2**bits particles fall one into each equal stratum."""
+    salt, mask, half = _hash(stream, column), (1 << bits) - 1, (bits + 1) >> 1
+    stratum = (particle * (salt | 1) + (salt >> 17)) & mask
+    stratum = ((stratum ^ (stratum >> half)) * (salt >> 9 | 1) + (salt >> 35)) & mask
+    stratum = ((stratum ^ (stratum >> half)) * (salt >> 27 | 1)) & mask
+    uniform: float = ((stratum ^ (stratum >> half)) + _hash(~stream, column) / 2**53) / (mask + 1)
+    return uniform
+
+
+@inner
+def _fixed_terms(
+    nodes: Any, factors: Any, axes: Any, values: Any, codes: Any, column: int, row: int, odds: Any
+) -> int:  # fmt: skip
+    """Multiply into `odds` the terms whose parents the row holds, and link up the others."""
+    node, varying = nodes[column], -1
+    for level in range(node.levels):
+        odds[level] = 1.0
+    for term in range(node.first_term, node.end_term):
+        factor, fixed = factors[term], True
+        for a in range(factor.first_axis, factor.end_axis - 1):
+            fixed &= 0 <= codes[axes[a].column, row] < nodes[axes[a].column].levels
+        if fixed:
+            at = _offset(factor, axes, codes, row)
+            for level in range(node.levels):
+                odds[level] *= values[at + level]
+        else:
+            factor.next, varying = varying, term
+    return varying
+
+
 @kernel
 def propose(
     nodes: Any, factors: Any, axes: Any, values: Any, guides: Any, codes: Any, kept: Any,
@@ -119,10 +167,11 @@ def propose(
 ) -> None:  # fmt: skip
     """Fill in the kept columns of `particles`, which repeat each row of `codes` 2**bits times.
 
-    A row's particles are a Latin hypercube. The importance weight of one is the product of
-    its entry in `weights[0]` and the exponential of its entry in `weights[1]`.
+    A row's particles are a Latin hypercube, with extra ones for the rare levels of wanted
+    columns. A particle's importance weight is `weights[0]` times the exponential of `weights[1]`.
+    `odds` holds four vectors: the fixed terms, all terms, the proposal and its running sums.
     """
-    count, mask, half = len(nodes) - 1, (1 << bits) - 1, (bits + 1) >> 1
+    count = len(nodes) - 1
     for row in range(len(streams)):
         _look_ahead(nodes, axes, values, guides, codes, kept, row, tilts)
         for rank in range(count):
@@ -130,62 +179,43 @@ def propose(
             if not kept[column, row]:
                 continue
             node, code = nodes[column], codes[column, row]
-            levels, own = node.levels, node.first_level
-            salt, shift = _hash(streams[row], column), _hash(~streams[row], column) / 2**53
-            # odds holds the product of the fixed terms, of all terms, and the running sums.
-            full, running = levels, 2 * levels
-            for level in range(levels):
-                odds[level] = 1.0
-            varying = -1
-            for term in range(node.first_term, node.end_term):
-                factor, fixed = factors[term], True
-                for a in range(factor.first_axis, factor.end_axis - 1):
-                    fixed &= 0 <= codes[axes[a].column, row] < nodes[axes[a].column].levels
-                if fixed:
-                    at = _offset(factor, axes, codes, row)
-                    for level in range(levels):
-                        odds[level] *= values[at + level]
-                else:
-                    factor.next = varying
-                    varying = term
-            total = tilted = 0.0
-            for j in range(mask + 1):
+            levels, own, known = node.levels, node.first_level, 0 <= code < node.levels
+            varying = _fixed_terms(nodes, factors, axes, values, codes, column, row, odds)
+            full, total, mass = 0, 0.0, 0.0
+            for j in range(1 << bits):
                 particle = (row << bits) + j
                 if j == 0 or varying >= 0:
                     full, term = 0, varying
                     while term >= 0:
                         at, level = _offset(factors[term], axes, particles, particle), 0
                         while level < levels:
-                            odds[levels + level] = odds[full + level] * values[at + level]
+                            entry = odds[uint64(full + level)] * values[uint64(at + level)]
+                            odds[uint64(levels + level)] = entry
                             level += 1
                         full, term = levels, factors[term].next
-                    total = tilted = 0.0
+                    total = tilted = mass = 0.0
                     for level in range(levels):
                         total += odds[full + level]
                         tilted += odds[full + level] * tilts[own + level]
-                    tilted = (1 - DEFENSIVE) / tilted if tilted > 1e-300 else 0.0
-                    if not 0 <= code < levels:
-                        mass = 0.0
-                        for level in range(levels):
-                            tilt = tilts[own + level]
-                            if tilt > 0:
-                                mass += odds[full + level] * (tilt * tilted + DEFENSIVE / total)
-                            odds[running + level] = mass
-                if 0 <= code < levels:
+                    tilted = (1 - DEFENSIVE) * total / tilted if tilted > 1e-300 else 0.0
+                    for level in range(0 if known else levels):
+                        tilt = tilts[own + level]
+                        share = odds[full + level] * (tilt * tilted + DEFENSIVE * (tilt > 0))
+                        share = math.sqrt(share) if node.wanted else share
+                        mass += share
+                        odds[2 * levels + level], odds[3 * levels + level] = share, mass
+                weight = 0.0
+                if known:
                     weight = odds[full + code] / total
-                else:
-                    stratum = (j * (salt | 1) + (salt >> 17)) & mask
-                    stratum = (
-                        (stratum ^ (stratum >> half)) * (salt >> 9 | 1) + (salt >> 35)
-                    ) & mask
-                    stratum = ((stratum ^ (stratum >> half)) * (salt >> 27 | 1)) & mask
-                    uniform = ((stratum ^ (stratum >> half)) + shift) / (mask + 1)
-                    level = _search(odds, running, levels, uniform)
+                elif mass > 0:
+                    uniform = _stratified(streams[row], column, j, bits)
+                    level = _search(odds, 3 * levels, int64(1), levels, uniform)
                     particles[column, particle] = level
-                    weight = odds[running + levels - 1]
-                    weight /= tilts[own + level] * tilted * total + DEFENSIVE
+                    weight = odds[full + level] / odds[2 * levels + level] * mass / total
                     if code >= levels:
                         weight *= values[node.bands + (code - levels) * levels + level]
+                else:
+                    particles[column, particle] = 0
                 weight *= weights[0, particle]
                 if 0 < weight < 1e-100:
                     weights[1, particle] += math.log(weight)

@@ -1,0 +1,38 @@
+"""Finding equal rows, so that each is answered once."""
+
+import numpy as np
+
+from keyless.core.rows import Codes, Indices
+from keyless.infer.streams import streams
+
+
+def distinct(codes: Codes, levels: Indices) -> tuple[Codes, Indices]:
+    """Return the distinct rows of (columns, rows) codes, and which of them each row equals.
+
+    They are sorted, and those that lack the same cells come together, so that they share work.
+    """
+    inverse = _ranks(codes)
+    examples = np.empty(inverse.max(initial=-1) + 1, np.int64)
+    examples[inverse] = np.arange(len(inverse))
+    found = codes.take(examples, axis=1)
+    states = (found >= levels[:, None]).astype(np.int16) - (found < 0)
+    order = np.argsort(_ranks(states), kind="stable")
+    return found.take(order, axis=1), np.argsort(order)[inverse]
+
+
+def _ranks(codes: Codes) -> Indices:
+    keys, bound = np.zeros(codes.shape[1], np.int64), 1
+    for column in codes if codes.size else ():
+        span = int(column.max()) - int(column.min()) + 1
+        if bound * span >= 2**62:
+            keys, bound = np.unique(keys, return_inverse=True)[1], len(keys)
+        if span > 1:
+            keys *= span
+            keys += column
+            bound *= span
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def fingerprints(codes: Codes) -> Indices:
+    """Return random bits for each row that depend on its cells alone."""
+    return streams(0, streams(1, np.arange(len(codes))) @ codes)
