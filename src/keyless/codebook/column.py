@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,7 @@ import numpy as np
 
 from keyless.codebook.labels import label_key, label_text
 from keyless.codebook.numbers import Numbers
-from keyless.codebook.spans import Span, Unit, just_above, parse_condition, value_text
+from keyless.codebook.spans import Span, Unit, is_point, parse_condition, value_text
 from keyless.core.rows import Codes, Floats
 from keyless.errors import KeylessError, listed, suggest
 
@@ -52,7 +53,7 @@ class Column:
     @cached_property
     def binned(self) -> bool:
         """Whether some level stands for a range of numbers."""
-        return any(high > just_above(low) for low, high in self.spans)
+        return not all(map(is_point, self.spans))
 
     @property
     def means(self) -> Floats:
@@ -84,41 +85,63 @@ class Column:
     def likelihood(self, condition: object) -> Floats:
         """Return the share of each level that meets a condition.
 
-        A condition is a label, a number, a range such as ">=30" or "30-39", one of those after
-        "!=", or a list of which any may hold.
+        A condition is a label, a number, a range such as ">=30" or "30-39", or a list of which
+        any may hold. An item after "!=" must not hold.
         """
-        shares = np.zeros(self.size)
-        spans = []
-        for item in alternatives(self.name, condition):
-            level, text = self.level(item), label_text(item)
-            if level is not None and not (self.binned and self._is_tail(level, text)):
+        if isinstance(condition, str) and condition in self._levels[0]:
+            return (np.arange(self.size) == self._levels[0][condition]).astype(float)
+        wanted, barred = split_condition(self.name, condition)
+        shares = self._meeting(wanted) if wanted else np.ones(self.size)
+        return (shares - self._meeting(barred)).clip(0, 1) if barred else shares
+
+    def _meeting(self, items: list[object]) -> Floats:
+        shares, spans = np.zeros(self.size), []
+        for item in items:
+            if (level := self.level(item)) is not None:
                 shares[level] = 1
-            elif text.startswith("!="):
-                shares = np.maximum(shares, 1 - self.likelihood(text[2:].strip()))
-            elif self.spans and (span := parse_condition(text, self.unit)):
-                self._check_value(span, item)
+            elif self.spans and (span := parse_condition(label_text(item), self.unit)):
+                if is_point(span) and not self.binned and span not in self.spans:
+                    raise self._unknown(item)
                 spans.append(span)
             else:
                 shares = np.maximum(shares, self._compare(item))
         reached, inside = -np.inf, np.zeros(self.size)
         for low, high in sorted(spans):
             if high > (start := max(low, reached)):
-                inside += self._share_below(high) - self._share_below(start)
+                inside += self.share((start, high))
                 reached = high
         return np.maximum(shares, inside).clip(0, 1)
 
-    def _is_tail(self, level: int, text: str) -> bool:
-        """Whether an outer bin, which takes any value beyond it, is named by less than that."""
-        return (
-            self.numeric
-            and level < len(self.spans)
-            and bool(np.isinf(self.spans[level]).any())
-            and parse_condition(text, self.unit) is not None
-        )
+    def share(self, span: Span) -> Floats:
+        """Return the share of each level that lies in a span."""
+        shares = (self._share_below(span[1]) - self._share_below(span[0])).clip(0, 1)
+        if self.numbers and self.binned and not shares.any():
+            # A value that the tables happen to lack is rare, not impossible.
+            least, most = self.numbers.pieces[0, 1], self.numbers.pieces[-1, 2]
+            if least <= span[0] <= most and (level := self.locate(span[0])) is not None:
+                shares[level] = 1e-9
+        return shares
 
-    def _check_value(self, span: Span, item: object) -> None:
-        if span[1] == just_above(span[0]) and not self.binned and span not in self.spans:
-            raise self._unknown(item)
+    def overlap(self, span: Span) -> Floats:
+        """Return the share of each level that a band covers. A band is never impossible."""
+        if self.numbers is None:
+            # A band that cuts a level covers some of it, even where no share can be told.
+            lows, highs = np.array(self.spans).T
+            start, end = np.ceil(span) if self._whole else span
+            return np.pad((lows < end) & (start < highs), (0, self.size - len(lows))).astype(float)
+        shares = self.share(span).round(9)
+        if not shares.any() and (level := self.locate(span[0])) is not None:
+            shares[level] = 1
+        return shares
+
+    @cached_property
+    def _whole(self) -> bool:
+        return all(end.is_integer() for span in self.spans for end in span if np.isfinite(end))
+
+    def locate(self, value: float) -> int | None:
+        """Return the level whose span holds a number."""
+        level = bisect_right(self.spans, (value, np.inf)) - 1
+        return level if level >= 0 and value < self.spans[level][1] else None
 
     def _compare(self, item: object) -> Floats:
         """Read a condition such as ">=good" on ordered labels."""
@@ -170,7 +193,7 @@ class Column:
         if self.unit == "date":
             return values.cast(pl.Int32).cast(pl.Date)
         if self.unit == "datetime":
-            return (values * 1e6).cast(pl.Int64).cast(pl.Datetime("us"))
+            return ((values * 86400).round().cast(pl.Int64) * 10**6).cast(pl.Datetime("us"))
         return values.cast(pl.Int64) if self.numbers.decimals == 0 else values
 
     def to_json(self) -> dict[str, Any]:
@@ -198,13 +221,24 @@ class Column:
 _ARRAYS = ("means", "variances", "pieces")
 
 
-def alternatives(name: str, condition: object) -> list[object]:
-    """Return the items of a condition, of which any may hold."""
-    several = isinstance(condition, Iterable) and not isinstance(condition, str | bytes | Mapping)
-    items = list(condition) if several and isinstance(condition, Iterable) else [condition]
-    if not items:
+def items_of(value: Any) -> list[Any]:
+    """Return the items of a list, or a lone value as a list."""
+    several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    return list(value) if several else [value]
+
+
+def split_condition(name: str, condition: object) -> tuple[list[object], list[object]]:
+    """Return the items of a condition of which one must hold, and those of which none may."""
+    wanted: list[object] = []
+    barred: list[object] = []
+    for item in items_of(condition):
+        if isinstance(item, str) and item.lstrip().startswith("!="):
+            barred.append(item.lstrip()[2:].strip())
+        else:
+            wanted.append(item)
+    if not wanted and not barred:
         raise KeylessError(f"The condition on {name!r} is an empty list. Give a label or a range.")
-    return items
+    return wanted, barred
 
 
 def _plain(values: Any) -> Any:

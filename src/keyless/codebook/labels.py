@@ -10,7 +10,7 @@ from numbers import Integral, Real
 import numpy as np
 
 # A leading zero marks a code such as a postcode, which is not the number that it spells.
-_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+][0-9]{1,2})?")
+_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,14})(\.[0-9]*)?|\.[0-9]+)([eE][-+][0-9]{1,2})?")
 _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]*)(\.0*)?")
 _DIGITS = re.compile(r"([0-9]{1,30})")
 
@@ -55,7 +55,7 @@ def _fold(text: str) -> str:
     if number is not None:
         return label_text(number)
     folded = unicodedata.normalize("NFKC", text).casefold()
-    return re.sub(r"(?<![0-9]) | (?![0-9])", "", folded)
+    return re.sub(r"(?<![0-9])[ _]|[ _](?![0-9])", "", folded) or folded
 
 
 def natural_order(label: str) -> tuple[float, list[str | int], str]:

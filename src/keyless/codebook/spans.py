@@ -7,7 +7,7 @@ the next float, so one comparison serves `[`, `(`, `<` and `<=` in every engine.
 import math
 import re
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Literal
 
@@ -16,8 +16,7 @@ from keyless.codebook.labels import label_text
 Span = tuple[float, float]
 Unit = Literal["number", "date", "datetime"]
 
-# A date is held as days since 1970, and a time as seconds.
-SECONDS = {"date": 86_400, "datetime": 1}
+# Dates and times are held as days since 1970.
 _EPOCH = datetime(1970, 1, 1)
 
 _AMOUNT = (
@@ -59,6 +58,10 @@ def just_above(value: float) -> float:
     return 1e-300 if value == 0 else math.nextafter(value, math.inf)
 
 
+def is_point(span: Span) -> bool:
+    return span[1] == just_above(span[0])
+
+
 def parse_span(text: str, unit: Unit = "number") -> Span | None:
     """Read `18-29`, `70 or older`, `$20k to < 40k`, `(34,44]`, `>=30` or a lone value."""
     plain = text.casefold().translate({0x2013: "-", 0x2014: "-", 0x2212: "-", 95: " "})
@@ -91,9 +94,8 @@ def _span(ends: dict[str, str], holds_low: bool, holds_high: bool, unit: Unit) -
 def _extent(text: str, unit: Unit) -> Span:
     """Return the span of one written value. A day among times lasts until the next."""
     if unit != "number":
-        value = (datetime.fromisoformat(text.upper()) - _EPOCH).total_seconds() / SECONDS[unit]
-        whole_day = unit == "datetime" and ":" not in text
-        return value, value + SECONDS["date"] if whole_day else just_above(value)
+        value = (datetime.fromisoformat(text.upper()) - _EPOCH).total_seconds() / 86400
+        return value, value + 1 if unit == "datetime" and ":" not in text else just_above(value)
     digits = re.sub(r"[,' ]|(k|m|million|thousand)$", "", text)
     value = float(f"{float(digits) * _MULTIPLES.get(text.lstrip('-0123456789., '), 1):.15g}")
     return value, value if math.isinf(value) else just_above(value)
@@ -123,18 +125,17 @@ def parse_bands(labels: Sequence[str]) -> dict[str, Span]:
         if span is None:
             return {}
         spans[label] = span
-    if all(high == just_above(low) for low, high in spans.values()):
+    if all(map(is_point, spans.values())):
         return {}
     spans = dict(sorted(spans.items(), key=lambda item: item[1]))
     for first, second in pairwise(list(spans)):
         (low, high), (start, end) = spans[first], spans[second]
-        if high == just_above(low) and start == low:  # `0`, then `0-10`
+        if is_point((low, high)) and start == low:  # `0`, then `0-10`
             spans[second] = (high, end)
         elif high > just_above(start) or low == start:
             return {}
         elif start - high <= 1 + 1e-9:
-            meeting = start if start == float(f"{start:.15g}") else max(high, start)
-            spans[first] = (low, meeting)
+            spans[first] = (low, start)
     return spans
 
 
@@ -142,12 +143,7 @@ def value_text(value: float, unit: Unit = "number") -> str:
     """Write a number, or the date or time that it stands for."""
     if unit == "number":
         return label_text(0 if abs(value) < 1e-200 else float(f"{value:.12g}"))
-    return label_text(_EPOCH + timedelta(seconds=round(value * SECONDS[unit])))
-
-
-def moment_number(moment: datetime, unit: Unit) -> float:
-    """Return the number that stands for a time, as the clock on its wall shows it."""
-    return moment.replace(tzinfo=UTC).timestamp() / SECONDS[unit]
+    return label_text(_EPOCH + timedelta(seconds=round(value * 86400)))
 
 
 def span_text(span: Span, whole: bool, unit: Unit = "number") -> str:

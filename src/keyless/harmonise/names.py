@@ -1,0 +1,56 @@
+"""What a column's name says about it."""
+
+import re
+from functools import lru_cache
+
+_ID = frozenset(
+    "id ids uuid guid key seqn serial serialno caseid respid hhid pid uid userid rowid rownames "
+    "ssn email phone unnamed".split()
+)
+_CODE = frozenset(
+    "code zip zipcode postcode postal plz pincode fips state statefip region county district "
+    "province municipality commune country puma tract occupation industry isco naics store "
+    "branch category type".split()
+)
+_MEASURE = frozenset(
+    "income sales spend spending price cost amount size total population pop rate tax count n "
+    "number num years months days time age score mean per in by to".split()
+)
+_WEIGHT = re.compile(
+    r"(final|person|survey|sample|sampling|design|hh|household|post|p|w|d|an|fn)?"
+    r"(weights?|wei?ght|wgtp?|wt|ww|poids|gewicht|peso|pond)[0-9]*"
+    r"|wt(mec|int|finl|fa|ssall)\w*|(per|fnl|fin|asec)(wt|wgt)|\w*finlwgt"
+)
+_COUNT = re.compile(r"n|counts?|freq|frequency|persons|people|total|pop|population|popest\w*")
+_SHARE = frozenset({"share", "shares", "pct", "percent", "percentage", "proportion", "prop", "%"})
+
+
+@lru_cache(maxsize=1 << 14)
+def words_of(name: str) -> tuple[str, ...]:
+    """Split a name at spaces, marks, digits and changes of case."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
+    return tuple(re.findall(r"[^\W\d_]+|%", spaced.casefold()))
+
+
+def names_an_id(name: str) -> bool:
+    words = words_of(name)
+    return bool(words) and (words[-1] in _ID or words[0] == "id")
+
+
+def names_a_code(name: str) -> bool:
+    """Whether whole numbers under this name are categories, with no use as amounts."""
+    words = words_of(name)
+    coded = bool(words) and words[-1] in _CODE and not _MEASURE.intersection(words)
+    return coded or names_an_id(name)
+
+
+def names_a_weight(name: str) -> bool:
+    return bool(_WEIGHT.fullmatch(re.sub(r"[\W_]", "", name.casefold())))
+
+
+def names_a_count(name: str) -> bool:
+    return bool(_COUNT.fullmatch(re.sub(r"[\W_]", "", name.casefold())))
+
+
+def names_a_share(name: str) -> bool:
+    return bool(_SHARE.intersection(words_of(name)))

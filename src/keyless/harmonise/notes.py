@@ -1,0 +1,47 @@
+"""Telling the user what was decided for them."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from keyless.codebook import Column
+from keyless.codebook.labels import label_key
+from keyless.errors import listed
+from keyless.harmonise.intake import Intake
+from keyless.harmonise.matching import Holders
+from keyless.harmonise.names import names_a_weight
+from keyless.harmonise.reading import MISSING_LABEL
+
+
+def table_notes(intake: Intake) -> list[str]:
+    notes = list(intake.notes)
+    for column in intake.selection.used:
+        if column in intake.left_out:
+            notes.append(f"{column!r} is left out: {intake.left_out[column]}")
+        elif not (intake.scope.weight or intake.scope.count) and names_a_weight(column):
+            notes.append(f"{column!r} is an ordinary column; if it is a survey weight, set weight")
+    return [f"Table {intake.name!r}: {note.rstrip('.')}." for note in notes]
+
+
+def column_notes(column: Column, holders: Holders) -> Iterator[str]:
+    intake, name = holders[0]
+    if column.name != (own := intake.selection.names[name]) and column.name == f"{own}_":
+        yield f"Column {own!r} is called {column.name!r}, as answers have a column of that name."
+    if column.numeric:
+        words = [word for word in column.labels[len(column.spans) :] if word != MISSING_LABEL]
+        if words:
+            yield (
+                f"Column {column.name!r} has {listed(words)} among its numbers, kept as levels and "
+                "left out of means. List them in missing if they are not answers."
+            )
+    for intake, name in holders:
+        holding, reading = intake.holdings[name], intake.selection.readings[name]
+        start = f"Table {intake.name!r}: in {column.name!r},"
+        if holding.numbers.size and holding.bands:
+            yield f"{start} means count {listed(holding.bands)} by other tables' numbers, or else by its ends."
+        uses = Counter(text for code, text in reading.labels.items() if reading.read(code) == text)
+        if repeated := [text for text, count in uses.items() if count > 1]:
+            yield f"{start} several codes carry the label {listed(repeated)}, and are one level."
+        if len(set(map(label_key, holding.words))) < len(holding.words):
+            levels = Counter(map(column.level, holding.words))
+            if merged := sorted(word for word in holding.words if levels[column.level(word)] > 1):
+                yield f"{start} spellings that differ in case or spacing are merged: {listed(merged)}."

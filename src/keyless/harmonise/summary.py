@@ -1,0 +1,82 @@
+"""What a fit read and decided, as data and as text."""
+
+import textwrap
+from dataclasses import asdict
+from typing import Any
+
+from keyless.codebook import Codebook, Column, TableRecord
+
+_WIDTH = 100
+_MOST_NAMES = 40
+
+
+def summary(codebook: Codebook) -> dict[str, Any]:
+    """Return the population, each table's record, each column's levels, and the notes."""
+    return {
+        "population": codebook.population,
+        "tables": [
+            {name: value for name, value in asdict(table).items() if name != "readings"}
+            for table in codebook.tables
+        ],
+        "columns": [
+            {
+                "name": column.name,
+                "kind": _kind(column),
+                "levels": list(column.labels),
+                "tables": [t.name for t in codebook.tables if column.name in t.columns.values()],
+            }
+            for column in codebook.columns
+        ],
+        "notes": list(codebook.notes),
+    }
+
+
+def summary_text(codebook: Codebook) -> str:
+    shared = [column for column in summary(codebook)["columns"] if len(column["tables"]) > 1]
+    lines = []
+    for table in codebook.tables:
+        lines += [*_table_lines(table, codebook, {column["name"] for column in shared}), ""]
+    if shared:
+        kinds = [f"{c['name']} ({len(c['levels']):,} {c['kind']})" for c in shared]
+        lines += _entry("Shared", kinds, "")
+        lines.append(f"Population: {codebook.population or 'all tables, pooled'}")
+    for note in codebook.notes:
+        lines += textwrap.wrap(f"Note: {note}", _WIDTH, subsequent_indent="  ")
+    return "\n".join(lines).rstrip()
+
+
+def _kind(column: Column) -> str:
+    if column.binned:
+        return "bins" if column.numeric else "bands"
+    return "values" if column.numeric else "labels"
+
+
+def _table_lines(table: TableRecord, codebook: Codebook, shared: set[str]) -> list[str]:
+    size = f"{table.rows:,.0f} " + (f"counted in {table.count}" if table.count else "rows")
+    if table.weight:
+        size += f", weighted by {table.weight}, effective size {table.effective_size:,.0f}"
+    role = " (the population)" if table.name == codebook.population else ""
+    names = {
+        new: new if old == new else f"{new} (from {old})" for old, new in table.columns.items()
+    }
+    design = (table.weight, table.count)
+    apart = sorted(table.differences.items(), key=lambda item: -item[1])
+    return [
+        f"{table.name}{role}: {size}",
+        *_entry("shared", [text for name, text in names.items() if name in shared]),
+        *_entry("own", [text for name, text in names.items() if name not in shared]),
+        *_entry("left out", [name for name in table.left_out if name not in design]),
+        *_entry("missing cells", [f"{name} {count:,}" for name, count in table.missing.items()]),
+        *_entry(
+            "distance from the population"
+            if codebook.population
+            else "distance from the largest table",
+            [f"{name} {distance:.2f}" for name, distance in apart],
+        ),
+    ]
+
+
+def _entry(title: str, items: list[str], indent: str = "  ") -> list[str]:
+    rest = f" and {len(items) - _MOST_NAMES:,} more" if len(items) > _MOST_NAMES else ""
+    text = f"{title}: {', '.join(items[:_MOST_NAMES])}{rest}" if items else ""
+    return textwrap.wrap(text, _WIDTH, initial_indent=indent, subsequent_indent=indent + "  ")

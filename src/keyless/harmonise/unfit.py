@@ -1,0 +1,57 @@
+"""Columns that no model should hold: ids, free text, and the other figures of a count table."""
+
+from collections.abc import Sequence
+
+from keyless.harmonise.holding import FEW_VALUES, Holding
+from keyless.harmonise.levels import MOST_LEVELS
+from keyless.harmonise.names import names_a_code, names_an_id
+
+ID = "it looks like an id"
+TOO_MANY = "it has too many different values, as an id or free text does"
+
+
+def reason_to_leave(name: str, holdings: Sequence[Holding]) -> str | None:
+    """Say why a column stays out of the model, if every table that holds it gives a reason."""
+    reasons = [_reason(name, holding, len(holdings) > 1) for holding in holdings]
+    return reasons[0] if all(reasons) else None
+
+
+def _reason(name: str, holding: Holding, shared: bool) -> str | None:
+    rows, distinct = holding.rows, holding.distinct
+    if holding.closed or holding.dated or distinct < 3 or holding.bands:
+        return None
+    if holding.counted:
+        return None if shared else _other_figures(holding)
+    if names_an_id(name) and (distinct == rows or distinct > max(FEW_VALUES, rows / 5)):
+        return ID
+    if not shared and distinct > MOST_LEVELS and (holding.words or names_a_code(name)):
+        return TOO_MANY if len(holding.words) > FEW_VALUES or names_a_code(name) else None
+    if names_a_code(name) and not names_an_id(name):
+        return None
+    if len(holding.words) > holding.groups.size:
+        return _text_reason(holding, shared)
+    groups = holding.groups
+    unique = groups.size and (groups.rows <= groups.highs - groups.lows + 1).all()
+    in_a_run = unique and groups.whole and groups.highs[-1] - groups.lows[0] < 1.2 * rows
+    return ID if in_a_run and rows >= 20 else None
+
+
+def _text_reason(holding: Holding, shared: bool) -> str | None:
+    rows, distinct = holding.rows, holding.distinct
+    lone = [word for word, tally in holding.words.items() if tally.rows == 1]
+    wordy = sum(word.count(" ") for word in lone) >= 3 * len(lone)
+    if not shared and len(lone) >= max(10, 0.8 * distinct) and wordy:
+        return "it looks like free text"
+    if distinct >= 10 and distinct >= (0.98 if shared else 0.9) * rows:
+        return ID
+    return TOO_MANY if not shared and distinct > max(50, rows / 2) else None
+
+
+def _other_figures(holding: Holding) -> str | None:
+    """Spot numbers that differ in every row and are no run of ages or years."""
+    groups = holding.groups
+    if holding.words or holding.categorical or (groups.exact and groups.size < 0.8 * holding.rows):
+        return None
+    sparse = not groups.whole or groups.highs[-1] - groups.lows[0] > 20 * groups.size
+    varied = groups.size >= 0.5 * holding.rows
+    return "it looks like another count" if sparse and varied else None

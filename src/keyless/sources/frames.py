@@ -1,0 +1,132 @@
+"""Files and frames of any kind as polars frames, with what they declare."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from keyless.codebook.labels import label_text
+from keyless.errors import KeylessError
+from keyless.sources.files import FileTable, read_file
+from keyless.sources.source import Field, Kind, Value
+from keyless.spec import Table
+
+Frame = pl.DataFrame | pl.LazyFrame
+
+
+def load(table: Table) -> tuple[Frame, dict[str, Field], tuple[str, ...]]:
+    """Return a table's rows, its fields, and the notes made while reading."""
+    if isinstance(table.source, str | os.PathLike):
+        file = read_file(table.source, sheet=table.sheet, encoding=table.encoding)
+        return file.frame, file_fields(file), file.notes
+    if table.sheet is not None or table.encoding is not None:
+        raise KeylessError("sheet and encoding are for files, and this is a frame. Leave them out.")
+    frame, ordered = to_polars(table.source)
+    return frame, schema_fields(frame.collect_schema(), ordered), ()
+
+
+def to_polars(source: Any) -> tuple[Frame, set[str]]:
+    """Return a frame as polars, and the names of its ordered categories."""
+    if isinstance(source, pl.DataFrame | pl.LazyFrame):
+        return source, set()
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(source, pandas.DataFrame):
+        return _from_pandas(source)
+    if hasattr(source, "__arrow_c_stream__") and not hasattr(source, "dtype"):
+        return _from_arrow(source)
+    raise KeylessError(
+        f"A {type(source).__name__} is not a table. "
+        "Give a path, or a polars, pandas or Arrow frame."
+    )
+
+
+def _from_pandas(source: Any) -> tuple[pl.DataFrame, set[str]]:
+    from pandas.api.types import infer_dtype
+
+    if levels := [n for n in source.index.names if n is not None and n not in source.columns]:
+        source = source.reset_index(levels)
+    _check_names(names := [str(name) for name in source.columns])
+    columns, ordered = {}, set()
+    for name, (_, values) in zip(names, source.items(), strict=True):
+        if values.dtype.name == "category":
+            held = values.array
+            labels = [v if isinstance(v, str) else label_text(v) for v in held.categories.tolist()]
+            columns[name] = _categories(pl.Series(held.codes), labels)
+            ordered |= {name} if held.ordered else set()
+        elif values.dtype.name.startswith(("period", "interval", "complex", "Sparse")) or (
+            values.dtype == object and infer_dtype(values) in ("mixed", "mixed-integer")
+        ):
+            columns[name] = pl.from_pandas(values.astype("string"))
+        else:
+            columns[name] = pl.from_pandas(values)
+    return pl.DataFrame(columns), ordered
+
+
+def _from_arrow(source: Any) -> tuple[pl.DataFrame, set[str]]:
+    import pyarrow as pa
+
+    arrow = pa.table(source).unify_dictionaries()
+    _check_names(arrow.column_names)
+    ordered = {held.name for held in arrow.schema if getattr(held.type, "ordered", False)}
+    declared = {}
+    for name in ordered:
+        values = arrow[name].combine_chunks()
+        labels = [label_text(value) for value in values.dictionary.to_pylist()]
+        declared[name] = _categories(pl.Series(values.indices), labels)
+    return pl.DataFrame(arrow).with_columns(**declared), ordered
+
+
+def _categories(codes: pl.Series, labels: list[str]) -> pl.Series:
+    """Return an Enum from positions in `labels`, of which -1 is null."""
+    kind = pl.Enum(dict.fromkeys(labels))
+    if len(kind.categories) < len(labels) or not labels:
+        return pl.Series([*labels, None], dtype=kind).gather(codes)
+    physical = pl.UInt8 if len(labels) < 256 else pl.UInt16 if len(labels) < 65536 else pl.UInt32
+    return codes.cast(physical, strict=False).cat.to(kind)
+
+
+def _check_names(names: list[str]) -> None:
+    for name, uses in Counter(names).items():
+        if uses > 1:
+            raise KeylessError(f"{uses} columns are named {name!r}. Rename or drop all but one.")
+
+
+def schema_fields(schema: Mapping[str, Any], ordered: Collection[str] = ()) -> dict[str, Field]:
+    return {
+        name: Field(
+            kind_of(dtype),
+            categorical=isinstance(dtype, pl.Enum | pl.Categorical),
+            levels=tuple(dtype.categories.to_list()) if isinstance(dtype, pl.Enum) else (),
+            ordered=name in ordered,
+        )
+        for name, dtype in schema.items()
+    }
+
+
+def file_fields(file: FileTable) -> dict[str, Field]:
+    fields = schema_fields(file.frame.collect_schema())
+    for name, plain in fields.items():
+        labels, declared = file.value_labels.get(name, {}), file.missing.get(name)
+        missing: list[Value] = []
+        if declared:
+            missing = [*declared.codes, *(f"[{low}, {high}]" for low, high in declared.ranges)]
+        fields[name] = replace(
+            plain,
+            value_labels=dict(labels),
+            missing=tuple(missing),
+            description=file.column_labels.get(name, ""),
+            refusal=file.ambiguous.get(name, ""),
+        )
+    return fields
+
+
+def kind_of(dtype: pl.DataType) -> Kind:
+    if isinstance(dtype, pl.String | pl.Enum | pl.Categorical | pl.Boolean | pl.Null):
+        return "text"
+    if isinstance(dtype, pl.Date | pl.Datetime):
+        return "date"
+    return "number" if dtype.is_numeric() or isinstance(dtype, pl.Duration | pl.Time) else "other"

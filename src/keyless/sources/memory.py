@@ -1,0 +1,160 @@
+"""The source for a table that fits in memory."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+
+from keyless.core.rows import Floats, Indices, Rows
+from keyless.errors import KeylessError
+from keyless.sources.cells import Cells, cells_of
+from keyless.sources.frames import Frame
+from keyless.sources.source import Coding, Field, Rounding, Scope, TableProfile, bad_cell
+from keyless.threads import parallel_map
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# With fewer rows, threads cost more than they save.
+_THREADED_ROWS = 50_000
+
+
+@dataclass
+class _View:
+    """The rows in one scope. Each column is indexed once, for its profile and its codes."""
+
+    scope: Scope
+    kept: Indices | None
+    size: int
+    counts: Floats | None = None
+    weights: Floats | None = None
+    squares: Floats | None = None
+    cells: dict[str, Cells] = field(default_factory=dict)
+
+    def narrow(self, keep: np.ndarray) -> None:
+        if not keep.all():
+            self.kept = np.flatnonzero(keep) if self.kept is None else self.kept[keep]
+            self.size = len(self.kept)
+            self.cells.clear()
+
+
+class FrameSource:
+    """A polars frame. Of a lazy one, only the columns in use are collected."""
+
+    def __init__(self, frame: Frame, fields: Mapping[str, Field], notes: Sequence[str] = ()):
+        self.frame, self.fields, self.notes = frame, fields, notes
+        self._series = frame.to_dict() if isinstance(frame, pl.DataFrame) else {}
+        self._view: _View | None = None
+
+    def profile(self, scope: Scope, columns: Mapping[str, Rounding | None]) -> TableProfile:
+        view = self._in_scope(scope, columns)
+        profiles = map_columns(
+            lambda name: self._cells(view, name).profile(view.weights, columns[name]),
+            columns,
+            view.size,
+        )
+        count, weight, squares = (
+            float(view.size if values is None else values.sum())
+            for values in (view.counts, view.weights, view.squares)
+        )
+        by_name = dict(zip(columns, profiles, strict=True))
+        return TableProfile(view.size, count, weight, squares, by_name)
+
+    def rows(self, scope: Scope, codings: Sequence[Coding]) -> Rows:
+        names = [coding.column for coding in codings]
+        view = self._in_scope(scope, names)
+        codes = np.empty((len(codings), view.size), np.int16)
+        map_columns(
+            lambda i: self._cells(view, names[i]).code(codings[i], codes[i]),
+            range(len(codings)),
+            view.size,
+        )
+        replicates = None
+        if scope.replicates:
+            replicates = np.array(
+                [self._amounts(view, "replicate weight", name) for name in scope.replicates]
+            )
+            replicates *= 1 if view.counts is None else view.counts
+        return Rows(
+            tuple(range(len(codings))),
+            codes,
+            weights=view.weights,
+            squares=view.squares,
+            counts=view.counts,
+            clusters=self._clusters(view) if scope.cluster else None,
+            replicates=replicates,
+        )
+
+    def _in_scope(self, scope: Scope, columns: Iterable[str]) -> _View:
+        amounts = [name for name in (scope.weight, scope.count) if name]
+        filtered = [coding.column for coding in scope.filters]
+        self._collect([*columns, *amounts, *filtered, *scope.cluster, *scope.replicates])
+        if self._view and self._view.scope is scope:
+            return self._view
+        view = _View(scope, None, len(next(iter(self._series.values()), ())))
+        for coding in scope.filters:
+            codes = np.empty(view.size, np.int16)
+            self._cells(view, coding.column).code(coding, codes)
+            view.narrow(codes == 1)
+        if amounts:
+            counts = self._amounts(view, "count", scope.count)
+            view.narrow(keep := counts > 0)
+            weights = self._amounts(view, "weight", scope.weight)
+            view.narrow(weighed := weights > 0)
+            counts, weights = counts[keep][weighed], weights[weighed]
+            view.counts = counts if scope.count else None
+            view.weights, view.squares = weights * counts, weights**2 * counts
+        self._view = view
+        return view
+
+    def _collect(self, columns: Iterable[str]) -> None:
+        # All are collected together, because a query may give its rows in a new order each time.
+        wanted = list(dict.fromkeys([*self._series, *columns]))
+        if len(wanted) > len(self._series):
+            try:
+                frame = self.frame.lazy().select(pl.selectors.by_name(wanted)).collect()
+            except pl.exceptions.PolarsError as error:
+                cause = str(error).partition("\n")[0][:200]
+                raise KeylessError(f"Its rows cannot be read: {cause}") from error
+            self._series, self._view = frame.to_dict(), None
+
+    def _column(self, view: _View, name: str) -> pl.Series:
+        return self._series[name] if view.kept is None else self._series[name].gather(view.kept)
+
+    def _cells(self, view: _View, name: str) -> Cells:
+        if name not in view.cells:
+            view.cells[name] = cells_of(self._column(view, name))
+        return view.cells[name]
+
+    def _amounts(self, view: _View, role: str, name: str | None) -> Floats:
+        if name is None:
+            return np.ones(view.size)
+        series = self._column(view, name)
+        plain = series if series.dtype.is_numeric() else series.cast(pl.String).str.strip_chars()
+        amounts: Floats = plain.cast(pl.Float64, strict=False).to_numpy()
+        sound = np.isfinite(amounts) & ((amounts >= 0) | (role == "replicate weight"))
+        if not sound.all():
+            raise self._bad_cell(view, role, series, int(sound.argmin()))
+        return amounts
+
+    def _clusters(self, view: _View) -> Indices:
+        parts = [self._column(view, name) for name in view.scope.cluster]
+        for part in parts:
+            if (absent := (part.fill_nan(None) if part.dtype.is_float() else part).is_null()).any():
+                raise self._bad_cell(view, "cluster", part, int(absent.arg_true()[0]))
+        ranks = pl.DataFrame(parts).to_struct().rank("dense")
+        return ranks.to_numpy().astype(np.int64) - 1
+
+    @staticmethod
+    def _bad_cell(view: _View, role: str, series: pl.Series, place: int) -> KeylessError:
+        row = place if view.kept is None else int(view.kept[place])
+        value = series[place]
+        return bad_cell(role, series.name, value if value == value else None, row + 1)
+
+
+def map_columns(work: Callable[[Item], Result], columns: Iterable[Item], rows: int) -> list[Result]:
+    if rows < _THREADED_ROWS:
+        return [work(column) for column in columns]
+    return parallel_map(work, columns)

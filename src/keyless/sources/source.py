@@ -1,0 +1,200 @@
+"""The boundary between keyless and whatever holds the rows.
+
+A source describes its columns in profiles. Every decision is made on those, and comes back as
+plain data (a `Scope` and `Coding`s) that the source applies to give `Rows`.
+
+A source presents each cell as text, as a float64, or as null:
+- A boolean is the text "true" or "false".
+- A date or time is days since 1970 on the wall clock: seconds / 86400.0.
+- NaN and the infinities are null.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+import numpy as np
+
+from keyless.core.rows import MISSING, Codes, Floats, Indices, Rows
+from keyless.errors import KeylessError
+
+Value = str | float
+Kind = Literal["text", "number", "date", "other"]
+
+# The code of a value that the codebook has no level for.
+UNKNOWN = -2
+# A column with more distinct values than this has no exact profile.
+MOST_VALUES = 100_000
+WHOLE_LIMIT = 100_000
+LEAST_POWER, MOST_POWER = -9, 18
+SLACK = 1e-9
+
+
+@dataclass(frozen=True)
+class Field:
+    """What a source declares about a column. Most engines know only the kind.
+
+    Attributes:
+        categorical: Whether its type says that the values are categories.
+        levels: The labels that its type declares, in order.
+        missing: The codes, and ranges such as "[97, 99]", that are declared missing.
+        refusal: Why the column cannot be used, if it cannot.
+    """
+
+    kind: Kind
+    categorical: bool = False
+    levels: tuple[str, ...] = ()
+    ordered: bool = False
+    value_labels: Mapping[Value, str] = field(default_factory=dict)
+    missing: tuple[Value, ...] = ()
+    description: str = ""
+    refusal: str = ""
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How to turn one column into codes.
+
+    A null takes `null`. A value in `values` takes its code. Any other text takes `codes[0]`, and
+    any other number takes `codes[i]`, where i edges are less than or equal to it.
+    """
+
+    column: str
+    values: Mapping[Value, int] = field(default_factory=dict)
+    edges: tuple[float, ...] = ()
+    codes: tuple[int, ...] = (UNKNOWN,)
+    null: int = MISSING
+
+    def of_text(self, values: Sequence[str]) -> Codes:
+        return np.array([self.values.get(value, self.codes[0]) for value in values], np.int16)
+
+    def of_numbers(self, values: Floats) -> Codes:
+        """Code numbers, of which NaN is null."""
+        codes = np.array(self.codes, np.int16)[np.searchsorted(self.edges, values, "right")]
+        if self.values:
+            known, their_codes = np.array(sorted(self.values.items())).T
+            nearest = known.searchsorted(values).clip(max=len(known) - 1)
+            codes = np.where(known[nearest] == values, their_codes.astype(np.int16)[nearest], codes)
+        codes[np.isnan(values)] = self.null
+        return codes
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """Which rows count, and for how much.
+
+    A row is in scope if each of `filters` codes it 1, and its weight and count are not zero.
+    It stands for `count` observations of weight `weight`; either is 1 if it has no column.
+    """
+
+    filters: tuple[Coding, ...] = ()
+    weight: str | None = None
+    count: str | None = None
+    cluster: tuple[str, ...] = ()
+    replicates: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """Groups numbers by their first three digits, so that a profile of any column is small.
+
+    With d = x - origin, a value has a group of its own if it is in `apart`, or if d is whole and
+    |d| < WHOLE_LIMIT. Otherwise, with p = floor(log10 |d|) held between LEAST_POWER and
+    MOST_POWER, and m = min(|d| * 10 ** (2 - p), 1000), its group is
+    (sign of d, p, floor(m + SLACK) + ceil(m - SLACK)).
+    A round number is thus never grouped with its neighbours, and a bin may end on either side.
+    """
+
+    origin: float = 0.0
+    apart: tuple[float, ...] = ()
+
+    def groups(self, values: Floats) -> Indices:
+        """Number the group of each finite value, from 0 to a few hundred thousand."""
+        distance = values - self.origin
+        size = np.abs(distance)
+        power = np.floor(np.log10(np.maximum(size, 1e-300))).clip(LEAST_POWER, MOST_POWER)
+        decade = (power - LEAST_POWER).astype(np.int64)
+        digits = np.minimum(size * _SCALES[decade], 1000)
+        rounded = WHOLE_LIMIT + decade * 2001 + np.floor(digits + SLACK) + np.ceil(digits - SLACK)
+        whole = (size < WHOLE_LIMIT) & (np.floor(size) == size)
+        groups: Indices = 2 * np.where(whole, size, rounded).astype(np.int64) + (distance < 0)
+        if self.apart:
+            apart = np.unique(self.apart)
+            place = apart.searchsorted(values).clip(max=len(apart) - 1)
+            groups = np.where(apart[place] == values, place, groups + len(apart))
+        return groups
+
+
+_SCALES = np.array([float(f"1e{2 - power}") for power in range(LEAST_POWER, MOST_POWER + 1)])
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """The groups of a column's values that occur in scope, in any order. Nulls have no group.
+
+    Attributes:
+        rows: The number of rows in each group.
+        weights: The sum of weight * count in each group.
+        texts: For a text column, each group's value.
+        lows: For numbers and dates, each group's least value.
+        highs: Its greatest.
+        means: Its weighted mean.
+    """
+
+    rows: Floats
+    weights: Floats
+    texts: Sequence[str] = ()
+    lows: Floats = field(default_factory=lambda: np.empty(0))
+    highs: Floats = field(default_factory=lambda: np.empty(0))
+    means: Floats = field(default_factory=lambda: np.empty(0))
+
+
+@dataclass(frozen=True, eq=False)
+class TableProfile:
+    """The rows in scope.
+
+    Attributes:
+        rows: How many there are.
+        count: The sum of count.
+        weight: The sum of weight * count.
+        squares: The sum of weight ** 2 * count.
+        columns: The profile of each column asked for; None past MOST_VALUES unrounded values.
+    """
+
+    rows: int
+    count: float
+    weight: float
+    squares: float
+    columns: Mapping[str, Profile | None]
+
+
+class Source(Protocol):
+    """A table in some engine. Both methods refuse bad weights with `bad_cell`."""
+
+    @property
+    def fields(self) -> Mapping[str, Field]: ...
+
+    @property
+    def notes(self) -> Sequence[str]: ...
+
+    def profile(self, scope: Scope, columns: Mapping[str, Rounding | None]) -> TableProfile:
+        """Profile some columns, each by its rounding or else by its distinct values."""
+
+    def rows(self, scope: Scope, codings: Sequence[Coding]) -> Rows:
+        """Return the rows in scope, with a column for each coding, numbered from 0.
+
+        Rows that agree in codes and cluster may be merged, summing their counts, weights
+        (weight * count), squares (weight ** 2 * count) and replicates (replicate * count).
+        """
+
+
+def bad_cell(role: str, column: str, value: object, row: int | None) -> KeylessError:
+    """Word the refusal of a weight, count, replicate or cluster. Rows count from 1, if known."""
+    place = "a row" if row is None else f"row {row:,}"
+    found = "missing" if value is None else repr(value)
+    needed = {"cluster": "a cluster", "replicate weight": "a finite number"}
+    return KeylessError(
+        f"The {role} {column!r} is {found} in {place}. Every row needs "
+        f"{needed.get(role, 'a finite number, zero or more')}. "
+        "Correct it, or leave such rows out with where."
+    )
