@@ -10,8 +10,8 @@ from search_cases import plain_count, plain_score, random_rows
 
 from keyless.core.rows import Rows
 from keyless.errors import KeylessError
-from keyless.learn import scores
-from keyless.learn.counts import Counter, count
+from keyless.learn import counts, scores
+from keyless.learn.counts import BitCounter, count
 from keyless.learn.scores import SCORES, Scorer, members
 
 SIZES = st.lists(st.integers(1, 6), min_size=3, max_size=6)
@@ -50,8 +50,8 @@ def test_bitsets_count_what_numpy_does(sizes, n, random):
     tables = [plain_count(rows, sizes, [*c, *family]) for c in [(), *zip(rows.columns)]]
     expected = np.concatenate([table.ravel() for table in tables])
     out = np.zeros_like(expected)
-    counter = Counter(rows, sizes, bitsets=True)
-    counter.by_bits(np.array(family), np.array(rows.columns), tables[0].size, out)
+    counter = BitCounter(rows, sizes)
+    counter.fill(np.array(family), np.array(rows.columns), tables[0].size, out)
     np.testing.assert_array_equal(out, expected)
 
 
@@ -67,7 +67,8 @@ def test_scores_follow_the_formulas(score, sizes, n, weighted, parents):
 def test_bitsets_threads_and_batches_change_no_score(score, parents, monkeypatch):
     monkeypatch.setenv("KEYLESS_THREADS", "3")
     monkeypatch.setattr(scores, "_LARGE_JOB", 0)
-    monkeypatch.setattr(scores, "_WORK_WORTH_THREADS", 0)
+    monkeypatch.setattr(counts, "WORK_WORTH_THREADS", 0)
+    monkeypatch.setattr(scores, "WORK_WORTH_THREADS", 0)
     monkeypatch.setattr(scores, "_CELLS_AT_ONCE", 500)
     sizes = [3, 2, 4, 40, 5, 100, 2]
     assert_scores_follow_the_formulas(random_rows(sizes, 30_000, 1), sizes, score, 0, parents)

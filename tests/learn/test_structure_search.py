@@ -148,7 +148,7 @@ def test_row_order_weight_scale_and_threads_change_nothing(score, seed):
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KEYLESS_THREADS", "2")
-        patch.setattr(scores, "_WORK_WORTH_THREADS", 50_000)
+        patch.setattr(scores, "WORK_WORTH_THREADS", 50_000)
         assert searches(shuffled) == expected
     assert searches(weigh(twinned, np.full(3000, 7.3))) == searches(twinned)
 

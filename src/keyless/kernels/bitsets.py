@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from keyless.kernels.jit import kernel
 
-WORDS = 256
-"""Words of each bitset taken at once, so that the masks of all cells stay in cache."""
+WORDS = 64
+"""Words of each bitset taken at once, so that they stay in the nearest cache."""
 
 
 def _emit_popcount(typing_context: Any, word: Any) -> Any:
@@ -26,74 +26,92 @@ _popcount: Any = intrinsic(_emit_popcount)
 @kernel
 def intersect(
     bits: NDArray[np.uint64],
+    across: NDArray[np.uint64],
     first: NDArray[np.int64],
     sizes: NDArray[np.int64],
     family: NDArray[np.int64],
-    candidates: NDArray[np.int64],
+    begin: int,
+    end: int,
     masks: NDArray[np.uint64],
-    live: NDArray[np.int64],
-    out: NDArray[np.float64],
+    numbers: NDArray[np.uint64],
+    sums: NDArray[np.int64],
 ) -> None:
-    """Add to `out` what `histogram` would.
+    """Add to `sums`, (cells, lines), the rows that each cell shares with each line of `across`.
 
-    `bits[first[column] + level]` marks the rows with that level, and `bits[0]` all rows.
-    `masks` (lines, WORDS) and `live` (lines,) are scratch space for the rows of each cell that has
-    any, and its number: a line for each cell of each leading part of the family, and four more.
+    Only the words from `begin` to `end` are read. `bits[first[column] + level]` marks the rows
+    with that level, and `bits[0]` all rows. `across` is (words + 1, lines), so that one word of a
+    cell meets all lines in a few vector steps and its empty words cost nothing.
+
+    `masks` (slots, WORDS + 4) and `numbers` (slots,) are scratch space, with a slot for each cell
+    of each leading part of the family, and two more.
     """
-    cells = np.int64(1)
-    for column in family:
-        cells *= sizes[column]
-    for start in range(0, bits.shape[1], WORDS):
+    lines = np.uint64(across.shape[1])
+    for start in range(begin, end, WORDS):
         base = np.uint64(start)
-        words = np.uint64(min(WORDS, bits.shape[1] - start))
+        words = np.uint64(min(WORDS, end - start))
         for w in range(words):
-            masks[0, w] = bits[0, base + w]
-        live[0] = 0
-        low, high = np.int64(0), np.int64(1)
+            masks[1, w] = bits[0, base + w]
+        numbers[1] = 0
+        low, high = np.int64(1), np.int64(2)
         for column in family:
-            end = high
-            for cell in range(low, high):
+            free = high
+            for slot in range(low, high):
                 for level in range(sizes[column]):
                     line = first[column] + level
-                    total = 0
+                    some = np.uint64(0)
                     for w in range(words):
-                        both = masks[cell, w] & bits[line, base + w]
-                        masks[end, w] = both
-                        total += _popcount(both)
-                    if total > 0:
-                        live[end] = live[cell] * sizes[column] + level
-                        if column == family[len(family) - 1]:
-                            out[live[end]] += total
-                        end += 1
-            low, high = high, end
-        for cell in range(low, high, 4):
-            offset = cells
-            for column in candidates:
-                for level in range(sizes[column] - 1):
-                    line = first[column] + level
-                    a = b = c = d = 0
-                    for w in range(words):
-                        word = bits[line, base + w]
-                        a += _popcount(word & masks[cell, w])
-                        b += _popcount(word & masks[cell + 1, w])
-                        c += _popcount(word & masks[cell + 2, w])
-                        d += _popcount(word & masks[cell + 3, w])
-                    out[offset + live[cell]] += a
-                    if cell + 1 < high:
-                        out[offset + live[cell + 1]] += b
-                    if cell + 2 < high:
-                        out[offset + live[cell + 2]] += c
-                    if cell + 3 < high:
-                        out[offset + live[cell + 3]] += d
-                    offset += cells
-                offset += cells
-    # Each candidate's last level has the rows that are left.
-    offset = cells
-    for column in candidates:
-        last = offset + (sizes[column] - 1) * cells
-        for cell in range(cells):
-            left = out[cell]
-            for level in range(sizes[column] - 1):
-                left -= out[offset + level * cells + cell]
-            out[last + cell] = left
-        offset = last + cells
+                        both = masks[slot, w] & bits[line, base + w]
+                        masks[free, w] = both
+                        some |= both
+                    if some:
+                        numbers[free] = np.int64(numbers[slot]) * sizes[column] + level
+                        free += 1
+            low, high = high, free
+        for slot in range(low, high):
+            # Slot 0 lists the words that are not empty, padded with one that is.
+            busy = np.uint64(0)
+            for w in range(words):
+                masks[0, busy] = w
+                busy += np.uint64(masks[slot, w] != 0)
+            masks[slot, words] = 0
+            for k in range(np.int64(busy), np.int64(busy) + 4):
+                masks[0, k] = words
+            cell = numbers[slot]
+            for k in range(0, np.int64(busy), 4):
+                a, b, c, d = masks[0, k], masks[0, k + 1], masks[0, k + 2], masks[0, k + 3]
+                in_a, in_b = masks[slot, a], masks[slot, b]
+                in_c, in_d = masks[slot, c], masks[slot, d]
+                for other in range(lines):
+                    sums[cell, other] += (
+                        _popcount(in_a & across[base + a, other])
+                        + _popcount(in_b & across[base + b, other])
+                        + _popcount(in_c & across[base + c, other])
+                        + _popcount(in_d & across[base + d, other])
+                    )
+
+
+@kernel
+def spread(
+    sums: NDArray[np.int64],
+    first: NDArray[np.int64],
+    sizes: NDArray[np.int64],
+    candidates: NDArray[np.int64],
+    out: NDArray[np.float64],
+) -> None:
+    """Lay out the sums as `histogram` does.
+
+    Line 0 is all rows, and a column's lines begin at `first[column]`. Its last level has no line:
+    it gets the rows that are left.
+    """
+    cells = sums.shape[0]
+    for cell in range(cells):
+        out[cell] = sums[cell, 0]
+        place = cell + cells
+        for column in candidates:
+            left = sums[cell, 0]
+            for line in range(first[column], first[column] + sizes[column] - 1):
+                out[place] = sums[cell, line]
+                left -= sums[cell, line]
+                place += cells
+            out[place] = left
+            place += cells

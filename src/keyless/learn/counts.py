@@ -1,7 +1,7 @@
 """Count tables of complete rows."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from math import prod
 from operator import mul
 
@@ -10,11 +10,15 @@ from numpy.typing import NDArray
 
 from keyless.core.rows import Floats, Indices, Rows
 from keyless.errors import KeylessError
-from keyless.kernels.bitsets import WORDS, intersect
+from keyless.kernels.bitsets import WORDS, intersect, spread
 from keyless.kernels.histogram import BLOCK, histogram
+from keyless.threads import parallel_map, thread_count
 
 MOST_TABLE_CELLS = 1 << 26
-MOST_BITSET_LEVELS = 32
+MOST_BITSET_LEVELS = 16
+WORK_WORTH_THREADS = 1_500_000
+"""Work is in steps of about the time that one row takes to be counted in one table."""
+
 _LANES = 8
 _NO_CANDIDATES = np.empty(0, np.int64)
 
@@ -24,7 +28,7 @@ def count(rows: Rows, sizes: Sequence[int], columns: Sequence[int]) -> Floats:
     shape = [sizes[column] for column in columns]
     family = np.array([rows.columns.index(column) for column in columns], np.int64)
     counts = np.zeros(table_cells(shape))
-    Counter(rows, sizes).by_rows(family, _NO_CANDIDATES, len(counts), counts)
+    RowCounter(rows, sizes).fill(family, _NO_CANDIDATES, len(counts), counts)
     return counts.reshape(shape)
 
 
@@ -40,22 +44,19 @@ def table_cells(shape: Sequence[int]) -> int:
     return cells
 
 
-class Counter:
-    """Counts families on one table. Here a column is its place in `rows.columns`.
+class RowCounter:
+    """Counts families row by row. Here a column is its place in `rows.columns`."""
 
-    Both methods fill zeros, flat (1 + the candidates' levels, the family's cells): the family
-    alone, then within each level of each candidate.
-    """
-
-    def __init__(self, rows: Rows, sizes: Sequence[int], *, bitsets: bool = False) -> None:
+    def __init__(self, rows: Rows, sizes: Sequence[int]) -> None:
         self.sizes = np.array([sizes[column] for column in rows.columns], np.int64)
         self._codes = np.require(rows.codes, np.int16, ["C", "W"])
         self._mass = np.empty(0) if rows.weights is None else rows.mass
-        if bitsets:
-            self._bitsets = self._pack()
 
-    def by_rows(self, family: Indices, candidates: Indices, cells: int, out: Floats) -> None:
-        """Count in a time that grows with rows times candidates."""
+    def work(self, candidates: int) -> float:
+        return float(self._codes.shape[1] * (candidates + 2))
+
+    def fill(self, family: Indices, candidates: Indices, cells: int, out: Floats) -> None:
+        """Count into zeros: the family's cells, then those within each level of each candidate."""
         lanes = _LANES if cells <= 64 and len(out) * _LANES * 8 < self._codes.shape[1] else 1
         sums = out if lanes == 1 else np.zeros(len(out) * lanes)
         scratch = np.empty(BLOCK, np.uint32)
@@ -63,22 +64,53 @@ class Counter:
         if lanes > 1:
             sums.reshape(-1, lanes, cells).sum(axis=1, out=out.reshape(-1, cells))
 
-    def by_bits(self, family: Indices, candidates: Indices, cells: int, out: Floats) -> None:
-        """Count from the bitsets, in a time that grows with the cells as well."""
-        lines = sum(accumulate(self.sizes[family].tolist(), mul)) + 4
-        masks, live = np.empty((lines, WORDS), np.uint64), np.empty(lines, np.int64)
-        intersect(*self._bitsets, self.sizes, family, candidates, masks, live, out)
 
-    def _pack(self) -> tuple[NDArray[np.uint64], Indices]:
-        """Return a bitset of all rows, then one for each level; and where each column's begin."""
-        rows = self._codes.shape[1]
-        levels = np.where(self.sizes <= MOST_BITSET_LEVELS, self.sizes, 0)
-        first = np.cumsum([1, *levels])
-        # Whole 256-byte steps keep the compiled loops out of their slow remainders.
-        bits = np.zeros((first[-1], -(-rows // 2048) * 256), np.uint8)
-        used = bits[:, : -(-rows // 8)]
-        used[0] = np.packbits(np.ones(rows, bool))
-        for codes, start, size in zip(self._codes, first, levels, strict=False):
+class BitCounter:
+    """Counts the same from bitsets, for unweighted rows and columns of few levels."""
+
+    def __init__(self, rows: Rows, sizes: Sequence[int]) -> None:
+        self._sizes = np.array([sizes[column] for column in rows.columns], np.int64)
+        levels = np.where(self._sizes <= MOST_BITSET_LEVELS, self._sizes, 0)
+        self._first = np.cumsum([1, *levels])
+        self._words = -(-len(rows) // 64)
+        self._bits = np.zeros((self._first[-1], self._words), np.uint64)
+        used = self._bits.view(np.uint8)[:, : -(-len(rows) // 8)]
+        used[0] = np.packbits(np.ones(len(rows), bool))
+        lines = [0]
+        for codes, start, size in zip(rows.codes, self._first, levels.tolist(), strict=False):
+            lines += range(start, start + size - 1)
             for level in range(size):
                 used[start + level] = np.packbits(codes == level)
-        return bits.view(np.uint64), first
+        self._first_across = np.cumsum([1, *np.maximum(levels - 1, 0)])
+        self._across = _aligned(self._words + 1, len(lines))
+        for start in range(0, self._words, 1024):
+            block = self._bits[lines, start : start + 1024].T
+            self._across[start : start + len(block), : len(lines)] = block
+
+    def work(self, cells: int) -> float:
+        """Estimate the work for a family; no word of 64 rows lies in more than 64 cells."""
+        return self._words * (min(cells, 40) * int(self._across.shape[1]) / 16 + cells)
+
+    def fill(self, family: Indices, candidates: Indices, cells: int, out: Floats) -> None:
+        slots = sum(accumulate(self._sizes[family].tolist(), mul)) + 2
+
+        def between(words: tuple[int, int]) -> Indices:
+            sums = np.zeros((cells, self._across.shape[1]), np.int64)
+            scratch = np.empty((slots, WORDS + 4), np.uint64), np.empty(slots, np.uint64)
+            bits = self._bits, self._across, self._first
+            intersect(*bits, self._sizes, family, *words, *scratch, sums)
+            return sums
+
+        if self.work(cells) < WORK_WORTH_THREADS:
+            sums = between((0, self._words))
+        else:
+            ends = np.linspace(0, self._words, thread_count() + 1, dtype=int).tolist()
+            sums = np.sum(parallel_map(between, pairwise(ends)), axis=0)
+        spread(sums, self._first_across, self._sizes, candidates, out)
+
+
+def _aligned(height: int, width: int) -> NDArray[np.uint64]:
+    """Return zeros, widened so that each line is whole 64-byte vectors."""
+    width += -width % 8
+    space = np.zeros(height * width + 8, np.uint64)
+    return space[-space.ctypes.data % 64 // 8 :][: height * width].reshape(height, width)

@@ -1,7 +1,8 @@
 """Scoring a family, and every family one parent away from it, on one set of rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from math import log
 from typing import NamedTuple
 
@@ -10,7 +11,13 @@ import numpy as np
 from keyless.core.rows import Floats, Indices, Rows
 from keyless.errors import KeylessError, suggest
 from keyless.kernels.scoring import BDEU, K2, LIKELIHOOD, score_neighbours
-from keyless.learn.counts import MOST_BITSET_LEVELS, Counter, table_cells
+from keyless.learn.counts import (
+    MOST_BITSET_LEVELS,
+    WORK_WORTH_THREADS,
+    BitCounter,
+    RowCounter,
+    table_cells,
+)
 from keyless.threads import parallel_map, thread_count
 
 SCORES = {"k2": K2, "bic": LIKELIHOOD, "aic": LIKELIHOOD, "bdeu": BDEU}
@@ -20,18 +27,18 @@ MOST_CELLS = 1 << 20
 _CELLS_AT_ONCE = 1 << 21
 _KNOWN_COUNTS = 1 << 14
 _LARGE_JOB = 8_000_000
-# Work is in steps of about the time that one row takes to be counted in one table.
-_WORK_WORTH_THREADS = 1_000_000
 _WORK_OF_A_CALL = 50_000
-_BITSET_CELLS_PER_STEP = 700
 
 
-def members(mask: int) -> Iterator[int]:
-    """Yield the columns in a set that is held as the bits of an integer, ascending."""
+@lru_cache(maxsize=4096)
+def members(mask: int) -> tuple[int, ...]:
+    """Return the columns in a set that is held as the bits of an integer, ascending."""
+    found = []
     while mask:
         lowest = mask & -mask
-        yield lowest.bit_length() - 1
+        found.append(lowest.bit_length() - 1)
         mask ^= lowest
+    return tuple(found)
 
 
 class Family(NamedTuple):
@@ -82,16 +89,18 @@ class Scorer:
         self.size = rows.effective_size
         self.tolerance = 1e-9 * max(self.size, 1.0)
         self.work = 0.0
-        self._kind = SCORES[score]
         self._penalty = {"bic": log(max(self.size, 1.0)) / 2, "aic": 1.0}.get(score, 0.0)
-        self._known = _cell_terms(self._kind, rows)
-        self._rows = len(rows)
+        self._terms = SCORES[score], self._penalty, _cell_terms(SCORES[score], rows)
         self._sizes = sizes
         self._columns = np.array(rows.columns, np.int64)
         self._place = {column: place for place, column in enumerate(rows.columns)}
-        # A small job would spend longer compiling the bitset kernel than it could save.
-        self._bitsets = rows.weights is None and len(rows) * len(rows.columns) ** 2 > _LARGE_JOB
-        self._counter = Counter(rows, sizes, bitsets=self._bitsets)
+        self._barred = np.full(len(sizes), -np.inf)
+        self._counter = RowCounter(rows, sizes)
+        # A small job would spend longer compiling the bitset kernels than they could save.
+        large = len(rows) * len(rows.columns) ** 2 > _LARGE_JOB
+        self._bits = BitCounter(rows, sizes) if large and rows.weights is None else None
+        self._all_levels = int(self._counter.sizes.sum())
+        self._cheap_cells = min(max(len(rows), 30_000), MOST_CELLS)
         self._movable = movable
         self._groups: dict[int, list[_Group]] = {}
         self._families: dict[tuple[int, int], Family] = {}
@@ -107,34 +116,29 @@ class Scorer:
         levels = [self._sizes[column] for column in columns]
         cells = table_cells(levels)
         family = np.array([self._place[column] for column in columns])
-        bitsets = self._bitsets and max(levels) <= MOST_BITSET_LEVELS
-        local = np.full(len(self._columns), -np.inf)
+        local = self._barred[: len(self._columns)].copy()
+        bits = self._bits if max(levels) <= MOST_BITSET_LEVELS else None
 
-        def cost(group: _Group) -> tuple[float, bool]:
-            by_rows = len(group.places) + 2
-            by_bits = cells * (group.levels - len(group.places) + 4) / _BITSET_CELLS_PER_STEP
-            use = bitsets and group.largest <= MOST_BITSET_LEVELS and by_bits < by_rows
-            return self._rows * (by_bits if use else by_rows) + cells * group.levels, use
-
-        def score(group: _Group) -> float:
-            counter = self._counter
+        def score(group: _Group, counter: RowCounter | BitCounter = self._counter) -> float:
             counts = np.zeros(cells * (group.levels + 2))
-            fill = counter.by_bits if cost(group)[1] else counter.by_rows
-            fill(family, group.places, cells, counts)
-            terms = self._kind, self._penalty, self._known
-            return score_neighbours(counts, counter.sizes, family, group.places, *terms, local)
+            counter.fill(family, group.places, cells, counts)
+            sizes = self._counter.sizes
+            return score_neighbours(counts, sizes, family, group.places, *self._terms, local)
 
         groups = self._candidates(child)
-        if cells * sum(group.levels for group in groups) > min(self._rows, MOST_CELLS):
+        if cells * self._all_levels > self._cheap_cells:
             groups = self._affordable(groups, family, cells)
-        work = sum(cost(group)[0] for group in groups)
-        self.work += work + _WORK_OF_A_CALL
-        if work < _WORK_WORTH_THREADS:
-            own, *_ = map(score, groups)
-        else:
-            shares = [np.array_split(group.places, thread_count()) for group in groups]
-            own, *_ = parallel_map(score, [self._group(p) for share in shares for p in share])
-        gains = np.full(len(self._sizes), -np.inf)
+        for group in groups:
+            work = self._counter.work(len(group.places))
+            if bits and group.largest <= MOST_BITSET_LEVELS and bits.work(cells) < work:
+                own, work = score(group, bits), bits.work(cells)
+            elif work + cells * group.levels < WORK_WORTH_THREADS:
+                own = score(group)
+            else:
+                shares = np.array_split(group.places, thread_count())
+                own, *_ = parallel_map(score, map(self._group, shares))
+            self.work += work + cells * group.levels + _WORK_OF_A_CALL
+        gains = self._barred.copy()
         gains[self._columns] = local
         for fixed in members(parents & ~self._movable[child]):
             gains[fixed] = -np.inf
@@ -145,8 +149,8 @@ class Scorer:
         if child not in self._groups:
             movable = self._movable[child]
             places = np.flatnonzero([movable >> column & 1 for column in self._place])
-            wide = self._bitsets & (self._counter.sizes[places] > MOST_BITSET_LEVELS)
-            parts = [places[~wide], places[wide]] if wide.any() else [places]
+            wide = self._counter.sizes[places] > MOST_BITSET_LEVELS
+            parts = [places[~wide], places[wide]] if self._bits and wide.any() else [places]
             self._groups[child] = [self._group(part) for part in parts]
         return self._groups[child]
 

@@ -38,7 +38,7 @@ class PooledSearch:
 
         @cache
         def scorer(columns: int) -> Scorer | None:
-            names = holders(tables, layout, None, list(members(columns)))
+            names = holders(tables, layout, None, members(columns))
             return on_tables(names) if names else None
 
         self._scorer = scorer
