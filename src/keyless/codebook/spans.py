@@ -134,7 +134,7 @@ def parse_bands(labels: Sequence[str]) -> dict[str, Span]:
             spans[second] = (high, end)
         elif high > just_above(start) or low == start:
             return {}
-        elif start - high <= 1 + 1e-9:
+        elif start - high <= 1 + 1e-9 and not is_point((low, high)):
             spans[first] = (low, start)
     return spans
 

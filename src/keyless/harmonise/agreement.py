@@ -16,6 +16,7 @@ from keyless.core.rows import Floats
 from keyless.errors import KeylessError, listed
 from keyless.harmonise.holding import FEW_VALUES, Holding
 from keyless.harmonise.reading import MISSING_LABEL
+from keyless.spec.table import UNDECIDED
 
 PLAIN_DIFFERENCE = 0.10
 
@@ -86,7 +87,7 @@ def _different_codings(column: Column, first: Holding, second: Holding) -> Keyle
     kept, changed = sorted((first, second), key=lambda h: (not h.words, h.distinct))
     problem = (
         f"Column {column.name!r} is coded differently in two tables: {first.table!r} has "
-        f"{_coding(first)}; {second.table!r} has {_coding(second)}."
+        f"{coding_text(first)}; {second.table!r} has {coding_text(second)}."
     )
     strays = sorted(_strays(changed, kept), key=natural_order)
     if column.binned or first.dated or second.dated:
@@ -100,7 +101,7 @@ def _different_codings(column: Column, first: Holding, second: Holding) -> Keyle
         wanted = "a range such as '18-29'"
     else:
         guesses, wanted = guess_recode(strays, kept.labels), f"a label of {kept.table!r}"
-    pairs = ", ".join(f"{label!r}: {guesses.get(label, '?')!r}" for label in strays[:30])
+    pairs = ", ".join(f"{label!r}: {guesses.get(label, UNDECIDED)!r}" for label in strays[:30])
     return KeylessError(
         f"{problem} Give table {changed.table!r} recode={{{column.name!r}: {{{pairs}}}}}, with "
         f"{wanted} for each. If they are different things, rename one. If the tables only cover "
@@ -108,7 +109,7 @@ def _different_codings(column: Column, first: Holding, second: Holding) -> Keyle
     )
 
 
-def _coding(holding: Holding) -> str:
+def coding_text(holding: Holding) -> str:
     groups, unit = holding.groups, "datetime" if holding.dated else "number"
     if groups.size > FEW_VALUES and len(holding.words) < groups.size:
         low, high = (value_text(end, unit) for end in (groups.lows[0], groups.highs[-1]))  # type: ignore[arg-type]

@@ -27,6 +27,9 @@ class Coder:
         self._bands: dict[tuple[float, ...], int] = {}
         kept = column.level(MISSING_LABEL) if any(r.keep_missing for r in readings) else None
         self._null = MISSING if kept is None else kept
+        # Known bands are numbered first, so that their codes do not depend on the rows.
+        for low, high in sorted(tuple(map(float, e)) for r in readings for e in r.bands.values()):
+            self._band((low, high))
 
     @property
     def bands(self) -> Floats | None:

@@ -9,7 +9,18 @@ from keyless.codebook.spans import just_above
 from keyless.harmonise.holding import Groups, Holding
 
 _LEAST_ROWS = 20
-_CALENDAR = [("Y", 10), ("Y", 1), ("M", 3), ("M", 1), ("D", 1), ("h", 1), ("m", 1), ("s", 1)]
+_CALENDAR = [
+    ("Y", 10),
+    ("Y", 5),
+    ("Y", 1),
+    ("M", 6),
+    ("M", 3),
+    ("M", 1),
+    ("D", 1),
+    ("h", 1),
+    ("m", 1),
+    ("s", 1),
+]
 
 
 def choose_edges(
@@ -27,9 +38,8 @@ def choose_edges(
     size = sorted(holding.size for holding in holdings)[-2:][0]
     tables = [h.numbers.weighing(min(h.size, size)) for h in holdings if h.numbers.size]
     groups = Groups.joined(tables).weighing(1)
-    bins = wanted or int(
-        np.clip(round(size ** (1 / 3 if shared else 1 / 4)), 4, 20 if shared else 10)
-    )
+    usual = np.clip(1.15 * size ** (1 / 3), 4, 20) if shared else np.clip(size**0.25, 4, 9)
+    bins = wanted or round(float(usual))
     spiked = _spikes(groups, wanted)
     edges = [end for value in groups.lows[spiked].tolist() for end in (value, just_above(value))]
     ceiling = math.inf
@@ -43,8 +53,9 @@ def choose_edges(
     if spiked.any() and not wanted and not any(holding.counted for holding in holdings):
         bins = min(bins, max(int(rest.rows.sum()) // _LEAST_ROWS, 1))
     cutter = _Cutter(rest, [*fixed, *edges], dated)
-    slack = (0.3 if wanted else 0.7 if shared else 0.5) / bins
-    edges += [cutter.cut(step / bins, slack) for step in range(1, bins)]
+    slack = (0.3 if wanted else 0.75) / bins
+    for step in range(1, bins):
+        edges.append(cutter.cut(step / bins, slack, edges))
     if bins > 2 and not wanted:
         edges += cutter.tail(max(edges), 1 / bins)
     return [edge for edge in edges if edge <= ceiling]
@@ -94,11 +105,19 @@ class _Cutter:
         place = self.reached.searchsorted(round(share, 9), "right")
         return float(self.groups.lows[min(place, self.groups.size - 1)])
 
-    def cut(self, share: float, slack: float) -> float:
+    def cut(self, share: float, slack: float, taken: Sequence[float] = ()) -> float:
+        """Return the roundest edge near a quantile. If 30 is taken then 35 will do, but not 33."""
         low, target, high = (self.quantile(share + way * slack) for way in (-1, 0, 1))
-        for candidates in self._candidates(target, max(-low, high)) if low < high else ():
-            if near := [edge for edge in candidates if low < edge <= high]:
-                return min(near, key=lambda edge: abs(edge - target))
+
+        def near(edges: Sequence[float]) -> list[float]:
+            inside = (edge for edge in edges if low < edge <= high)
+            return sorted(inside, key=lambda edge: abs(edge - target))
+
+        if fixed := [edge for edge in near(self.fixed) if edge not in taken]:
+            return fixed[0]
+        for edges, halves in self._round_edges(target, max(-low, high)) if low < high else ():
+            if found := near(edges):
+                return next((edge for edge in found + near(halves) if edge not in taken), found[0])
         return target
 
     def tail(self, edge: float, share: float) -> list[float]:
@@ -116,18 +135,24 @@ class _Cutter:
             edges.append(edge)
         return edges
 
-    def _candidates(self, target: float, reach: float) -> Iterator[Sequence[float]]:
-        """Yield the edges on either side of a target, from the roundest down."""
-        yield self.fixed
+    def _round_edges(
+        self, target: float, reach: float
+    ) -> Iterator[tuple[list[float], list[float]]]:
+        """Yield the edges on either side of a target, roundest first, each with their halves."""
         if self.dated:
             moment = np.datetime64(round(target * 86400), "s")
             for unit, step in _CALENDAR:
                 start = moment.astype(f"M8[{unit}]").astype(np.int64) // step * step
                 ends = np.array([start, start + step]).astype(f"M8[{unit}]").astype("M8[s]")
-                yield (ends.astype(np.int64) / 86400).tolist()
+                yield (ends.astype(np.int64) / 86400).tolist(), []
             return
         top = math.ceil(math.log10(reach))
         for power in range(top, top - 12, -1):
-            for step in (float(f"1e{power}"), float(f"5e{power - 1}")):
-                start = math.floor(target / step)
-                yield [float(f"{multiple * step:.13g}") for multiple in (start, start + 1)]
+            halves = _multiples(target, float(f"5e{power - 1}"))
+            yield _multiples(target, float(f"1e{power}")), halves
+            yield halves, []
+
+
+def _multiples(target: float, step: float) -> list[float]:
+    start = math.floor(target / step)
+    return [float(f"{multiple * step:.13g}") for multiple in (start, start + 1)]

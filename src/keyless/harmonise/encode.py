@@ -1,6 +1,6 @@
 """Coding new rows through a stored codebook."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,18 +10,17 @@ import polars as pl
 
 from keyless.codebook import Codebook, TableRecord
 from keyless.codebook.labels import label_text
-from keyless.codebook.spans import value_text
-from keyless.core.rows import MISSING, Rows
+from keyless.core.rows import MISSING, Codes, Floats, Rows
 from keyless.errors import KeylessError, listed, suggest
 from keyless.harmonise.coding import Coder
 from keyless.harmonise.reading import Reading
 from keyless.harmonise.selection import Names, select
-from keyless.sources.cells import NumberCells, cells_of
+from keyless.sources.cells import cells_of
 from keyless.sources.files import FileTable, type_text
 from keyless.sources.frames import file_fields, kind_of, load, schema_fields
 from keyless.sources.memory import map_columns
 from keyless.sources.source import UNKNOWN, Field
-from keyless.spec.table import Table, as_table
+from keyless.spec.table import as_table
 
 _UNKNOWN_CHOICES = ("refuse", "missing")
 
@@ -50,46 +49,59 @@ class Encoder:
         return Encoder(self.codebook, names, self.readings, self.unknown)
 
     def __call__(self, batch: pl.DataFrame) -> Rows:
-        codes = np.empty((len(self.names), batch.height), np.int16)
+        rows = self._rows(batch)
+        if rows.codes.min(initial=0) == UNKNOWN:
+            self.check([batch])
+            rows.codes[rows.codes == UNKNOWN] = MISSING
+        return rows
+
+    def check(self, batches: Iterable[pl.DataFrame]) -> None:
+        """Refuse the first column with unknown values, counting them over all the batches."""
+        strays: dict[int, Counter[str]] = defaultdict(Counter)
+        for batch in batches if self.unknown == "refuse" else ():
+            for position, codes in zip(self.names, self._rows(batch).codes, strict=True):
+                values = batch.get_column(self.names[position]).filter(codes == UNKNOWN)
+                for value, rows in values.rename("value").value_counts().iter_rows():
+                    strays[position][label_text(value)] += rows
+        if strays:
+            raise self._refusal(min(strays), strays[min(strays)])
+
+    def _rows(self, batch: pl.DataFrame) -> Rows:
         columns = self.columns
-        coders = map_columns(
+        codes = np.empty((len(columns), batch.height), np.int16)
+        bands = map_columns(
             lambda i: self._code(columns[i], batch.get_column(self.names[columns[i]]), codes[i]),
             range(len(columns)),
             batch.height,
         )
-        bands = {p: c.bands for p, c in zip(columns, coders, strict=True) if c.bands is not None}
-        return Rows(columns, codes, bands=bands)
+        held = {p: shares for p, shares in zip(columns, bands, strict=True) if shares is not None}
+        return Rows(columns, codes, bands=held)
 
-    def _code(self, position: int, series: pl.Series, out: np.ndarray) -> Coder:
+    def _code(self, position: int, series: pl.Series, out: Codes) -> Floats | None:
+        """Code one column, and return the bands that its codes refer to."""
         column = self.codebook.columns[position]
         coder = Coder(column, *self.readings[position])
         if column.numeric and column.binned and series.dtype == pl.String:
             series = _typed(series, coder)
         cells, kind = cells_of(series), kind_of(series.dtype)
-        if kind != "text" and column.spans and (kind == "date") != (column.unit != "number"):
+        mistaken = kind != "text" and column.spans and (kind == "date") != (column.unit != "number")
+        if mistaken and series.null_count() < len(series):
             raise KeylessError(
                 f"Column {series.name!r} holds {kind}s, and the model's holds {column.unit}s. "
                 "Convert it, or drop it from the rows."
             )
         seen = () if column.binned and kind != "text" else cells.distinct()
         cells.code(coder.coding(series.name, kind, seen), out)
-        if out.min(initial=0) == UNKNOWN:
-            strays = out == UNKNOWN
-            if self.unknown == "refuse":
-                raise self._refusal(position, series.filter(strays))
-            out[strays] = MISSING
-        return coder
+        return coder.bands
 
-    def _refusal(self, position: int, strays: pl.Series) -> KeylessError:
-        column, values = self.codebook.columns[position], strays.to_list()
-        if kind_of(strays.dtype) == "date":
-            values = [value_text(value, "datetime") for value in NumberCells(strays).values]
-        counts = Counter(map(label_text, values)).most_common()
+    def _refusal(self, position: int, strays: Counter[str]) -> KeylessError:
+        counts = sorted(strays.items(), key=lambda item: (-item[1], item[0]))
         found = ", ".join(f"{text!r} in {n:,} row{'s' * (n > 1)}" for text, n in counts[:5])
         return KeylessError(
-            f"Column {strays.name!r} has values that the model never saw: {found}"
-            f"{' and others' * (len(counts) > 5)}. {suggest(counts[0][0], column.labels)} "
-            "Recode them, or treat them as missing with unknown='missing' (--unknown missing)."
+            f"Column {self.names[position]!r} has values that the model never saw: {found}"
+            f"{' and others' * (len(counts) > 5)}. "
+            f"{suggest(counts[0][0], self.codebook.columns[position].labels)} Recode them, or "
+            "treat them as missing with unknown='missing' (--unknown missing)."
         )
 
 
@@ -109,7 +121,7 @@ def encoder(codebook: Codebook, source: Any, unknown: str = "refuse") -> Encoder
     Rows that look like one of the model's tables are renamed and recoded as that table was.
 
     Args:
-        source: A polars schema, a `FileTable`, a frame, a path or a `Table`; or a pair of a
+        source: A polars schema, a table's fields, a `FileTable`, a frame, a path or a `Table`; or a pair of a
             `Table`, for its options, and one of the others.
         unknown: What to do with a value that the model never saw: "refuse", or "missing".
     """
@@ -142,7 +154,10 @@ def encoder(codebook: Codebook, source: Any, unknown: str = "refuse") -> Encoder
 def _fields(source: Any) -> dict[str, Field]:
     if isinstance(source, FileTable):
         return file_fields(source)
-    return schema_fields(source) if isinstance(source, Mapping) else load(as_table(source))[1]
+    if not isinstance(source, Mapping):
+        return load(as_table(source))[1]
+    described = all(isinstance(held, Field) for held in source.values())
+    return dict(source) if described else schema_fields(source)
 
 
 def _alike(codebook: Codebook, held: Names) -> list[TableRecord]:

@@ -49,9 +49,9 @@ class Intake:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def open(cls, name: str, table: Table) -> "Intake":
+    def open(cls, name: str, table: Table, source: Source | None = None) -> "Intake":
         with naming(name):
-            source = open_source(table)
+            source = source or open_source(table)
             selection = select(table, source.fields)
             if len(selection.used) > MOST_COLUMNS:
                 raise KeylessError(
@@ -73,6 +73,17 @@ class Intake:
             if self.table.total and self.profile.count
             else 1.0
         )
+
+    @property
+    def size(self) -> float:
+        """Kish's effective sample size."""
+        return self.profile.weight**2 / self.profile.squares * self.scale
+
+    def retaken(self, table: Table) -> "Intake":
+        """Survey the same source under other options."""
+        intake = Intake.open(self.name, table, self.source)
+        intake.survey()
+        return intake
 
     def survey(self, unbinned: Collection[str] = ()) -> None:
         """Filter and profile the table. `unbinned` are the name keys of numbers kept as levels."""

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from keyless.codebook.labels import name_key
 from keyless.errors import KeylessError, listed
 from keyless.harmonise.intake import Intake
+from keyless.harmonise.names import meaning
 
 # An answer has columns with these names beside the user's own.
 _RESERVED = frozenset(
@@ -78,17 +79,10 @@ def _shares_nothing(
     )
 
 
-_ALIKE = [
-    {"sex", "gender"},
-    {"edu", "educ", "education", "schooling"},
-    {"zip", "zipcode", "postcode", "postalcode"},
-]
-
-
-def near_name(name: str, others: Sequence[str]) -> str | None:
+def near_name(name: str, others: Sequence[str], likeness: float = 0.7) -> str | None:
     """Return the name among `others` that most likely means the same."""
     key, by_key = name_key(name), {name_key(other): other for other in others}
-    near = [other for other in by_key if any({key, other} <= group for group in _ALIKE)]
-    near += get_close_matches(key, by_key, 1, 0.75)
+    near = [held for held, other in by_key.items() if meaning(other) == meaning(name)]
+    near += get_close_matches(key, by_key, 1, likeness)
     near += [o for o in by_key if min(len(o), len(key)) > 2 and (key in o or o in key)]
     return by_key[near[0]] if near else None

@@ -3,18 +3,16 @@
 import re
 from functools import lru_cache
 
+from keyless.codebook.labels import name_key
+
 _ID = frozenset(
-    "id ids uuid guid key seqn serial serialno caseid respid hhid pid uid userid rowid rownames "
-    "ssn email phone unnamed".split()
+    ["id", "ids", "uuid", "guid", "key", "seqn", "serial", "serialno", "caseid", "respid", "hhid", "pid", "uid", "userid", "rowid", "rownames", "ssn", "email", "phone", "unnamed"]
 )
 _CODE = frozenset(
-    "code zip zipcode postcode postal plz pincode fips state statefip region county district "
-    "province municipality commune country puma tract occupation industry isco naics store "
-    "branch category type".split()
+    ["code", "zip", "zipcode", "postcode", "postal", "plz", "pincode", "fips", "state", "statefip", "region", "county", "district", "province", "municipality", "commune", "country", "puma", "tract", "occupation", "industry", "isco", "naics", "store", "branch", "category", "type"]
 )
 _MEASURE = frozenset(
-    "income sales spend spending price cost amount size total population pop rate tax count n "
-    "number num years months days time age score mean per in by to".split()
+    ["income", "sales", "spend", "spending", "price", "cost", "amount", "size", "total", "population", "pop", "rate", "tax", "count", "n", "number", "num", "years", "months", "days", "time", "age", "score", "mean", "per", "in", "by", "to"]
 )
 _WEIGHT = re.compile(
     r"(final|person|survey|sample|sampling|design|hh|household|post|p|w|d|an|fn)?"
@@ -23,6 +21,30 @@ _WEIGHT = re.compile(
 )
 _COUNT = re.compile(r"n|counts?|freq|frequency|persons|people|total|pop|population|popest\w*")
 _SHARE = frozenset({"share", "shares", "pct", "percent", "percentage", "proportion", "prop", "%"})
+_QUALIFIERS = re.compile(
+    r"^(respondent|resp|household|hh|family|fam(?=inc))"
+    r"|(group|grp|bands?|bracket|category|cat|class|range|code|level|status|inyears|years|yrs)$"
+)
+_MEANINGS = {
+    word: words[0]
+    for words in map(
+        str.split,
+        [
+            "sex gender sexe sexo geschlecht",
+            "age agep alter edad",
+            "education edu educ schooling schl qualification",
+            "income inc",
+            "marital marst marstat",
+            "race raceeth ethnicity",
+            "region",
+            "state statefip",
+            "postcode zip postal",
+            "employment emp empstat labor labour laborforce labourforce",
+            "occupation occ",
+        ],
+    )
+    for word in words
+} | {"post": "postcode"}
 
 
 @lru_cache(maxsize=1 << 14)
@@ -54,3 +76,9 @@ def names_a_count(name: str) -> bool:
 
 def names_a_share(name: str) -> bool:
     return bool(_SHARE.intersection(words_of(name)))
+
+
+def meaning(name: str) -> str:
+    """Return what `Gender` and `sex`, or `HHIncome` and `famincome`, have in common."""
+    stem = _QUALIFIERS.sub("", "".join(words_of(name)))
+    return _MEANINGS.get(stem, name_key(name))

@@ -1,6 +1,6 @@
 """Telling the user what was decided for them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from keyless.codebook import Column
@@ -14,11 +14,13 @@ from keyless.harmonise.reading import MISSING_LABEL
 
 def table_notes(intake: Intake) -> list[str]:
     notes = list(intake.notes)
+    by_reason = defaultdict(list)
     for column in intake.selection.used:
         if column in intake.left_out:
-            notes.append(f"{column!r} is left out: {intake.left_out[column]}")
+            by_reason[intake.left_out[column]].append(column)
         elif not (intake.scope.weight or intake.scope.count) and names_a_weight(column):
             notes.append(f"{column!r} is an ordinary column; if it is a survey weight, set weight")
+    notes += [f"left out {listed(columns)}: {reason}" for reason, columns in by_reason.items()]
     return [f"Table {intake.name!r}: {note.rstrip('.')}." for note in notes]
 
 

@@ -245,7 +245,7 @@ def _record(intake: Intake, plans: Mapping[str, _Plan], columns: Sequence[Column
     return TableRecord(
         intake.name,
         rows=round(profile.count * intake.scale, 3),
-        effective_size=float(f"{profile.weight**2 / profile.squares * intake.scale:.9g}"),
+        effective_size=float(f"{intake.size:.9g}"),
         weight=intake.scope.weight,
         count=intake.scope.count,
         columns=names,

@@ -86,7 +86,7 @@ def _first_label(span: Span, used: Span, groups: Groups, whole: bool, unit: Unit
 def banded_column(
     name: str, holdings: Sequence[Holding], words: Sequence[str], cuts: Sequence[float]
 ) -> Column:
-    """Cut bands at each other's ends. A band that stays whole keeps its label."""
+    """Cut bands at each other's ends. Tables that agree on them keep their labels."""
     written = {span: label for h in reversed(holdings) for label, span in h.bands.items()}
     ends = [end for span in written for end in span if math.isfinite(end)]
     clash = any(a[1] > b[0] for a, b in pairwise(sorted(written)))
@@ -104,7 +104,7 @@ def banded_column(
     ]
     if cells[0] == (-math.inf, 0) and cells[0] not in named:  # `<5000` against `0-4999`
         del cells[0]
-    labels = [named.get(cell) or span_text(cell, counts) for cell in cells]
+    labels = [(not clash and named.get(cell)) or span_text(cell, counts) for cell in cells]
     return Column(name, (*labels, *words), True, tuple(cells))
 
 

@@ -127,7 +127,7 @@ def _by_file_name(
 ) -> dict[str, Any]:
     renamed, found = Names(by_new), {}
     for name, entry in entries.items():
-        if renamed.find(name) is None and name in names:
-            raise KeylessError(f"{option} uses the names after rename. Write {names[name]!r}.")
-        found[by_new[renamed.require(name, option)]] = entry
+        # A name from before the rename can mean only one thing.
+        old = renamed.find(name) is None and name in names
+        found[name if old else by_new[renamed.require(name, option)]] = entry
     return found

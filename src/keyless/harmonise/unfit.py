@@ -21,7 +21,7 @@ def _reason(name: str, holding: Holding, shared: bool) -> str | None:
     if holding.closed or holding.dated or distinct < 3 or holding.bands:
         return None
     if holding.counted:
-        return None if shared else _other_figures(holding)
+        return "it looks like another count" if not shared and holds_figures(holding) else None
     if names_an_id(name) and (distinct == rows or distinct > max(FEW_VALUES, rows / 5)):
         return ID
     if not shared and distinct > MOST_LEVELS and (holding.words or names_a_code(name)):
@@ -47,11 +47,10 @@ def _text_reason(holding: Holding, shared: bool) -> str | None:
     return TOO_MANY if not shared and distinct > max(50, rows / 2) else None
 
 
-def _other_figures(holding: Holding) -> str | None:
-    """Spot numbers that differ in every row and are no run of ages or years."""
+def holds_figures(holding: Holding) -> bool:
+    """Whether numbers differ in every row, and are no run of ages or years."""
     groups = holding.groups
     if holding.words or holding.categorical or (groups.exact and groups.size < 0.8 * holding.rows):
-        return None
+        return False
     sparse = not groups.whole or groups.highs[-1] - groups.lows[0] > 20 * groups.size
-    varied = groups.size >= 0.5 * holding.rows
-    return "it looks like another count" if sparse and varied else None
+    return bool(sparse and groups.size >= 0.5 * holding.rows)

@@ -14,9 +14,10 @@ from keyless.sources.source import MOST_VALUES, WHOLE_LIMIT, Coding, Profile, Ro
 
 Index = NDArray[Any]
 
-_GLANCE = 2048
-# Up to so many values, a pass for each is quicker than hashing or a histogram.
-_FEW = 8
+_GLANCE = 128
+_MOST_PEELED = 32
+# Up to so many values, a pass for each is quicker than a histogram.
+_FEW = 12
 
 
 class TextCells:
@@ -34,7 +35,7 @@ class TextCells:
             return _index_categorical(series)
         if series.dtype == pl.Boolean:
             return ["false", "true"], _places(series.cast(pl.UInt8), 2)
-        return _index_strings(series.cast(pl.String))
+        return _index_strings(series if series.dtype == pl.String else series.cast(pl.String))
 
     def profile(self, weights: Floats | None, rounding: Rounding | None = None) -> Profile | None:
         if self._indexed is None:
@@ -160,16 +161,30 @@ def _index_categorical(series: pl.Series) -> tuple[list[str], Index] | None:
 
 
 def _index_strings(series: pl.Series) -> tuple[list[str], Index] | None:
-    """Code by the values of the first rows, and hash only the rows that those leave."""
-    texts = series.head(_GLANCE).unique()
-    if len(texts) > _GLANCE // 8:
-        texts = series.unique()
-    while len(texts := texts.drop_nulls()) <= MOST_VALUES:
-        coded = series.cast(pl.Enum(texts), strict=False)
-        if coded.null_count() == series.null_count():
-            return _index_enum(coded)
-        texts = texts.append(series.filter(coded.is_null()).unique())
-    return None
+    if peeled := _peel(series):
+        return peeled
+    texts = series.unique().drop_nulls()
+    return _index_enum(series.cast(pl.Enum(texts))) if len(texts) <= MOST_VALUES else None
+
+
+def _peel(series: pl.Series) -> tuple[list[str], Index] | None:
+    """Take off one value at a time by its 64-bit hash, which for few values beats a hash table."""
+    hashes = series.hash().to_numpy()
+    if len(set(hashes[:_GLANCE].tolist())) > _MOST_PEELED // 2:
+        return None
+    texts: list[str] = []
+    nulls = series.is_null().to_numpy() if series.null_count() else None
+    left = np.ones(len(series), bool) if nulls is None else ~nulls
+    index = np.zeros(len(series), np.uint8)
+    while len(left) and left[row := int(left.argmax())]:
+        if len(texts) == _MOST_PEELED:
+            return None
+        texts.append(series[row])
+        left &= hashes != hashes[row]
+        index += left.view(np.uint8)
+    if nulls is not None:
+        index += nulls.view(np.uint8) * np.uint8(len(texts))
+    return texts, index
 
 
 def _renumber(groups: Index) -> tuple[Index, int]:
@@ -194,4 +209,8 @@ def _tally(index: Index, size: int, weights: Floats | None) -> tuple[Index, Floa
 
 
 def _translate(index: Index, codes: Codes, out: Codes) -> None:
-    codes.take(index, out=out, mode="clip")
+    last = int(index.max(initial=0))
+    if codes[: last + 1].tolist() == list(range(last + 1)):
+        out[:] = index
+    else:
+        codes.take(index, out=out, mode="clip")

@@ -9,7 +9,10 @@ from numbers import Real
 from pathlib import PurePath
 from typing import Any
 
-from keyless.errors import KeylessError, suggest
+from keyless.errors import KeylessError, listed, suggest
+
+# What a proposed recode has where the user must supply the label.
+UNDECIDED = "?"
 
 # What multiplies the sum of squared deviations, given the number of replicates and Fay's factor.
 REPLICATE_METHODS: dict[str, Callable[[int, float], float]] = {
@@ -30,7 +33,7 @@ class Table:
               recode={"sex": {1: "male", 2: "female"}}, where={"age": ">=18"})
 
     `weight`, `count`, `columns`, `cluster` and `replicates` use the file's names. The other
-    options use the names after `rename`.
+    options use the names after `rename`, or the file's.
 
     Args:
         source: A path; a polars, pandas, Arrow or Spark frame; or a database with `table`.
@@ -103,6 +106,12 @@ class Table:
         self.encoding = _checked("encoding", encoding, str, "a name such as 'cp1250'")
         self.table = _checked("table", table, str, "a name")
         self._check_design()
+        for column, entries in self.recode.items():
+            if pending := [old for old, new in entries.items() if new == UNDECIDED]:
+                raise KeylessError(
+                    f"recode still has {UNDECIDED!r} for {listed(pending)} in {column!r}. "
+                    "Give each its new label."
+                )
 
     def _check_design(self) -> None:
         method = self.replicate_method
@@ -158,8 +167,8 @@ def _positive(option: str, value: Any) -> float | None:
 
 
 def _names(option: str, value: Any) -> tuple[str, ...]:
-    listed = _checked(option, value, Iterable, "a list of columns")
-    return () if listed is None else (value,) if isinstance(value, str) else tuple(map(str, value))
+    _checked(option, value, Iterable, "a list of columns")
+    return () if value is None else (value,) if isinstance(value, str) else tuple(map(str, value))
 
 
 def _by_column(option: str, value: Any, kind: Any, example: str) -> dict[str, Any]:
@@ -185,10 +194,10 @@ def named_tables(tables: Any) -> dict[str, Table]:
     if isinstance(tables, Mapping):
         named = {str(name): as_table(source) for name, source in tables.items()}
     else:
-        listed = [as_table(s) for s in (tables if isinstance(tables, list | tuple) else [tables])]
-        names = [_name(table, place) for place, table in enumerate(listed, 1)]
+        given = [as_table(s) for s in (tables if isinstance(tables, list | tuple) else [tables])]
+        names = [_name(table, place) for place, table in enumerate(given, 1)]
         uses, named = Counter(names), {}
-        for name, table in zip(names, listed, strict=True):
+        for name, table in zip(names, given, strict=True):
             numbered = (f"{name}_{n}" for n in range(1, len(names) + 2))
             free = (other for other in numbered if other not in named and other not in uses)
             named[name if uses[name] == 1 else next(free)] = table
