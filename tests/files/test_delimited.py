@@ -110,6 +110,7 @@ def test_skipped_rows_are_noted(read):
 def test_verbatim_cells_are_as_saved(read):
     table = read("a;b\n1,50;007\nNA; x\n")
     assert table.verbatim.collect().rows() == [("1,50", "007"), ("NA", " x")]
+    assert not table.own_types
 
 
 @pytest.mark.parametrize(

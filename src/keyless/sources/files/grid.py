@@ -40,7 +40,7 @@ def table_of(body: Cells, header: Header, first_rows: Sequence[Row], separator: 
         *_skipped("of further headings", first_rows[header.start + 1 : header.end]),
         *_skipped("below the records", last[len(last) - footer :]),
     )
-    return FileTable(frame, verbatim, ambiguous=ambiguous, notes=notes)
+    return FileTable(frame, verbatim, own_types=False, ambiguous=ambiguous, notes=notes)
 
 
 class _Sweep:
