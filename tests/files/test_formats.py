@@ -3,6 +3,7 @@
 import os
 from datetime import date
 
+import pandas as pd
 import polars as pl
 import pyreadstat
 import pytest
@@ -90,6 +91,15 @@ def test_json_as_python_and_pandas_write_it(tmp_path):
     path.write_text('{"x": {"0": 1, "1": 2}}')
     with pytest.raises(KeylessError, match="no records"):
         read_file(path)
+
+
+def test_ordered_categories_in_parquet_keep_their_order(tmp_path):
+    levels = ["low", "mid", "high"]
+    rows = pd.DataFrame({"x": pd.Categorical(["high", "low"], levels, ordered=True)}, index=[7, 3])
+    rows.assign(y=pd.Categorical(["b", "a"])).to_parquet(tmp_path / "a.parquet")
+    table = read_file(tmp_path / "a.parquet")
+    assert table.frame.collect().rows() == [("high", "b"), ("low", "a")]
+    assert {name: list(labels) for name, labels in table.value_labels.items()} == {"x": levels}
 
 
 def test_a_folder_or_pattern_of_parquet_files(tmp_path):

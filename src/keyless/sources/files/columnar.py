@@ -1,13 +1,14 @@
 """Files that carry their own types: Parquet, Arrow and JSON."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
 from keyless.errors import KeylessError
 from keyless.sources.files.delimited import read_text
-from keyless.sources.files.table import FileTable, check_width
+from keyless.sources.files.table import Code, FileTable, check_width
 from keyless.sources.files.typed import Cells, type_text
 
 # Python writes these, though JSON has no such numbers. Strings are matched to be kept.
@@ -16,7 +17,23 @@ _RECORDS = "Save one record to a line, or one array of records."
 
 
 def read_parquet(paths: list[Path], partitioned: bool = False) -> FileTable:
-    return _table(pl.scan_parquet(paths, glob=False, hive_partitioning=partitioned))
+    rows = pl.scan_parquet(paths, glob=False, hive_partitioning=partitioned)
+    table = _table(rows)
+    categories = [name for name, dtype in rows.collect_schema().items() if dtype == pl.Categorical]
+    return replace(table, value_labels=_orders(paths[0], categories)) if categories else table
+
+
+def _orders(path: Path, columns: list[str]) -> dict[str, dict[Code, str]]:
+    """Return the levels of ordered categories, as pandas and R save them; polars drops these."""
+    from pyarrow.parquet import ParquetFile
+
+    with ParquetFile(path) as file:
+        first = next(file.iter_batches(1, columns=columns), None)
+    return {
+        field.name: {level: level for level in first[field.name].dictionary.to_pylist()}
+        for field in (first.schema if first else ())
+        if getattr(field.type, "ordered", False)
+    }
 
 
 def read_arrow(path: Path, stream: bool) -> FileTable:
