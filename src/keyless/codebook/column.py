@@ -89,7 +89,7 @@ class Column:
         any may hold. An item after "!=" must not hold.
         """
         if isinstance(condition, str) and condition in self._levels[0]:
-            return (np.arange(self.size) == self._levels[0][condition]).astype(float)
+            return np.eye(1, self.size, self._levels[0][condition])[0, :]
         wanted, barred = split_condition(self.name, condition)
         shares = self._meeting(wanted) if wanted else np.ones(self.size)
         return (shares - self._meeting(barred)).clip(0, 1) if barred else shares

@@ -12,19 +12,23 @@ import numpy as np
 # A leading zero marks a code such as a postcode, which is not the number that it spells.
 _NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,14})(\.[0-9]*)?|\.[0-9]+)([eE][-+][0-9]{1,2})?")
 _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]*)(\.0*)?")
+# Between digits a space matters: `q1 1` is not `q11`.
+_IDLE_SPACE = re.compile(r"(?<![0-9]) | (?![0-9])")
 _DIGITS = re.compile(r"([0-9]{1,30})")
 
 
+@lru_cache(maxsize=1 << 14)
 def name_key(name: str) -> str:
     """Return what is left of a column's name without case, spaces and separators."""
     folded = unicodedata.normalize("NFKC", name).casefold()
-    return re.sub(r"[\s_]+|(?<=[^\W\d])[.\-](?=\w)", "", folded) or name
+    spaced = re.sub(r"[\s_]+|(?<=\w)[.\-](?=\w)", " ", folded)
+    return _IDLE_SPACE.sub("", spaced) or name
 
 
 def label_text(value: object) -> str:
     """Write a cell's value as a label."""
     if isinstance(value, str):
-        return " ".join(value.split())
+        return " ".join(unicodedata.normalize("NFC", value).split())
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, Integral):
@@ -55,12 +59,12 @@ def _fold(text: str) -> str:
     if number is not None:
         return label_text(number)
     folded = unicodedata.normalize("NFKC", text).casefold()
-    return re.sub(r"(?<![0-9])[ _]|[ _](?![0-9])", "", folded) or folded
+    return _IDLE_SPACE.sub("", re.sub(r"(?<=[^\W\d])\.$", "", folded).replace("_", " ")) or folded
 
 
 def natural_order(label: str) -> tuple[float, list[str | int], str]:
     """Sort numbers by value, then words with `item 2` before `item 10`."""
-    number = as_number(label)
+    number = float(label) if _DIGITS.fullmatch(label) else as_number(label)
     parts = _DIGITS.split(label.casefold())
     return (
         np.inf if number is None else number,

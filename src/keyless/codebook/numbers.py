@@ -16,7 +16,7 @@ class Numbers:
     Attributes:
         means: The weighted mean of each level. NaN for a level of words, such as "missing".
         variances: The weighted variance of each level, likewise.
-        pieces: (pieces, 5), ascending: level, lowest value, highest value, mean, share of the level.
+        pieces: (pieces, 5), ascending: level, lowest value, highest value, mean, share of level.
         decimals: The decimal places that every value keeps to, if there are few.
     """
 

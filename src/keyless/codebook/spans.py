@@ -19,6 +19,7 @@ Unit = Literal["number", "date", "datetime"]
 # Dates and times are held as days since 1970.
 _EPOCH = datetime(1970, 1, 1)
 
+_MOST_BANDS = 1_000
 _AMOUNT = (
     r"-?[$€£¥]? ?(?:inf|[0-9]{1,3}(?:[,' ][0-9]{3})+(?:\.[0-9]+)?|[0-9]*\.?[0-9]+(?:e[-+]?[0-9]+)?)"
     r"(?: ?(?:k|m|million|thousand)\b)?"
@@ -32,6 +33,7 @@ _UNITS = re.compile(
 )
 _UNDER = r"(?:<|under|below|less(?: than)?|fewer than|younger than|before)"
 _OVER = r"(?:>|over|above|more(?: than)?|greater than|older than|after)"
+_MORE = r"(?:more|older|over|above|higher|greater|later|up)"
 _TO = r"(?:-|to|\.\.|through|thru|and|but)"
 # Each form, with whether it holds its low and its high end.
 _FORMS = [
@@ -43,7 +45,7 @@ _FORMS = [
     (rf"{_OVER} ?{{low}} ?(?:{_TO}|up to) ?{{high}}", False, True),
     (rf"(?:from |between )?{{low}} ?(?:{_TO}|up to) ?{{high}}", True, True),
     (r"(?:>=|at least|from) ?{low}", True, True),
-    (r"{low} ?(?:\+|plus|(?:or|and|&) (?:more|older|over|above|higher|greater|later|up))", True, True),
+    (rf"{{low}} ?(?:\+|plus|(?:or|and|&) {_MORE})", True, True),
     (rf"{_OVER} ?{{low}}", False, True),
     (r"(?:<=|at most|up to) ?{high}", True, True),
     (r"{high} ?(?:or|and|&) (?:less|fewer|younger|under|below|lower|earlier)", True, True),
@@ -117,7 +119,7 @@ def parse_bands(labels: Sequence[str]) -> dict[str, Span]:
     runs up to 30, and 20 belongs to `20-30` rather than to `10-20`.
     """
     words = [label for label in labels if not re.search("[0-9]", label)]
-    if len(labels) - len(words) < max(len(words) - 1, 1):
+    if len(labels) > _MOST_BANDS or len(labels) - len(words) < max(len(words) - 1, 1):
         return {}
     spans = {}
     for label in (label for label in labels if label not in words):

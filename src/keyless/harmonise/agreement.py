@@ -100,7 +100,7 @@ def _different_codings(column: Column, first: Holding, second: Holding) -> Keyle
         changed, strays, guesses = kept, sorted(kept.labels, key=natural_order), {}
         wanted = "a range such as '18-29'"
     else:
-        guesses, wanted = guess_recode(strays, kept.labels), f"a label of {kept.table!r}"
+        guesses, wanted = guess_recode(strays, _strays(kept, changed)), f"a label of {kept.table!r}"
     pairs = ", ".join(f"{label!r}: {guesses.get(label, UNDECIDED)!r}" for label in strays[:30])
     return KeylessError(
         f"{problem} Give table {changed.table!r} recode={{{column.name!r}: {{{pairs}}}}}, with "
@@ -122,7 +122,11 @@ def guess_recode(labels: Iterable[str], targets: Iterable[str]) -> dict[str, str
     guesses, targets = {}, list(targets)[:200]
     for label in list(labels)[:200]:
         scores = sorted((_likeness(label, target), target) for target in targets)
-        if scores[-1][0] >= 0.8 and (len(scores) == 1 or scores[-1][0] > scores[-2][0] + 0.1):
+        if (
+            scores
+            and scores[-1][0] >= 0.8
+            and (len(scores) == 1 or scores[-1][0] > scores[-2][0] + 0.1)
+        ):
             guesses[label] = scores[-1][1]
     return guesses
 
@@ -132,7 +136,8 @@ def _likeness(label: str, target: str) -> float:
     marks = r"[0-9]+|[<>]|^(?:not?|un|in|dis)(?=...)"
     if any({short, long} <= group for group in _SYNONYMS):
         return 1
-    if re.findall(marks, short) != re.findall(marks, long):
+    opposed = any(short in a and long in b for a, b in permutations(_SYNONYMS, 2))
+    if opposed or re.findall(marks, short) != re.findall(marks, long):
         return 0
     return 0.9 if long.startswith(short) else SequenceMatcher(None, short, long).ratio()
 

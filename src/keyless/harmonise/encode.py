@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ from keyless.sources.frames import file_fields, kind_of, load, schema_fields
 from keyless.sources.memory import map_columns
 from keyless.sources.source import UNKNOWN, Field
 from keyless.spec.table import as_table
+
+Rules = dict[str, Any]
 
 _UNKNOWN_CHOICES = ("refuse", "missing")
 
@@ -121,8 +123,8 @@ def encoder(codebook: Codebook, source: Any, unknown: str = "refuse") -> Encoder
     Rows that look like one of the model's tables are renamed and recoded as that table was.
 
     Args:
-        source: A polars schema, a table's fields, a `FileTable`, a frame, a path or a `Table`; or a pair of a
-            `Table`, for its options, and one of the others.
+        source: A polars schema, a table's fields, a `FileTable`, a frame, a path or a `Table`;
+            or a pair of a `Table`, for its options, and one of the others.
         unknown: What to do with a value that the model never saw: "refuse", or "missing".
     """
     if unknown not in _UNKNOWN_CHOICES:
@@ -132,23 +134,36 @@ def encoder(codebook: Codebook, source: Any, unknown: str = "refuse") -> Encoder
     table, described = source if isinstance(source, tuple) else (as_table(source), source)
     fields = _fields(described)
     own = select(table, fields)
-    held = Names(own.names[name] for name in own.used)
     by_new = {own.names[name]: name for name in own.used}
-    alike = _alike(codebook, held)
-    names: dict[int, str] = {}
-    stored: dict[int, list[dict[str, Any]]] = {}
-    for record in [*alike, *(r for r in codebook.tables if r not in alike)]:
+    names, readings = {}, {}
+    for position, (found, stored) in sorted(_match(codebook, Names(by_new)).items()):
+        name = names[position] = by_new[found]
+        if fields[name].refusal:
+            raise KeylessError(fields[name].refusal)
+        readings[position] = _readings(own.readings[name], stored)
+    return Encoder(codebook, names, readings, unknown)
+
+
+def _match(codebook: Codebook, held: Names) -> dict[int, tuple[str, list[Rules]]]:
+    """Return the name in the rows of each column that they have, and the rules that may apply."""
+    alike, matched = _alike(codebook, held), dict[int, tuple[str, list[Rules]]]()
+    for record in alike:
         for old, new in record.columns.items():
-            position, found = codebook.position(new), held.find(old) or held.find(new)
-            taken = record not in alike and (position in names or found in names.values())
-            if found is not None and not taken and names.setdefault(position, found) == found:
-                stored.setdefault(position, []).append(record.readings.get(old, {}))
-    for position, name in enumerate(codebook.names):
-        if (found := held.find(name)) is not None and found not in names.values():
-            names.setdefault(position, found)
-    in_file = {position: by_new[names[position]] for position in sorted(names)}
-    readings = {p: _readings(own.readings[n], stored.get(p, [])) for p, n in in_file.items()}
-    return Encoder(codebook, in_file, readings, unknown)
+            if (found := held.find(old) or held.find(new)) is not None:
+                name, stored = matched.setdefault(codebook.position(new), (found, []))
+                stored += [record.readings.get(old, {})] * (name == found)
+    taken = {name for name, _ in matched.values()}
+    # Any other column may be in the model's terms, or in those of any table that had it.
+    known: dict[str, dict[str, list[Rules]]] = {name: {name: []} for name in codebook.names}
+    for record in codebook.tables:
+        for old, new in record.columns.items():
+            known[new].setdefault(old, []).append(record.readings.get(old, {}))
+    for position, aliases in enumerate(known.values()):
+        found = next((n for n in map(held.find, aliases) if n is not None and n not in taken), None)
+        if found is not None and position not in matched:
+            matched[position] = (found, [{}, *(r for rules in aliases.values() for r in rules)])
+            taken.add(found)
+    return matched
 
 
 def _fields(source: Any) -> dict[str, Field]:
@@ -173,16 +188,12 @@ def _alike(codebook: Codebook, held: Names) -> list[TableRecord]:
     ]
 
 
-def _readings(own: Reading, stored: list[dict[str, Any]]) -> tuple[Reading, ...]:
+def _readings(own: Reading, stored: list[Rules]) -> tuple[Reading, ...]:
     """Join the rules that came with the rows to each set of stored ones."""
-    if own.recode or not stored:
+    if own.recode:
         return (own,)
-    distinct = [rules for place, rules in enumerate(stored) if rules not in stored[:place]]
+    distinct = [Reading(**rules) for i, rules in enumerate(stored) if rules not in stored[:i]]
     return tuple(
-        Reading(
-            **rules
-            | {"labels": own.labels or rules.get("labels", {})}
-            | {"missing": (*rules.get("missing", ()), *own.missing)}
-        )
+        replace(rules, labels=own.labels or rules.labels, missing=(*rules.missing, *own.missing))
         for rules in distinct
     )

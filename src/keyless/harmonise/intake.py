@@ -23,6 +23,7 @@ from keyless.spec import Table
 MOST_COLUMNS = 2_000
 
 _FEW_GROUPS = 64
+_EVERY_ROW = Scope()
 
 
 @contextmanager
@@ -47,6 +48,7 @@ class Intake:
     holdings: dict[str, Holding] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    unbinned: Collection[str] = ()
 
     @classmethod
     def open(cls, name: str, table: Table, source: Source | None = None) -> "Intake":
@@ -87,11 +89,12 @@ class Intake:
 
     def survey(self, unbinned: Collection[str] = ()) -> None:
         """Filter and profile the table. `unbinned` are the name keys of numbers kept as levels."""
+        self.unbinned = unbinned
         with naming(self.name):
             self.scope = replace(self.scope, filters=self._filters())
-            self.profile = self._profiled(self.scope, self.selection.used, unbinned)
+            self.profile = self._profiled(self.scope, self.selection.used)
             if self.scope.count or self.scope.weight:
-                self._drop_totals(unbinned)
+                self._drop_totals()
                 self._check_counts()
             for column in self.selection.used:
                 if self.profile.columns[column] is None:
@@ -127,11 +130,9 @@ class Intake:
             )
         return holding
 
-    def _profiled(
-        self, scope: Scope, columns: Collection[str], unbinned: Collection[str]
-    ) -> TableProfile:
+    def _profiled(self, scope: Scope, columns: Collection[str]) -> TableProfile:
         """Profile columns, looking again at those whose first rounding was too coarse."""
-        ways = {column: self._rounding(column, unbinned) for column in columns}
+        ways = {column: self._rounding(column, scope) for column in columns}
         profile = self.source.profile(scope, ways)
         if not profile.rows:
             cause = "that meet where" if scope.filters else "with a weight or count above zero"
@@ -145,16 +146,19 @@ class Intake:
             profiles |= {column: held for column, held in again.items() if held is not None}
         return replace(profile, columns=profiles)
 
-    def _rounding(self, column: str, unbinned: Collection[str]) -> Rounding | None:
-        name, held = self.selection.names[column], self.source.fields[column]
-        exact = name_key(name) in unbinned or column in self.selection.levels or names_a_code(name)
-        if held.kind == "text" or (exact and held.kind == "number"):
+    def _rounding(self, column: str, scope: Scope) -> Rounding | None:
+        name, kind = self.selection.names[column], self.source.fields[column].kind
+        coded = (
+            name_key(name) in self.unbinned or column in self.selection.levels or names_a_code(name)
+        )
+        # A filter needs no levels, and may well cut a column of ids.
+        if kind == "text" or (coded and kind == "number" and scope is not _EVERY_ROW):
             return None
         return Rounding(apart=tuple(self.selection.readings[column].points))
 
     def _filters(self) -> tuple[Coding, ...]:
         where = self.selection.where
-        profile = self._profiled(Scope(), where, ()) if where else self.profile
+        profile = self._profiled(_EVERY_ROW, where) if where else self.profile
         return tuple(self._filter(column, where[column], profile) for column in sorted(where))
 
     def _filter(self, name: str, condition: object, profile: TableProfile) -> Coding:
@@ -181,7 +185,7 @@ class Intake:
         values = {value: kept(code) for value, code in coding.values.items()}
         return Coding(name, values, coding.edges, tuple(map(kept, coding.codes)), kept(coding.null))
 
-    def _drop_totals(self, unbinned: Collection[str]) -> None:
+    def _drop_totals(self) -> None:
         """Filter out total rows, even those marked in a column that the model does not use."""
         counted, start = self.scope.count is not None, self.scope
         if not counted and self.profile.rows > totals.MOST_WEIGHTED_ROWS:
@@ -190,11 +194,7 @@ class Intake:
             c for c, why in self.left_out.items() if counted and why == "it is not in columns"
         ]
         unused = [c for c in unused if self.source.fields[c].kind != "other"]
-        whole = (
-            self._profiled(start, [*self.selection.used, *unused], unbinned)
-            if unused
-            else self.profile
-        )
+        whole = self._profiled(start, [*self.selection.used, *unused]) if unused else self.profile
         ways = totals.describing(whole)
         while found := self._next_totals(
             replace(whole, columns={c: whole.columns[c] for c in ways}), ways
@@ -203,7 +203,7 @@ class Intake:
             self.scope = replace(self.scope, filters=(*self.scope.filters, totals.dropping(*found)))
             whole = self.source.profile(self.scope, ways)
         if self.scope is not start:
-            self.profile = self._profiled(self.scope, self.selection.used, unbinned)
+            self.profile = self._profiled(self.scope, self.selection.used)
 
     def _next_totals(
         self, whole: TableProfile, ways: Mapping[str, None]

@@ -5,14 +5,18 @@ from functools import lru_cache
 
 from keyless.codebook.labels import name_key
 
-_ID = frozenset(
-    ["id", "ids", "uuid", "guid", "key", "seqn", "serial", "serialno", "caseid", "respid", "hhid", "pid", "uid", "userid", "rowid", "rownames", "ssn", "email", "phone", "unnamed"]
+_ID = re.compile(
+    r"ids?|[ug]uid|key|seqn|serial(no)?|(case|resp|hh|p|u|user|row|customer|person|household)id"
+    r"|rownames|ssn|email|phone|unnamed"
 )
-_CODE = frozenset(
-    ["code", "zip", "zipcode", "postcode", "postal", "plz", "pincode", "fips", "state", "statefip", "region", "county", "district", "province", "municipality", "commune", "country", "puma", "tract", "occupation", "industry", "isco", "naics", "store", "branch", "category", "type"]
+_CODE = re.compile(
+    r"(zip|post|pin)?code|zip|postal|plz|(state)?fips?|state|region|county|district|province"
+    r"|municipality|commune|country|puma|tract|occupation|industry|isco|naics|store|branch"
+    r"|category|type"
 )
-_MEASURE = frozenset(
-    ["income", "sales", "spend", "spending", "price", "cost", "amount", "size", "total", "population", "pop", "rate", "tax", "count", "n", "number", "num", "years", "months", "days", "time", "age", "score", "mean", "per", "in", "by", "to"]
+_MEASURE = re.compile(
+    r"income|sales|spend(ing)?|price|cost|amount|size|total|pop(ulation)?|rate|tax|count|n"
+    r"|num(ber)?|years?|months|days|time|age|score|mean|per|in|by|to"
 )
 _WEIGHT = re.compile(
     r"(final|person|survey|sample|sampling|design|hh|household|post|p|w|d|an|fn)?"
@@ -56,14 +60,18 @@ def words_of(name: str) -> tuple[str, ...]:
 
 def names_an_id(name: str) -> bool:
     words = words_of(name)
-    return bool(words) and (words[-1] in _ID or words[0] == "id")
+    return bool(words) and (bool(_ID.fullmatch(words[-1])) or words[0] == "id")
+
+
+def names_a_measure(name: str) -> bool:
+    return any(map(_MEASURE.fullmatch, words_of(name)))
 
 
 def names_a_code(name: str) -> bool:
     """Whether whole numbers under this name are categories, with no use as amounts."""
     words = words_of(name)
-    coded = bool(words) and words[-1] in _CODE and not _MEASURE.intersection(words)
-    return coded or names_an_id(name)
+    coded = words and _CODE.fullmatch(words[-1]) and not names_a_measure(name)
+    return bool(coded) or names_an_id(name)
 
 
 def names_a_weight(name: str) -> bool:

@@ -80,7 +80,8 @@ def prepare(
     check_shared(intakes, held)
     columns = _columns(held, choices or bins, list(conditions), chosen)
     plans: dict[str, dict[str, _Plan]] = {intake.name: {} for intake in intakes}
-    notes, differing = [], []
+    notes: list[str] = []
+    differing = []
     for position, (column, holders) in enumerate(zip(columns, held.values(), strict=True)):
         for intake, name in holders:
             plans[intake.name][name] = _plan(position, column, intake, name)
@@ -190,7 +191,7 @@ def _margin(column: Column, intake: Intake, name: str, plan: _Plan) -> Margin:
     codes = coding.of_text(profile.texts) if profile.texts else coding.of_numbers(profile.means)
     known = (codes >= 0) & ((codes != coding.null) | (column.level(MISSING_LABEL) is None))
     size = column.size + (0 if bands is None else len(bands))
-    weights = np.bincount(codes[known], profile.weights[known], size)
+    weights = np.bincount(codes[known], profile.weights[known], size).astype(float)
     return Margin(intake.name, weights, bands, holding.size * weights.sum() / intake.profile.weight)
 
 

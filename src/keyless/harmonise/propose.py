@@ -92,7 +92,7 @@ def _design(name: str, table: Table, section: _Section) -> Intake:
             section.set(option, to=column, active=not doubtful)
             if not doubtful:
                 intake = intake.retaken(table.replace(**{option: column}))
-    codes = {c: found for c, h in intake.holdings.items() if (found := guesses.missing_codes(h))}
+    codes = {c: odd for c, h in intake.holdings.items() if (odd := guesses.missing_codes(h))}
     return intake.retaken(intake.table.replace(missing=codes)) if codes else intake
 
 
@@ -137,7 +137,8 @@ def _recode(meaning: str, holding: Holding, model: Holding) -> tuple[dict[str, s
         return {}, False
     known = set(map(label_key, model.labels))
     strays = sorted((s for s in holding.labels if label_key(s) not in known), key=natural_order)
-    found = guess_recode(strays, model.labels)
+    own = set(map(label_key, holding.labels))
+    found = guess_recode(strays, [label for label in model.labels if label_key(label) not in own])
     if meaning == "sex" and strays == ["1", "2"]:  # The usual codes, as in ISO 5218.
         sexes = guess_recode(["male", "female"], model.labels)
         found = dict(zip(strays, sexes.values(), strict=True)) if len(sexes) == 2 else {}

@@ -54,7 +54,8 @@ def binned_column(
     edges = [*cuts, *(end for span in bands for end in span if math.isfinite(end))]
     edges += bins if isinstance(bins, Sequence) else choose_edges(holdings, edges, bins)
     cells = _between(edges, whole)
-    filled = np.diff(np.sort(groups.means).searchsorted([*(low for low, _ in cells), math.inf])) > 0
+    begins, ends = np.array(cells)[:, 0], np.array(cells)[:, 1]
+    filled: np.ndarray = groups.lows.searchsorted(ends) > np.sort(groups.highs).searchsorted(begins)
     for low, high in sorted(bands, key=lambda span: span[1] - span[0]):
         inside = [i for i, cell in enumerate(cells) if low <= cell[0] and cell[1] <= high]
         if not filled[inside].any():

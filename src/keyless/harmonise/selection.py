@@ -1,9 +1,9 @@
 """Matching a table's options to its columns."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from typing import Any
 
@@ -19,11 +19,14 @@ class Names:
 
     def __init__(self, names: Iterable[str]) -> None:
         self.names = dict.fromkeys(names)
+        self._by_key = defaultdict(list)
+        for name in self.names:
+            self._by_key[name_key(name)].append(name)
 
     def find(self, name: str) -> str | None:
         if name in self.names:
             return name
-        near = [held for held in self.names if name_key(held) == name_key(name)]
+        near = self._by_key[name_key(name)]
         return near[0] if len(near) == 1 else None
 
     def require(self, name: str, option: str) -> str:
@@ -61,7 +64,7 @@ def select(table: Table, fields: Mapping[str, Field]) -> Selection:
         count=table.count and in_file.require(table.count, "count"),
         cluster=tuple(in_file.require(name, "cluster") for name in table.cluster),
     )
-    scope = Scope(**vars(scope) | {"replicates": _replicates(table, in_file, scope.weight)})
+    scope = replace(scope, replicates=_replicates(table, in_file, scope.weight))
     if scope.weight and scope.weight == scope.count:
         raise KeylessError(f"{scope.weight!r} is given as both weight and count. Choose one.")
     names = {name: name for name in fields}

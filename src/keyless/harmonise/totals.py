@@ -63,18 +63,19 @@ def find_totals(
         counted: Whether it is a count table, in which a label alone can be believed.
     """
     weights = weights_by_value(whole.columns[column], whole.weight)
-    labels = {
-        value: "" if value is None else value_labels.get(value, label_text(value))
-        for value in weights
-    }
     if len(weights) < 2:
         return []
+
+    def label_of(value: Value | None) -> str:
+        return "" if value is None else value_labels.get(value, label_text(value))
+
     if counted:
+        labels = {value: label_of(value) for value in weights}
         named = [value for value, label in labels.items() if _SURELY.fullmatch(label)]
         if found := named + _wider_bands(labels):
             return found
     value = max(weights, key=lambda value: weights[value])
-    label, others = labels[value], len(weights) - 1
+    label, others = label_of(value), len(weights) - 1
     worded = bool(_PERHAPS.fullmatch(label)) and counted
     # Published figures are rounded one by one, so they need not add up exactly.
     slack = 0.005 * weights[value] if worded else min(others / 2, 1e-5 * weights[value])
@@ -82,15 +83,15 @@ def find_totals(
         return []
     if worded:
         return [value]
-    halves = _halves(column, whole, without(dropping(column, [value])))
-    if halves is None:
+    witnesses = _halved_columns(column, whole, without(dropping(column, [value])))
+    if witnesses is None or not (counted or witnesses):
         return []
     # A real level can hold half of a table of round numbers by chance.
-    improbable = any(len(f"{w:.0f}".rstrip("0")) >= 4 for w in [weights[value], *halves])
+    improbable = len(f"{weights[value]:.0f}".rstrip("0")) >= 4
     number = as_number(label)
     marked = value is None or (number is not None and number <= 0)
-    nines = bool(re.fullmatch("99+", label))
-    return [value] if improbable or (counted and (nines or (marked and bool(halves)))) else []
+    coded = re.fullmatch("99+", label) or (marked and witnesses)
+    return [value] if improbable or (counted and coded) else []
 
 
 def _wider_bands(labels: Mapping[Value | None, str]) -> list[Value | None]:
@@ -106,17 +107,16 @@ def _wider_bands(labels: Mapping[Value | None, str]) -> list[Value | None]:
     ]
 
 
-def _halves(column: str, whole: TableProfile, rest: TableProfile) -> list[float] | None:
-    """Return the other columns' weights if dropping the value halves every one; else None."""
-    halves = []
+def _halved_columns(column: str, whole: TableProfile, rest: TableProfile) -> int | None:
+    """Return how many other columns there are, if `rest` has half of each of their values."""
+    halved = 0
     for name in whole.columns.keys() - {column}:
         before = weights_by_value(whole.columns[name], whole.weight)
         after = weights_by_value(rest.columns[name], rest.weight)
-        if len(before) > 1:
-            if any(abs(2 * after.get(v, 0) - w) > 0.005 * w + 1e-6 for v, w in before.items()):
-                return None
-            halves += after.values()
-    return halves
+        if any(abs(2 * after.get(v, 0) - w) > 0.005 * w + 1e-6 for v, w in before.items()):
+            return None
+        halved += len(before) > 1
+    return halved
 
 
 def describe(column: str, values: list[Value | None]) -> str:

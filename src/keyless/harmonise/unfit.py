@@ -1,10 +1,12 @@
 """Columns that no model should hold: ids, free text, and the other figures of a count table."""
 
+import re
 from collections.abc import Sequence
 
+from keyless.errors import listed
 from keyless.harmonise.holding import FEW_VALUES, Holding
 from keyless.harmonise.levels import MOST_LEVELS
-from keyless.harmonise.names import names_a_code, names_an_id
+from keyless.harmonise.names import names_a_code, names_a_measure, names_an_id
 
 ID = "it looks like an id"
 TOO_MANY = "it has too many different values, as an id or free text does"
@@ -24,16 +26,26 @@ def _reason(name: str, holding: Holding, shared: bool) -> str | None:
         return "it looks like another count" if not shared and holds_figures(holding) else None
     if names_an_id(name) and (distinct == rows or distinct > max(FEW_VALUES, rows / 5)):
         return ID
-    if not shared and distinct > MOST_LEVELS and (holding.words or names_a_code(name)):
-        return TOO_MANY if len(holding.words) > FEW_VALUES or names_a_code(name) else None
-    if names_a_code(name) and not names_an_id(name):
+    coded = names_a_code(name)
+    if not shared and distinct > MOST_LEVELS and (coded or len(holding.words) > FEW_VALUES):
+        return _mixed(holding) or TOO_MANY
+    if coded and not names_an_id(name):
         return None
     if len(holding.words) > holding.groups.size:
-        return _text_reason(holding, shared)
+        reason = _text_reason(holding, shared)
+        return reason and (_mixed(holding) or reason)
     groups = holding.groups
     unique = groups.size and (groups.rows <= groups.highs - groups.lows + 1).all()
     in_a_run = unique and groups.whole and groups.highs[-1] - groups.lows[0] < 1.2 * rows
-    return ID if in_a_run and rows >= 20 else None
+    return ID if in_a_run and rows >= 20 and not names_a_measure(name) else None
+
+
+def _mixed(holding: Holding) -> str | None:
+    """Explain a column of amounts such as `1,200` that a few words kept from being read."""
+    words = sorted(word for word in holding.words if not re.fullmatch(r"[-$€£\d.,' %]+", word))
+    if not 0 < len(words) <= 5:
+        return None
+    return f"it has {listed(words)} among its numbers, which you can list in missing"
 
 
 def _text_reason(holding: Holding, shared: bool) -> str | None:

@@ -117,7 +117,8 @@ class NumberCells:
         )
 
     def distinct(self) -> Sequence[float]:
-        values = self._indexed[0] if self._indexed else np.unique(self.values)
+        profile = self.profile(None) if self._indexed else None
+        values = profile.lows if profile else np.unique(self.values)
         return list(values[~np.isnan(values)].tolist())
 
     def code(self, coding: Coding, out: Codes) -> None:
@@ -132,6 +133,7 @@ Cells = TextCells | NumberCells
 
 
 def cells_of(series: pl.Series) -> Cells:
+    series = series.alias("")  # polars would read a name such as `^a$` as a pattern.
     return TextCells(series) if kind_of(series.dtype) == "text" else NumberCells(series)
 
 
@@ -205,7 +207,7 @@ def _tally(index: Index, size: int, weights: Floats | None) -> tuple[Index, Floa
         rows = np.bincount(index, minlength=size)[:size].astype(float)
     held = rows.nonzero()[0]
     totals = rows if weights is None else np.bincount(index, weights, size)
-    return held, rows[held], totals[held]
+    return held, rows[held], totals[held].astype(float)
 
 
 def _translate(index: Index, codes: Codes, out: Codes) -> None:

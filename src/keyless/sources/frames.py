@@ -61,9 +61,9 @@ def _from_pandas(source: Any) -> tuple[pl.DataFrame, set[str]]:
         elif values.dtype.name.startswith(("period", "interval", "complex", "Sparse")) or (
             values.dtype == object and infer_dtype(values) in ("mixed", "mixed-integer")
         ):
-            columns[name] = pl.from_pandas(values.astype("string"))
+            columns[name] = pl.Series(values.astype("string"))
         else:
-            columns[name] = pl.from_pandas(values)
+            columns[name] = pl.Series(values)
     return pl.DataFrame(columns), ordered
 
 

@@ -92,4 +92,5 @@ def _table(section: Any, folder: Path) -> Table:
         raise KeylessError(f"{name} is an option of the fit. Move it above the first table.")
     source = section["source"]
     located = source if "://" in source else folder / Path(source).expanduser()
-    return Table(**section | {"source": located})
+    section["source"] = located
+    return Table(**section)
