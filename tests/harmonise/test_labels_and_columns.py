@@ -70,6 +70,7 @@ def test_different_codings_stop_with_the_recode_to_write():
         (list(range(18, 90)) * 3, ["young", "old"] * 99),
         (["18-29", "30-64", "65+"] * 66, [1, 2, 3] * 66),
         (list(range(20_000, 90_000, 100)), list(range(20, 90)) * 3),
+        (list(range(20_000, 90_000, 100)), ["(0,20]", "(20,50]", "(50,Inf]"] * 9),
     ],
 )
 def test_codings_that_overlap_or_differ_in_kind_stop_too(first, second):
@@ -122,6 +123,12 @@ def test_a_shared_postcode_keeps_its_thousands_of_levels(rows, kind):
     assert prepare(tables).codebook.sizes == (pl.concat(tables).n_unique(),)
 
 
+def test_strings_of_digits_are_codes_under_any_name():
+    table = frame(x=10_000 + 13 * (np.arange(3000) % 500))
+    assert prepare(table.cast(pl.String)).codebook.sizes == (500,)
+    assert prepare(table).codebook.sizes < (12,)
+
+
 def test_leading_zeros_stay_and_are_given_back(tmp_path):
     (tmp_path / "a.csv").write_text("area\n01234\n56789\n")
     prepared = prepare([tmp_path / "a.csv", frame(area=[1234, 56789])])
@@ -149,7 +156,7 @@ def test_spss_labels_repeated_labels_and_missing_codes(tmp_path):
     assert column_of(prepared, "mood").labels == ("sad", "glad", "elated")
     assert labels_by_row(prepared, "mood") == ["glad", "sad", "glad", None, None]
     assert column_of(prepared, "trust").labels == ("none", "2", "3", "full")
-    assert "several codes carry the label 'glad'" in notes_of(prepared)
+    assert "codes carry the label 'glad'" in notes_of(prepared)
     assert "missing cells: mood 2" in summary_text(prepared.codebook)
     recoded = prepare(Table(tmp_path / "a.sav", recode={"mood": {1: "low", "glad": "high"}}))
     assert labels_by_row(recoded, "mood")[:3] == ["high", "low", "high"]
@@ -180,6 +187,7 @@ def test_ids_and_free_text_are_left_out_and_never_stored():
     table = frame(
         x=n % 2,
         row=n + 1000,
+        commune=[f"c{i}" for i in n],
         household_id=n // 2 * 7919,
         contact=[f"person{i}@example.org" for i in n],
         comment=["none" if i % 9 else f"secret remark number {i} here" for i in n],

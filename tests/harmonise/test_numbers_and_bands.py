@@ -190,6 +190,8 @@ def test_a_top_code_among_numbers_is_a_band():
     ages = prepare(frame(age=[str(age) if age < 85 else "85+" for age in AGES]))
     assert shares(ages, "age")["85+"] == pytest.approx((AGES >= 85).mean())
     assert "means are approximate" in notes_of(ages)
+    worded = prepare(frame(age=[f"{age} years" if age < 85 else "85 or more" for age in AGES]))
+    assert shares(worded, "age") == shares(ages, "age")
 
 
 def test_words_among_numbers_are_levels_until_declared_missing(tmp_path):
@@ -217,6 +219,20 @@ def test_recode_and_missing_take_ranges_and_large_codes():
     ]
     declared = prepare(Table(table, missing={"pay": [999_999]}))
     assert [label is None for label in labels_by_row(declared, "pay")[-2:]] == [False, True]
+
+
+def test_the_ranges_of_a_recode_meet_and_a_gap_is_never_coded():
+    years = frame(age=AGES + 0.5)
+    meeting = prepare(Table(years, recode={"age": {"18-29": "young", "30+": "older"}}))
+    assert shares(meeting, "age")["young"] == pytest.approx((AGES < 30).mean())
+    close = frame(pay=np.arange(1_000_001, 9_000_000, 1000))
+    gap = {"<2001000": "low", ">2003000": "high"}
+    assert "leave no gaps" in refusal(Table(close, recode={"pay": gap}))
+
+
+def test_tables_that_agree_on_bands_keep_their_labels():
+    tables = [frame(age=["18-29", "30-69"]), frame(age=["18-29", "30-69", "70 or older"])]
+    assert column_of(prepare(tables), "age").labels == ("18-29", "30-69", "70 or older")
 
 
 def test_float32_values_mean_what_they_show():

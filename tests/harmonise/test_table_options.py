@@ -219,6 +219,7 @@ def test_a_wrong_option_is_refused(options, message):
 def test_things_that_are_not_tables_are_refused():
     assert "no tables" in refusal([])
     assert "is not a table" in refusal([np.zeros((2, 2))])
+    assert "Rescale" in refusal(Table(frame(x=[1], w=[1e-200]), weight="w"))
     assert "has no rows" in refusal(PEOPLE.clear())
     assert "2 columns are named 'x'" in refusal(pd.DataFrame([[1, 2]], columns=["x", "x"]))
     assert "cannot be read" in refusal(PEOPLE.lazy().cast({"y": pl.Int8}))

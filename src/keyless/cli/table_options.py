@@ -27,7 +27,7 @@ def apply_options(tables: Mapping[str, Table], **given: Sequence[str]) -> dict[s
 def pair(option: str, text: str, form: str, mark: str = "=") -> tuple[str, str]:
     """Split a value at a mark. `age>=18` is a column and its condition too."""
     left, found, right = text.partition(mark)
-    if option in ("where", "impossible"):
+    if option in ("where", "impossible", "given"):
         start = min((text.index(sign) for sign in ("=", "<", ">", "!=") if sign in text), default=0)
         left, found, right = text[:start], "=", text[start:].removeprefix("=")
     if not (left.strip() and found):
@@ -78,3 +78,12 @@ def _merged(option: str, earlier: Any, text: str) -> Any:
 
 def _items(text: str) -> list[str]:
     return [item.strip() for item in text.split(",")]
+
+
+def conditions(texts: Sequence[str]) -> dict[str, object]:
+    """Read each `--given COLUMN=CONDITION`. A column that is repeated gets a list."""
+    found: dict[str, list[str]] = {}
+    for text in texts:
+        column, condition = pair("given", text, "COLUMN=LABEL, or a range such as 'age>=30'")
+        found.setdefault(column, []).append(condition)
+    return {column: items[0] if len(items) == 1 else items for column, items in found.items()}

@@ -7,6 +7,7 @@ from typing import Any
 
 from keyless.codebook.column import Column
 from keyless.codebook.labels import name_key
+from keyless.core.rows import Floats
 from keyless.errors import KeylessError, suggest
 
 
@@ -81,6 +82,15 @@ class Codebook:
                 if name_key(held) == key:
                     raise KeylessError(f"The model calls {held!r} {renamed!r}. Use that name.")
         raise KeylessError(f"The model has no column {name!r}. {suggest(name, self.names)}")
+
+    def evidence(self, given: Mapping[str, object] | None) -> dict[int, Floats]:
+        """Return, by position, the share of each level that meets a column's condition."""
+        if not isinstance(given, Mapping | None):
+            raise KeylessError(f"given is {given!r}. Write it as {{column: condition}}.")
+        conditions = {self.position(name): wanted for name, wanted in (given or {}).items()}
+        if len(conditions) < len(given or {}):
+            raise KeylessError("given names a column twice. Join its conditions into one.")
+        return {p: self.columns[p].likelihood(wanted) for p, wanted in conditions.items()}
 
     def to_json(self) -> dict[str, Any]:
         return {

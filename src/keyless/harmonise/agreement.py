@@ -69,6 +69,9 @@ def _ranges_differ(first: Holding, second: Holding) -> bool:
         return True
     for wide, narrow in permutations((first, second)):
         groups = wide.numbers.take(wide.numbers.means > 0)
+        ends = [end for span in narrow.bands.values() for end in span if 0.5 < end < math.inf]
+        if ends and groups.size and np.median(groups.means) > 50 * max(ends):
+            return True
         if groups.size > FEW_VALUES and narrow.numbers.size > 1 and not wide.dated:
             reached = groups.weights[groups.lows <= _extent(narrow)[1]].sum()
             if reached < 0.02 * groups.weights.sum():

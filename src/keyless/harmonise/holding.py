@@ -169,7 +169,15 @@ def hold(
     holding.missing = totals.rows - holding.rows
     holding.keeps_missing = reading.keep_missing
     _declare(holding, held, reading, levels)
+    holding.categorical |= _are_codes(profile)
     return holding
+
+
+def _are_codes(profile: Profile) -> bool:
+    """Whether text is many repeated strings of digits, all of one length, as postcodes are."""
+    texts = profile.texts
+    many = 200 < len(texts) <= profile.rows.sum() / 1.2
+    return many and all(text.isdecimal() and len(text) == len(texts[0]) > 3 for text in texts)
 
 
 def _take_numbers(holding: Holding) -> list[tuple[float, ...]]:
@@ -179,6 +187,11 @@ def _take_numbers(holding: Holding) -> list[tuple[float, ...]]:
         spans = {word: parse_span(word, "date") for word in holding.words}
         found = {word: span[0] for word, span in spans.items() if span}
         holding.dated |= bool(found)
+    elif not found and len(holding.words) > FEW_VALUES:  # `1 year`, `2 years`, ... `100 or more`
+        points = {
+            w: span[0] for w, span in parse_bands(list(holding.words)).items() if is_point(span)
+        }
+        found = points if len(points) > FEW_VALUES else {}
     return [(value, value, value, *holding.words.pop(word)) for word, value in found.items()]
 
 

@@ -140,6 +140,8 @@ class Intake:
             raise KeylessError(
                 f"It has no rows{'' if plain else ' ' + cause}. Check its source and options."
             )
+        if not 1e-250 < profile.squares < 1e250:
+            raise KeylessError("Its weights are too large or small to square. Rescale them.")
         profiles = dict(profile.columns)
         while ways := {c: finer for c in ways for finer in _finer(ways[c], profiles[c])}:
             again = self.source.profile(scope, ways).columns

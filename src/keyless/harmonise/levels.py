@@ -67,7 +67,7 @@ def build_column(
 
 def _holds_numbers(holding: Holding) -> bool:
     """Whether the values are numbers, perhaps with a few words such as "refused" among them."""
-    if not holding.words:
+    if not holding.words or not holding.groups.exact:
         return True
     words, numbers = holding.words, holding.groups.size
     if holding.categorical or len(words) > _MOST_WORDS or len(words) >= numbers:

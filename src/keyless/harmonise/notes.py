@@ -36,13 +36,10 @@ def column_notes(column: Column, holders: Holders) -> Iterator[str]:
                 "left out of means. List them in missing if they are not answers."
             )
     for intake, name in holders:
-        holding, reading = intake.holdings[name], intake.selection.readings[name]
+        holding = intake.holdings[name]
         start = f"Table {intake.name!r}: in {column.name!r},"
         if holding.numbers.size and holding.bands:
             yield f"{start} {listed(holding.bands)} has no exact number, so means are approximate."
-        uses = Counter(text for code, text in reading.labels.items() if reading.read(code) == text)
-        if repeated := [text for text, count in uses.items() if count > 1]:
-            yield f"{start} several codes carry the label {listed(repeated)}, and are one level."
         if len(set(map(label_key, holding.words))) < len(holding.words):
             levels = Counter(map(column.level, holding.words))
             if merged := sorted(word for word in holding.words if levels[column.level(word)] > 1):

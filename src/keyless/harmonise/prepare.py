@@ -24,7 +24,7 @@ from keyless.harmonise.reading import MISSING_LABEL, Reading
 from keyless.harmonise.selection import Names
 from keyless.harmonise.unfit import reason_to_leave
 from keyless.progress import stage
-from keyless.sources.source import Coding
+from keyless.sources.source import UNKNOWN, Coding
 from keyless.spec import is_study, named_tables, read_study
 
 POOLED = "pooled"
@@ -227,6 +227,12 @@ def _rows(intake: Intake, plans: Sequence[_Plan]) -> Rows:
     stage(f"Coding {intake.name}")
     with naming(intake.name):
         rows = intake.source.rows(intake.scope, [plan.coding for plan in plans])
+        for plan, codes in zip(plans, rows.codes, strict=True):
+            if codes.min() == UNKNOWN:
+                raise KeylessError(
+                    f"Some values of {plan.coding.column!r} have no level. If recode gives it "
+                    "ranges, leave no gaps between them; if the table was changing, fit again."
+                )
     scaled = {
         part: values * intake.scale
         for part in ("weights", "squares", "counts", "replicates")

@@ -7,7 +7,7 @@ from typing import Any
 
 from keyless.codebook.column import items_of
 from keyless.codebook.labels import as_number, label_key, label_text
-from keyless.codebook.spans import Span, is_point, parse_condition
+from keyless.codebook.spans import Span, is_point, parse_bands, parse_condition
 from keyless.sources.source import Field, Value
 
 MISSING_LABEL = "missing"
@@ -32,6 +32,8 @@ class Matcher:
                 span = parse_condition(entry, "datetime" if dated else "number")
                 if span and (dated or not is_point(span)):
                     self.spans[entry] = span
+        if not dated:
+            self.spans |= parse_bands(list(self.spans))
 
     def find(self, *forms: Value) -> str | None:
         """Return the entry that a cell matches under any of its forms: its code, or its label."""

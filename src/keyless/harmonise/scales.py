@@ -1,7 +1,7 @@
 """The levels of a column of numbers or bands."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -90,7 +90,7 @@ def banded_column(
     """Cut bands at each other's ends. Tables that agree on them keep their labels."""
     written = {span: label for h in reversed(holdings) for label, span in h.bands.items()}
     ends = [end for span in written for end in span if math.isfinite(end)]
-    clash = any(a[1] > b[0] for a, b in pairwise(sorted(written)))
+    clash = _overlap(written)
     counts = all(abs(end - round(end)) < 1e-6 for end in ends)
     closed = [span for span in written if math.isfinite(span[1] - span[0])]
     whole = clash and counts and all(math.ceil(low) < math.ceil(high) for low, high in closed)
@@ -105,8 +105,13 @@ def banded_column(
     ]
     if cells[0] == (-math.inf, 0) and cells[0] not in named:  # `<5000` against `0-4999`
         del cells[0]
-    labels = [(not clash and named.get(cell)) or span_text(cell, counts) for cell in cells]
+    kept = {} if _overlap(named) else named
+    labels = [kept.get(cell) or span_text(cell, counts) for cell in cells]
     return Column(name, (*labels, *words), True, tuple(cells))
+
+
+def _overlap(spans: Iterable[Span]) -> bool:
+    return any(first[1] > second[0] for first, second in pairwise(sorted(spans)))
 
 
 def _snapped(span: Span, whole: bool) -> Span:

@@ -30,7 +30,7 @@ def _reason(name: str, holding: Holding, shared: bool) -> str | None:
     if not shared and distinct > MOST_LEVELS and (coded or len(holding.words) > FEW_VALUES):
         return _mixed(holding) or TOO_MANY
     if coded and not names_an_id(name):
-        return None
+        return ID if not shared and distinct >= max(FEW_VALUES, 0.95 * rows) else None
     if len(holding.words) > holding.groups.size:
         reason = _text_reason(holding, shared)
         return reason and (_mixed(holding) or reason)
@@ -43,7 +43,7 @@ def _reason(name: str, holding: Holding, shared: bool) -> str | None:
 def _mixed(holding: Holding) -> str | None:
     """Explain a column of amounts such as `1,200` that a few words kept from being read."""
     words = sorted(word for word in holding.words if not re.fullmatch(r"[-$€£\d.,' %]+", word))
-    if not 0 < len(words) <= 5:
+    if not 0 < len(words) <= 5 or max(map(len, words)) > 20:
         return None
     return f"it has {listed(words)} among its numbers, which you can list in missing"
 
