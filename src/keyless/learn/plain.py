@@ -8,6 +8,7 @@ from keyless.core.network import Conditional, Network, Term
 from keyless.core.rows import Floats, Rows
 from keyless.learn.counts import count
 from keyless.learn.layout import Layout
+from keyless.learn.smooth import smoothed
 from keyless.threads import parallel_map
 
 _ROWS_WORTH_THREADS = 50_000
@@ -29,11 +30,12 @@ def plain_network(
     layout: Layout,
     population: str | None,
     parents: Mapping[int, Collection[int]],
-    smoothing: float,
+    smoothing: float | None,
 ) -> Network:
     """Estimate each column given its parents, which must lie in one table with it.
 
     `smoothing` is added to every cell. With 0, parents that no row has give the child's margin.
+    With None, the pull toward that margin is chosen from the counts.
     """
 
     def conditional(child: int) -> Conditional:
@@ -43,7 +45,8 @@ def plain_network(
         counts = count(tables[first], sizes, family)
         for name in others:
             counts += count(tables[name], sizes, family)
-        return Conditional((Term(given, _shares(counts + smoothing)),))
+        shares = smoothed(counts)[0] if smoothing is None else _shares(counts + smoothing)
+        return Conditional((Term(given, shares),))
 
     large = max(map(len, tables.values())) >= _ROWS_WORTH_THREADS
     return Network(tuple((parallel_map if large else map)(conditional, range(len(sizes)))))

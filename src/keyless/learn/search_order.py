@@ -4,14 +4,15 @@ An order fixes a graph: each column takes its best parents among those before it
 order can then redo several families at once, which no single edge move can.
 """
 
+from collections.abc import Iterator
 from random import Random
 from typing import NamedTuple
 
 from keyless.learn.scores import Scorer, members
 from keyless.learn.search_climb import Graph, ancestors, climb
 
-_PATIENCE = 7
-_MOST_SWEEPS = 30
+_ATTEMPTS = 2
+_PATIENCE = 5
 
 
 class _Choice(NamedTuple):
@@ -23,29 +24,61 @@ class _Choice(NamedTuple):
     watched: int
 
 
-def reorder(scorer: Scorer, required: Graph, graph: Graph, seed: int, effort: float) -> Graph:
-    """Return a graph at least as good, stopping once sweeps gain nothing or `effort` is spent.
+def reorder(scorer: Scorer, required: Graph, start: Graph, seed: int, effort: float) -> Graph:
+    """Return a graph at least as good, from a few attempts that share `effort` and their scores."""
+    random, limit = Random(seed), scorer.work + effort
+    best = start
+    for _ in range(_ATTEMPTS):
+        found = _polish(scorer, _sweep(scorer, required, start, random, limit))
+        if _total(scorer, found) > _total(scorer, best) + scorer.tolerance:
+            best = found
+    return best
 
-    Each sweep tries to turn every edge round. It accepts ties, which walk among equivalent
-    graphs; accepting small losses as well found no better graphs on the standard networks.
+
+def _sweep(scorer: Scorer, required: Graph, graph: Graph, random: Random, limit: float) -> Graph:
+    """Try to turn every edge round, again and again, until that stops gaining.
+
+    Ties are accepted, which walks among equivalent graphs. Accepting small losses as well found
+    no better graphs on the standard networks.
     """
-    random = Random(seed)
-    limit = scorer.work + effort
     order = _Order(scorer, required, graph)
-    best = sum(scorer.family(child, parents).score for child, parents in graph.items())
-    idle = 0
-    for _ in range(_MOST_SWEEPS):
+    best, idle = _total(scorer, graph), 0
+    while idle < _PATIENCE and scorer.work < limit:
         edges = [(p, c) for c, parents in order.graph().items() for p in members(parents)]
         random.shuffle(edges)
-        idle += 1
         for parent, child in edges:
             if parent in graph and scorer.work < limit:
                 order.turn(parent, child)
-                if order.score > best + scorer.tolerance:
-                    best, graph, idle = order.score, order.graph(), 0
-        if idle > _PATIENCE or scorer.work >= limit:
-            break
-    return climb(graph, scorer.family, scorer.tolerance)
+        idle += 1
+        if order.score > best + scorer.tolerance:
+            best, graph, idle = order.score, order.graph(), 0
+    return graph
+
+
+def _polish(scorer: Scorer, graph: Graph) -> Graph:
+    """Climb, also swapping one parent for another: a proxy taken early shuts out the real one."""
+    while True:
+        graph = climb(graph, scorer.family, scorer.tolerance)
+        swapped = next(_swaps(scorer, graph), None)
+        if swapped is None:
+            return graph
+        graph = swapped
+
+
+def _swaps(scorer: Scorer, graph: Graph) -> Iterator[Graph]:
+    above = ancestors(graph)
+    for child, parents in graph.items():
+        gains = scorer.family(child, parents).gains
+        for old in members(parents):
+            without = scorer.family(child, parents ^ 1 << old)
+            for new in without.better:
+                gain = gains[old] + without.gains[new]
+                if gain > scorer.tolerance and not above.get(new, 0) >> child & 1:
+                    yield graph | {child: parents ^ 1 << old ^ 1 << new}
+
+
+def _total(scorer: Scorer, graph: Graph) -> float:
+    return sum(scorer.family(child, parents).score for child, parents in graph.items())
 
 
 class _Order:
