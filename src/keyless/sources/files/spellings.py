@@ -84,6 +84,10 @@ def _spellings(unit: str) -> tuple[Spelling, ...]:
     return (
         Spelling("whole", r"[+-]?[0-9]+", _whole),
         Spelling("point", r"(?i)[+-]?(?:[0-9.]+(?:e[+-]?[0-9]+)?|inf|infinity)", _plain),
+        # These three read nothing that the styled ones do not, but several times faster.
+        Spelling("whole", r" *[+-]?[0-9]+ *", lambda text: _whole(text.str.strip_chars())),
+        Spelling("point", r" *[+-]?[0-9.]+ *", lambda text: _plain(text.str.strip_chars())),
+        Spelling("comma", r"[+-]?[0-9,]+", _plain_comma),
         *_styled_numbers(unit),
         Spelling("year first", r"[0-9]{4}-[0-9]{2}-[0-9]{2}", _iso_date),
         *_dates(),
@@ -99,6 +103,11 @@ def _plain(text: pl.Expr) -> pl.Expr:
     too_long = (text.str.len_bytes() > 16) & ~text.str.contains(".", literal=True)
     number = text.cast(pl.Float64, strict=False).fill_nan(None)
     return pl.when(~(_has_leading_zero(text) | too_long)).then(number)
+
+
+def _plain_comma(text: pl.Expr) -> pl.Expr:
+    number = _plain(text.str.replace(",", ".", literal=True))
+    return pl.when(~text.str.contains(".", literal=True)).then(number)
 
 
 def _has_leading_zero(text: pl.Expr) -> pl.Expr:

@@ -1,0 +1,33 @@
+"""`keyless export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from keyless.atomic import replacing
+from keyless.errors import KeylessError
+
+
+def export(model: Path, /, *, output: Annotated[Path, Parameter(name=["--output", "-o"])]) -> None:
+    """Write a model's network as BIF, or its graph as DOT.
+
+    Args:
+        model: A file that `keyless fit` wrote.
+        output: A name ending in .bif (for pyAgrum, pgmpy or bnlearn) or .dot (for Graphviz).
+    """
+    from keyless import bif, load
+    from keyless.bif.graph import to_dot
+
+    suffix = output.suffix.lower()
+    if suffix not in (".bif", ".dot", ".gv"):
+        raise KeylessError(
+            f"Cannot tell which format {output} should have. End it in .bif or .dot."
+        )
+    fitted = load(model)
+    if suffix == ".bif":
+        bif.write(fitted.codebook, fitted.network, output, inputs=[model])
+    else:
+        with replacing(output, [model]) as scratch:
+            scratch.write_text(to_dot(fitted.codebook, fitted.network), encoding="utf-8")
+    print(f"Wrote {output}.")
