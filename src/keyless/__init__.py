@@ -1,0 +1,38 @@
+"""Ask questions across tables that share columns but no keys."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from keyless.errors import KeylessError
+
+if TYPE_CHECKING:
+    from keyless.answer import Answer
+    from keyless.demo import demo_tables
+    from keyless.fitting import fit
+    from keyless.model import Model, load, read_bif
+    from keyless.spec import Table
+
+__version__ = "0.1.0"
+__all__ = ["Answer", "KeylessError", "Model", "Table", "demo_tables", "fit", "load", "read_bif"]
+
+# Each is imported on first use, so that `import keyless` does not wait for numba or polars.
+_HOMES = {
+    "Answer": "keyless.answer",
+    "Model": "keyless.model",
+    "Table": "keyless.spec",
+    "demo_tables": "keyless.demo",
+    "fit": "keyless.fitting",
+    "load": "keyless.model",
+    "read_bif": "keyless.model",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'keyless' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(_HOMES[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

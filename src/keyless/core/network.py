@@ -1,9 +1,11 @@
 """A Bayesian network whose conditionals are products of small tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from graphlib import TopologicalSorter
+from heapq import heappop, heappush
+from typing import Any
 
 import numpy as np
 
@@ -75,3 +77,19 @@ class Network:
             if child in found:
                 found.update(self.conditionals[child].parents)
         return found
+
+
+def parents_first(
+    parents: Mapping[int, Iterable[int]], priority: Callable[[int], Any]
+) -> list[int]:
+    """Order the keys of a graph, parents first, and otherwise by lowest priority."""
+    sorter = TopologicalSorter({c: [p for p in ps if p in parents] for c, ps in parents.items()})
+    sorter.prepare()
+    ready: list[tuple[Any, int]] = []
+    order = []
+    while sorter.is_active():
+        for column in sorter.get_ready():
+            heappush(ready, (priority(column), column))
+        order.append(heappop(ready)[1])
+        sorter.done(order[-1])
+    return order

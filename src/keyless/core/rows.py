@@ -65,6 +65,14 @@ class Rows:
         mass: Floats = self.weights * (self.effective_size / self.weights.sum())
         return mass
 
+    @property
+    def mass_squares(self) -> Floats:
+        """`squares` on the scale of `mass`. They too sum to the effective size."""
+        if self.squares is None:
+            return self.mass
+        squares: Floats = self.squares * (self.effective_size / self.squares.sum())
+        return squares
+
     def select(self, columns: Sequence[int]) -> "Rows":
         """Keep some columns."""
         kept = tuple(sorted(columns))
@@ -91,4 +99,9 @@ def pooled(tables: Sequence[Rows], columns: Sequence[int]) -> Rows:
     if all(part.weights is None for part in parts):
         return Rows(parts[0].columns, codes)
     mass = np.concatenate([part.mass for part in parts])
-    return Rows(parts[0].columns, codes, weights=mass, squares=mass)
+    return Rows(parts[0].columns, codes, mass, np.concatenate([p.mass_squares for p in parts]))
+
+
+def no_evidence(count: int) -> Rows:
+    """Return rows that hold no column."""
+    return Rows((), np.empty((0, count), np.int16))

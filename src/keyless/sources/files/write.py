@@ -135,14 +135,14 @@ def _write_text(batches: Batches, path: Path, suffix: str, zipped: bool) -> None
             if suffix in _LINES:
                 batch.write_ndjson(text)
             else:
-                _inert(batch).write_csv(
+                inert(batch).write_csv(
                     text, separator=_SEPARATORS[suffix], include_header=not place
                 )
             data = text.getbuffer()
             file.write(gzip.compress(data, compresslevel=1, mtime=0) if zipped else data)
 
 
-def _inert(batch: pl.DataFrame) -> pl.DataFrame:
+def inert(batch: pl.DataFrame) -> pl.DataFrame:
     """Put an apostrophe before text that a spreadsheet would run. Reading strips it again."""
     names = _guarded(pl.Series(batch.columns))
     return pl.DataFrame([_guarded(cells).alias(n) for cells, n in zip(batch, names, strict=True)])

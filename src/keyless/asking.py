@@ -1,0 +1,157 @@
+"""Questions in the user's labels, answered from a network."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from keyless.answer import Answer
+from keyless.codebook import Codebook, Column
+from keyless.codebook.column import items_of
+from keyless.core.network import Network
+from keyless.core.provenance import Provenance
+from keyless.core.rows import Floats
+from keyless.errors import KeylessError, listed
+from keyless.infer.joint import joint
+from keyless.rowwise.checks import clash
+from keyless.trust.question import Footing, Question, Values, footing
+from keyless.trust.ranges import Ranges, ranges
+
+_NOTED_SHARE = 0.01
+_CUT_POINTS = 1000
+
+
+def ask(
+    codebook: Codebook,
+    network: Network,
+    provenance: Provenance,
+    question: Question,
+    given: Mapping[str, object],
+    uncertainty: bool,
+) -> Answer:
+    """Answer a question; `given` is its evidence as the user wrote it."""
+    found = joint(network, question.axes, question.evidence)
+    targets = tuple(range(len(question.by), len(question.axes)))
+    groups = found.shares.sum(axis=targets, keepdims=True)
+    if not groups.any():
+        raise KeylessError(
+            f"There is no answer: {clash(codebook, network, question.evidence)} has probability "
+            "zero under the model. Loosen a condition."
+        )
+    estimate = found.shares / np.maximum(groups, 1e-300)
+    square = estimate
+    if question.values:
+        means, variances, _, _ = question.values
+        square, estimate = (estimate @ v[:, None] for v in (means**2 + variances, means))
+    rests_on = footing(network, provenance, question)
+    figures, notes = {"estimate": estimate}, []
+    if uncertainty and provenance.origins:
+        noise = np.zeros(1)
+        if found.draws:
+            noise = (square - estimate**2) / (found.draws * np.maximum(groups, 1e-150))
+        spans = ranges(network, provenance, question, rests_on, estimate, noise)
+        for name, span in (("ci", spans.ci), ("likely", spans.likely), ("bound", spans.bound)):
+            figures |= {f"{name}_low": span.low, f"{name}_high": span.high}
+        notes += _extrapolations(codebook, spans, groups > 0)
+    elif uncertainty:
+        ends = [f"{name}_{end}" for name in ("ci", "likely", "bound") for end in ("low", "high")]
+        figures |= dict.fromkeys(ends, np.full(estimate.shape, np.nan))
+    if found.draws:
+        notes.append("The exact sum is too large, so this was simulated with a fixed seed.")
+    if not groups.all():
+        notes.append("Groups of probability zero are left out.")
+    shown = question.by if question.values else question.axes
+    return Answer(
+        columns=tuple(codebook.columns[column] for column in shown),
+        targets=tuple(codebook.names[column] for column in question.targets),
+        by=tuple(codebook.names[column] for column in question.by),
+        given=given,
+        mean_unit=codebook.columns[question.targets[0]].unit if question.values else None,
+        figures=figures,
+        groups=groups,
+        basis=rests_on.basis,
+        rests_on=_sentence(codebook, provenance, question, rests_on),
+        notes=tuple(notes),
+    )
+
+
+def question_of(codebook: Codebook, targets: Any, by: Any, given: Any, is_mean: bool) -> Question:
+    """Turn names and labels into positions and likelihoods."""
+    asked = tuple(map(codebook.position, items_of(targets)))
+    groups = () if by is None else tuple(map(codebook.position, items_of(by)))
+    if not asked or (is_mean and len(asked) > 1):
+        raise KeylessError(
+            f"Name {'one' if is_mean else 'a'} column, from {listed(codebook.names)}."
+        )
+    if len({*asked, *groups}) < len(asked + groups):
+        twice = next(c for c in asked + groups if (asked + groups).count(c) > 1)
+        raise KeylessError(f"{codebook.names[twice]!r} is asked for twice. Name it once.")
+    evidence = codebook.evidence(given)
+    if not is_mean:
+        return Question(asked, groups, evidence)
+    column = codebook.columns[asked[0]]
+    is_number = ~np.isnan(column.means)
+    if not is_number.all():
+        evidence[asked[0]] = evidence.get(asked[0], 1) * is_number.astype(float)
+    condition = next((c for n, c in (given or {}).items() if codebook.find(n) == asked[0]), None)
+    return Question(asked, groups, evidence, _values(column, condition))
+
+
+def _values(column: Column, condition: object) -> Values:
+    """Describe the numbers in each level, or in the part of it that a condition keeps."""
+    assert column.numbers
+    means, variances = np.nan_to_num(column.means), np.nan_to_num(column.variances)
+    level, low, high = column.numbers.pieces.T[:3]
+    least, most = np.full(column.size, high.max()), np.full(column.size, low.min())
+    np.minimum.at(least, level.astype(int), low)
+    np.maximum.at(most, level.astype(int), high)
+    shares = np.ones(1) if condition is None else column.likelihood(condition)
+    for cut in np.flatnonzero((shares > 0) & (shares < 1)):
+        from keyless.rowwise.values import values_within
+
+        points = (np.arange(_CUT_POINTS) + 0.5) / _CUT_POINTS
+        inside = values_within(column, np.full(_CUT_POINTS, cut, np.int16), points, condition)
+        numbers = inside.to_physical().to_numpy() / (86400e6 if column.unit == "datetime" else 1)
+        means[cut], variances[cut] = numbers.mean(), numbers.var()
+    return Values(means, variances, np.minimum(least, most), most)
+
+
+def _sentence(codebook: Codebook, provenance: Provenance, question: Question, on: Footing) -> str:
+    if not provenance.tables:
+        return "Computed from the network as given. With no tables behind it, it has no ranges."
+    if on.holder and len(on.tables) == 1:
+        which = "this column" if len(question.columns) == 1 else "all these columns"
+        return f"Observed: {on.holder} holds {which}."
+    tables = " and ".join(on.tables)
+    if on.holder:
+        return f"Observed in {on.holder}, which corrects the link between {tables}."
+    through = ", ".join(codebook.names[c] for c in sorted(on.through)) or "a chain of tables"
+    if on.basis == "unlinked":
+        return (
+            f"Unlinked: no table holds these columns together, and no link between {tables} was "
+            f"found through {through}, so the estimate treats them as unrelated."
+        )
+    return (
+        f"Linked: no table holds these columns together. The estimate joins {tables} through "
+        f"{through}, and assumes that nothing else ties them."
+    )
+
+
+def _extrapolations(codebook: Codebook, spans: Ranges, exists: Floats) -> Iterator[str]:
+    for table, gaps, shares in spans.gaps:
+        shares = np.broadcast_to(shares, exists.shape)[exists]
+        if (most := float(shares.max())) < _NOTED_SHARE:
+            continue
+        reasons = []
+        for gap in gaps:
+            first = codebook.columns[gap.columns[0]]
+            where = f"some combinations of {listed(codebook.names[c] for c in gap.columns)}"
+            if len(gap.columns) == 1:
+                labels = (first.labels[level] for level in np.flatnonzero(gap.known == 0))
+                where = f"{first.name} {listed(labels, 4)}"
+            what = f"no {codebook.names[gap.children[0]]}" if len(gap.children) == 1 else "no rows"
+            reasons.append(f"{what} for {where}")
+        part = f"{most:.0%} of " + (
+            "the people asked about" if len(shares) == 1 else "a group, at most"
+        )
+        yield f"The answer is extrapolated for {part}: {table} has {'; '.join(reasons)}."

@@ -1,0 +1,44 @@
+"""The `keyless` command. Its modules import the library only when a command runs."""
+
+import sys
+from importlib import import_module
+from importlib.metadata import version
+
+from cyclopts import App
+
+from keyless.errors import KeylessError
+
+# Each command is the function of that name in the module beside it.
+_COMMANDS = {
+    "demo": "demo",
+    "init": "fit",
+    "fit": "fit",
+    "query": "query",
+    "export": "export",
+}
+
+
+def build_app() -> App:
+    app = App(
+        name="keyless",
+        help="Ask questions across tables that share columns but no keys.",
+        version=lambda: version("keyless"),
+        help_format="plaintext",
+        result_action="return_value",
+    )
+    for place, (name, module) in enumerate(_COMMANDS.items()):
+        app.command(getattr(import_module(f"keyless.cli.{module}"), name), sort_key=place)
+    return app
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    try:
+        build_app()(arguments)
+    except KeylessError as error:
+        print(f"keyless: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("keyless: stopped.", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,110 @@
+"""What a model remembers about its tables, in order to say how far it can be trusted.
+
+Nothing here is a row of a table: only sizes, and figures for each level of a column.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from keyless.core.rows import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Gap:
+    """Part of the population about which a table says nothing.
+
+    Attributes:
+        children: The columns that are unknown there.
+        known: 0 in that part and 1 elsewhere, with an axis for each of `columns`.
+    """
+
+    children: tuple[int, ...]
+    columns: tuple[int, ...]
+    known: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """Columns that were learned together, and how noisy their rows were.
+
+    Attributes:
+        tables: The tables whose rows were pooled; the first is the owner.
+        given: The shared columns that they were learned conditionally on.
+        size: The effective number of rows, after matching `given` to the population.
+        inflation: By column and level, factors whose product says how much noisier than
+            average such rows are, through uneven weights or being under-sampled.
+        answered: The share of rows that hold a column, where some do not.
+        design: With clusters or replicate weights, the design effect of each margin (on the
+            diagonal) and of each pair's association, for `given` and `columns` in sorted order.
+        hidden: By column and level, the typical correlation with the table's other own
+            columns that `given` leaves. One more entry follows, for the column's trend.
+    """
+
+    tables: tuple[str, ...]
+    columns: tuple[int, ...]
+    given: tuple[int, ...]
+    size: float
+    inflation: Mapping[int, Floats] = field(default_factory=dict)
+    answered: Mapping[int, float] = field(default_factory=dict)
+    design: Floats | None = None
+    hidden: Mapping[int, Floats] = field(default_factory=dict)
+    gaps: tuple[Gap, ...] = ()
+
+    def design_effect(self, first: Iterable[int], second: Iterable[int] | None = None) -> float:
+        """The mean design effect of some margins, or of their associations with other columns."""
+        places = {c: place for place, c in enumerate(sorted(self.given + self.columns))}
+        others = None if second is None else list(second)
+        pairs = [(a, b) for a in first for b in others or [a] if others is None or a != b]
+        if self.design is None or not pairs:
+            return 1.0
+        return float(np.mean([self.design[places[a], places[b]] for a, b in pairs]))
+
+    def size_for(self, column: int) -> float:
+        """The number of independent, complete rows that would tell as much about a column."""
+        return self.size * self.answered.get(column, 1.0) / self.design_effect([column])
+
+
+@dataclass(frozen=True)
+class Bridge:
+    """A table that closes a cycle.
+
+    Attributes:
+        pairs: (column, column, trust) for the pairs that only it holds. Trust is the share of
+            what it showed of their hidden dependence that the model took.
+    """
+
+    table: str
+    size: float
+    pairs: tuple[tuple[int, int, float], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Provenance:
+    """Where a network came from. It is empty for one that was read from another tool.
+
+    Attributes:
+        tables: Each table's columns, in order outward from the population.
+        settings: The options of the fit, and the version that made it.
+    """
+
+    tables: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    origins: tuple[Origin, ...] = ()
+    bridges: tuple[Bridge, ...] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def origin_of(self) -> dict[int, Origin]:
+        return {column: origin for origin in self.origins for column in origin.columns}
+
+    @cached_property
+    def shared(self) -> frozenset[int]:
+        """The columns that some others were learned conditionally on."""
+        return frozenset(column for origin in self.origins for column in origin.given)
+
+    @cached_property
+    def held(self) -> dict[str, frozenset[int]]:
+        return {name: frozenset(columns) for name, columns in self.tables.items()}

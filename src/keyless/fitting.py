@@ -1,0 +1,109 @@
+"""`keyless.fit`: from the user's tables to a model."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+import keyless
+from keyless.core.provenance import Provenance
+from keyless.core.rows import Rows
+from keyless.errors import KeylessError, suggest
+from keyless.harmonise.prepare import prepare
+from keyless.learn.layout import Layout, lay_out
+from keyless.learn.learner import learn
+from keyless.learn.rules import breaking
+from keyless.learn.settings import Settings
+from keyless.model import Model
+from keyless.options import check_families, checked, settings_of
+from keyless.spec import is_study, read_study
+from keyless.trust.record import origins
+
+Edges = Sequence[tuple[str, str]]
+
+_thread_pools = cache(ThreadpoolController)
+
+
+def fit(
+    tables: Any,
+    *,
+    population: str | None = None,
+    method: str | None = None,
+    score: str | None = None,
+    edges: Edges | None = None,
+    require: Edges | None = None,
+    forbid: Edges | None = None,
+    smoothing: float | None = None,
+    bins: Any = None,
+    impossible: Sequence[Mapping[str, object]] | None = None,
+    seed: int | None = None,
+    **misspelt: Any,
+) -> Model:
+    """Learn one Bayesian network over tables that share columns.
+
+    Args:
+        tables: A dict of `Table`s or sources by name, a list, a single one, or a study.toml,
+            whose options those given here override.
+        population: The table that represents the population, or "pooled". Without it, tables
+            are pooled unless they plainly differ.
+        method: "wide", the default, or "lrbn" for the published algorithm.
+        score: What the search maximises: "bic" (the default), "k2" (lrbn's), "aic" or "bdeu".
+        edges: All the (parent, child) edges. There is then no search, and nothing is added.
+        require: Edges that the graph must have.
+        forbid: Edges that it must not have.
+        smoothing: A count added to each cell of plain tables; 0 is maximum likelihood.
+        bins: A number of bins for every number, or {column: number, edges or "levels"}.
+        impossible: Conditions, as in `given`, that never hold together.
+        seed: The seed of every random step; 0 by default.
+    """
+    given = {
+        "population": population, "method": method, "score": score, "edges": edges,
+        "require": require, "forbid": forbid, "smoothing": smoothing, "bins": bins,
+        "impossible": impossible, "seed": seed,
+    }  # fmt: skip
+    for name in misspelt:
+        raise KeylessError(f"fit has no option {name!r}. {suggest(name, given)}")
+    tables, studied = read_study(tables) if is_study(tables) else (tables, {})
+    options = checked(studied | {name: value for name, value in given.items() if value is not None})
+    # Matrix products must sum in one order, whatever the number of cores.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        return _fit(tables, options)
+
+
+def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
+    codebook, rows, population = prepare(
+        tables,
+        population=options.get("population"),
+        bins=options.get("bins"),
+        conditions=options["impossible"],
+    )
+    settings = settings_of(options, codebook)
+    layout = lay_out(rows, population, settings.require)
+    check_families(settings, rows, layout, codebook)
+    network, blocks, bridges = learn(rows, codebook.sizes, layout, settings)
+    recorded = json.loads(json.dumps(options, default=str, sort_keys=True), parse_constant=str)
+    provenance = Provenance(
+        {name: rows[name].columns for name in layout.order},
+        origins(network, blocks, rows, settings.smoothing),
+        bridges,
+        recorded | {"version": keyless.__version__},
+    )
+    notes = (*codebook.notes, *_notes(rows, layout, settings, options["impossible"]))
+    return Model(replace(codebook, notes=notes), network, provenance)
+
+
+def _notes(
+    rows: Mapping[str, Rows], layout: Layout, settings: Settings, rules: Sequence[object]
+) -> Iterator[str]:
+    used = {name for block in layout.blocks for name in block.tables}
+    for name, held in rows.items():
+        if name in layout.bridges and settings.is_wide:
+            yield f"{name}: a bridge, used for how columns of different tables go together"
+        elif name not in used and settings.edges is None:
+            yield f"{name}: not used, because other tables already bring all its columns"
+        for rule, written in zip(settings.rules, rules, strict=True):
+            if count := breaking(held, rule):
+                yield f"{name}: {count:,.0f} rows break the rule {written!r}, which is kept"

@@ -1,0 +1,36 @@
+"""Passes over rows for fitting products of terms."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keyless.kernels.jit import kernel
+
+Floats = NDArray[np.float64]
+Cells = NDArray[np.uint32]
+
+
+@kernel
+def multiply(cells: Cells, odds: Floats, mass: Floats, out: Floats) -> None:
+    """Multiply each row of `out` by the odds of its cells, then scale it to the row's mass."""
+    levels = odds.shape[1]
+    for row in range(cells.shape[0]):
+        total = 0.0
+        for level in range(levels):
+            product = out[row, level]
+            for term in range(cells.shape[1]):
+                product *= odds[cells[row, term], level]
+            out[row, level] = product
+            total += product
+        scale = mass[row] / max(total, 1e-300)
+        for level in range(levels):
+            out[row, level] *= scale
+
+
+@kernel
+def scatter(cells: Cells, values: Floats, out: Floats) -> None:
+    """Add each row's values to each of its cells."""
+    for row in range(cells.shape[0]):
+        for level in range(values.shape[1]):
+            value = values[row, level]
+            for term in range(cells.shape[1]):
+                out[cells[row, term], level] += value

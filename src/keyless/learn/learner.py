@@ -1,0 +1,93 @@
+"""From rows of codes to a network, by the method that the settings name."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from keyless.core.network import Network, parents_first
+from keyless.core.provenance import Bridge
+from keyless.core.rows import Rows
+from keyless.learn.bridge import shifts
+from keyless.learn.couple import coupled, simulated
+from keyless.learn.distinct import Views
+from keyless.learn.layout import Block, Edge, Layout
+from keyless.learn.missing import completed
+from keyless.learn.plain import plain_network
+from keyless.learn.rules import rule_terms
+from keyless.learn.search import search_published
+from keyless.learn.settings import Settings
+from keyless.learn.widen import thorough_graph, widened
+from keyless.progress import stage
+
+
+class Learned(NamedTuple):
+    """A network, the complete rows of each block, and what each bridge gave."""
+
+    network: Network
+    blocks: dict[Block, Views]
+    bridges: tuple[Bridge, ...]
+
+
+def learn(
+    tables: Mapping[str, Rows], sizes: Sequence[int], layout: Layout, settings: Settings
+) -> Learned:
+    """Fill missing cells, find a graph, estimate it, then add what bridges and rules say."""
+    whole = completed(tables, sizes, settings)
+    blocks = {block: Views(block.rows(whole)) for block in layout.blocks}
+    if settings.is_wide:
+        shared = {column for block in blocks for column in block.given}
+        nodes = widened(blocks, sizes, shared, settings)
+        network = Network(tuple(nodes[column] for column in range(len(sizes))))
+    else:
+        stage("Searching for a graph")
+        parents = _graph(whole, sizes, layout, blocks, settings)
+        network = plain_network(
+            whole, sizes, layout, settings.population, parents, settings.smoothing
+        )
+    if not settings.rules and not (settings.is_wide and layout.bridges):
+        return Learned(network, blocks, ())
+    stage("Tying the tables together")
+    network, bridges = _tied(network, whole, layout, settings)
+    return Learned(network, blocks, bridges)
+
+
+def _graph(
+    tables: Mapping[str, Rows],
+    sizes: Sequence[int],
+    layout: Layout,
+    blocks: Mapping[Block, Views],
+    settings: Settings,
+) -> dict[int, tuple[int, ...]]:
+    if settings.edges is not None:
+        return settings.fixed_parents(range(len(sizes)))
+    score, require, forbid = settings.score, settings.require, settings.forbid
+    if settings.method == "lrbn":
+        return search_published(
+            tables, sizes, layout, settings.population, score=score, require=require, forbid=forbid
+        )
+    return {
+        child: parents
+        for block, views in blocks.items()
+        for child, parents in thorough_graph(block, views.rows, sizes, settings).items()
+    }
+
+
+def _tied(
+    network: Network, tables: Mapping[str, Rows], layout: Layout, settings: Settings
+) -> tuple[Network, tuple[Bridge, ...]]:
+    home = {column: block for block in layout.blocks for column in block.columns}
+    homes = {column: tables[block.tables[0]].columns for column, block in home.items()}
+    given = {column: block.given for column, block in home.items()}
+    graph = dict(enumerate(node.parents for node in network.conditionals))
+    order = parents_first(graph, lambda column: layout.blocks.index(home[column]))
+    population = simulated(network, settings.seed)
+    found, bridges = {}, []
+    for name, pairs in layout.bridges.items() if settings.is_wide else ():
+        turned: list[Edge] = [
+            (a, b) if order.index(a) < order.index(b) else (b, a) for a, b in pairs
+        ]
+        allowed = [pair for pair in turned if pair not in settings.forbid]
+        shifted, bridge = shifts(network, population, name, tables[name], allowed, homes)
+        found |= shifted
+        bridges.append(bridge)
+    rules = rule_terms(settings.rules, order, network.sizes)
+    return coupled(network, population, order, given, found, rules, homes), tuple(bridges)

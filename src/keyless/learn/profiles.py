@@ -1,0 +1,124 @@
+"""Quick linear fits that show which levels of a column behave alike.
+
+Education shifts income, health and voting along much the same scale. Knowing that scale from
+other columns lets a logit spend its rows on one slope and not on a coefficient for each level.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from keyless.core.rows import Floats, Rows
+
+MOST_LEVELS = 64
+_RIDGE = 20.0
+
+
+@dataclass(frozen=True)
+class Profiles:
+    """What the linear fits found.
+
+    Attributes:
+        shares: Each column's margin.
+        responses: By child, then by given column, (its levels, the child's levels) slopes.
+        company: For each column, (its levels, other columns' levels) standardised means.
+    """
+
+    shares: Mapping[int, Floats]
+    responses: Mapping[int, Mapping[int, Floats]]
+    company: Mapping[int, Floats]
+
+    def to(self, column: int, but: int) -> Floats | None:
+        """Return how all children but one respond to a column, side by side."""
+        parts = [
+            slopes.get(column, np.zeros((len(self.shares[column]), len(self.shares[child]))))
+            for child, slopes in self.responses.items()
+            if child != but
+        ]
+        return np.hstack(parts) if parts else None
+
+    def explained(self, child: int) -> float:
+        """How much of a child the given columns explain."""
+        slopes = self.responses.get(child, {})
+        return float(sum(self.shares[c] @ (s**2).sum(axis=1) for c, s in slopes.items()))
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The means and covariance of the indicators of the levels of some columns."""
+
+    places: Mapping[int, slice]
+    means: Floats
+    covariance: Floats
+
+    @classmethod
+    def of(cls, rows: Rows, sizes: Sequence[int], columns: Sequence[int]) -> "Moments":
+        places = placed(columns, sizes)
+        indicators = np.zeros((len(rows), sum(sizes[column] for column in columns)))
+        root = np.sqrt(rows.mass / rows.effective_size)
+        for column, place in places.items():
+            indicators[np.arange(len(rows)), rows[column] + np.intp(place.start)] = root
+        means = root @ indicators
+        return cls(places, means, indicators.T @ indicators - np.outer(means, means))
+
+    def index(self, columns: Iterable[int]) -> list[int]:
+        return [i for c in columns for i in range(self.places[c].start, self.places[c].stop)]
+
+    def slopes(self, given: Sequence[int], ridge: float) -> Floats:
+        """Regress all the indicators on those of the given columns."""
+        index = self.index(given)
+        gram = self.among(given) + ridge * np.eye(len(index))
+        return np.asarray(np.linalg.solve(gram, self.covariance[index]))
+
+    def among(self, columns: Sequence[int]) -> Floats:
+        return self.covariance[np.ix_(self.index(columns), self.index(columns))]
+
+    def given(self, columns: Sequence[int]) -> "Moments":
+        """Keep the covariance that a linear fit on some columns leaves."""
+        explained = self.covariance[:, self.index(columns)] @ self.slopes(columns, 1e-9)
+        return Moments(self.places, self.means, self.covariance - explained)
+
+
+def placed(columns: Sequence[int], sizes: Sequence[int]) -> dict[int, slice]:
+    """Lay the levels of some columns end to end."""
+    ends = np.cumsum([sizes[column] for column in columns]).tolist()
+    return {c: slice(end - sizes[c], end) for c, end in zip(columns, ends, strict=True)}
+
+
+def narrow(columns: Iterable[int], sizes: Sequence[int], most_levels: int) -> list[int]:
+    """Return the first columns of few enough levels, up to so many levels in all."""
+    kept = [column for column in columns if 1 < sizes[column] <= MOST_LEVELS]
+    return kept[: np.searchsorted(np.cumsum([sizes[c] for c in kept]), most_levels, side="right")]
+
+
+def profile(
+    rows: Rows, sizes: Sequence[int], children: Sequence[int], given: Sequence[int]
+) -> Profiles:
+    """Profile some children on rows that also hold the given columns."""
+    children, given = narrow(children, sizes, 1000), narrow(given, sizes, 400)
+    moments = Moments.of(rows, sizes, [*given, *children])
+    spread = np.sqrt(moments.means + 1 / rows.effective_size)
+    slopes = moments.slopes(given, _RIDGE / rows.effective_size) / spread
+    responses, company = {}, {}
+    for child in children:
+        place = moments.places[child]
+        if given:
+            responses[child] = {c: slopes[moments.places[c], place] for c in given}
+        # Only other children count: the given columns are what the prior will be used on.
+        others = moments.index(c for c in children if c != child)
+        if others:
+            held = moments.means[place, None] + _RIDGE / rows.effective_size
+            company[child] = moments.covariance[place, others] / held / spread[others]
+    return Profiles({c: moments.means[p] for c, p in moments.places.items()}, responses, company)
+
+
+def scores(responses: Floats, shares: Floats, most: int) -> Floats:
+    """Return the leading ways in which a column's levels differ, the first with variance 1."""
+    centred = responses - shares @ responses
+    if centred.shape[1] > len(centred):
+        centred = np.linalg.qr(centred.T, mode="r").T
+    values, vectors = np.linalg.eigh((centred.T * shares) @ centred)
+    leading = np.flatnonzero(values > 1e-8 * values[-1] + 1e-14)[::-1][:most]
+    found: Floats = centred @ vectors[:, leading] / np.sqrt(max(values[-1], 1e-14))
+    return found

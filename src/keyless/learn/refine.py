@@ -1,0 +1,125 @@
+"""Ridge-penalised tables over several columns, added where a conditional still misfits.
+
+With enough rows the table over all the shared columns is added, so that the estimate converges
+to the one from exact cells. Columns with too many levels for the logit come in here too.
+"""
+
+from collections.abc import Sequence
+from itertools import chain, combinations
+from math import prod
+
+import numpy as np
+
+from keyless.core.network import Term
+from keyless.core.rows import Floats, Indices, Rows
+from keyless.learn.cells import Cells, Group, expected, folded, odds_of
+
+_MOST_VALUES = 2_000_000
+_MOST_WORK = 20_000_000
+_MOST_ADDED = 6
+
+
+def refined(
+    rows: Rows,
+    sizes: Sequence[int],
+    child: int,
+    terms: tuple[Term, ...],
+    columns: Sequence[int],
+    grouping: tuple[Indices, Indices],
+) -> tuple[Term, ...]:
+    """Return the terms with any tables over `columns`, strongest first, that earn a place.
+
+    `grouping` is that of the rows by those columns, or by more.
+    """
+    first, group = grouping
+    strata, levels = rows.take(first), sizes[child]
+    groups = _candidates(columns, sizes, levels, len(strata), rows.effective_size)
+    if not groups or len(rows) * levels > 10 * _MOST_WORK:
+        return terms
+    cells = Cells(strata, sizes, groups)
+    flat = np.bincount(group * levels + rows[child], rows.mass, len(strata) * levels)
+    seen = flat.reshape(-1, levels)
+    for _ in range(3):
+        by_row = expected(rows, sizes, terms, rows.mass)
+        fitted = np.stack([np.bincount(group, level, len(strata)) for level in by_row.T], axis=1)
+        added, gain = _additions(strata, sizes, cells, seen, fitted)
+        terms = folded([*terms, *added])
+        # Other parents vary within a stratum, so a large correction falls short the first time.
+        if gain < 0.01 * rows.effective_size:
+            break
+    return terms
+
+
+def _candidates(
+    columns: Sequence[int],
+    sizes: Sequence[int],
+    levels: int,
+    strata: int,
+    size: float,
+) -> list[Group]:
+    widest = (tuple(columns[:count]) for count in range(len(columns), 3, -1))
+    groups = chain(
+        combinations(columns, 1), widest, combinations(columns, 2), combinations(columns[:12], 3)
+    )
+    chosen, work = [], 0
+    for group in groups:
+        cells = prod(sizes[column] for column in group)
+        fits = cells * levels <= _MOST_VALUES and (len(group) == 1 or cells <= size)
+        if fits and work < _MOST_WORK:
+            chosen.append(tuple(sorted(group)))
+            work += (strata + 10 * cells) * levels
+    return chosen
+
+
+def _additions(
+    strata: Rows, sizes: Sequence[int], cells: Cells, seen: Floats, fitted: Floats
+) -> tuple[list[Term], float]:
+    """Add the table with the most evidence, again and again; return them and their evidence."""
+    mass, levels = seen.sum(axis=1), seen.shape[1]
+    added, gain = list[Term](), 0.0
+    taken = np.zeros(len(cells.groups), bool)
+
+    def by_group(values: Floats) -> Floats:
+        return np.add.reduceat(values.ravel(), cells.starts[:-1] * levels)
+
+    for _ in range(_MOST_ADDED):
+        excess = cells.total(seen - fitted)
+        variance = cells.total(fitted * (1 - fitted / mass[:, None]))
+
+        prior = by_group(excess**2 - variance) / (by_group(variance**2) + 1e-12)
+        prior = np.clip(prior, 0, 2)
+        spread = np.repeat(prior, np.diff(cells.starts))[:, None]
+        precision = 1 + variance * spread
+        evidence = by_group(excess**2 * spread / precision - np.log(precision))
+        evidence *= np.where(taken, 0, (1 - 1 / levels) / 2)
+        best = int(np.argmax(evidence.round(6)))
+        if evidence[best] < 3 + np.log(len(cells.groups)):
+            break
+        table = Cells(strata, sizes, [cells.groups[best]])
+        odds, fitted = _ridge(table, seen, fitted, prior[best])
+        added += table.terms(odds)
+        taken[best] = True
+        gain += evidence[best]
+    return added, gain
+
+
+def _ridge(table: Cells, seen: Floats, fitted: Floats, prior: float) -> tuple[Floats, Floats]:
+    """Fit one table on top of fitted counts, retuning its prior variance on the way."""
+    mass, levels = seen.sum(axis=1, keepdims=True), seen.shape[1]
+    target = table.total(seen)
+    logits, moved = np.zeros_like(target), fitted
+    for _ in range(8):
+        reached = table.total(moved)
+        precision = reached + 1 / prior
+        # Newton's step under the cell's mean shares, whose Hessian is diagonal less rank one.
+        shares = reached / (reached.sum(axis=1, keepdims=True) + 1e-300)
+        step = (target - reached - logits / prior) / precision
+        common = (reached * step).sum(axis=1) / ((shares / precision).sum(axis=1) / prior + 1e-300)
+        step += shares / precision * common[:, None]
+        logits += step / np.maximum(np.abs(step).max(axis=1, keepdims=True) / 2, 1)
+        moved = fitted * odds_of(logits)[table.codes[:, 0]]
+        moved *= mass / moved.sum(axis=1, keepdims=True)
+        information = reached * (1 - shares) * prior
+        determined = (information / (information + 1 - 1 / levels)).sum() * (1 - 1 / levels)
+        prior = float(np.clip((logits**2).sum() / determined, 1e-8, 25))
+    return odds_of(logits), moved

@@ -1,0 +1,59 @@
+"""Combinations that cannot occur, as terms of zeros and ones."""
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+
+import numpy as np
+
+from keyless.core.network import Term
+from keyless.core.rows import Floats, Rows
+from keyless.errors import KeylessError
+from keyless.learn.counts import table_cells
+from keyless.learn.settings import Rule
+
+
+def rule_terms(
+    rules: Iterable[Rule], order: Sequence[int], sizes: Sequence[int]
+) -> dict[int, list[Term]]:
+    """Give each rule to the last of its columns in an order.
+
+    Parents that would leave a child no level at all are themselves ruled out.
+    """
+    terms: dict[int, list[Term]] = {}
+
+    def add(columns: Sequence[int], allowed: Floats) -> None:
+        if not columns:
+            raise KeylessError("Together, the impossible rules leave nothing possible. Drop one.")
+        child = max(columns, key=order.index)
+        values = np.ascontiguousarray(np.moveaxis(allowed, columns.index(child), -1), float)
+        terms.setdefault(child, []).append(Term(tuple(c for c in columns if c != child), values))
+
+    for rule in rules:
+        columns = sorted(rule)
+        table_cells([sizes[column] for column in columns])
+        add(columns, 1 - reduce(np.multiply.outer, (1.0 * (rule[c] > 0.5) for c in columns)))
+    for child in reversed(order):
+        own = terms.get(child, [])
+        always = [term.values.reshape(-1, sizes[child]).all(axis=0) for term in own]
+        if not own or np.all(always, axis=0).any():
+            continue
+        parents = tuple(sorted({parent for term in own for parent in term.parents}))
+        table_cells([sizes[column] for column in (*parents, child)])
+        allowed = reduce(np.multiply, (term.spread(parents) for term in own))
+        is_dead_end = ~allowed.any(axis=-1, keepdims=True)
+        if is_dead_end.any():
+            terms[child] = [Term(parents, allowed + is_dead_end)]
+            add(parents, 1.0 - is_dead_end[..., 0])
+    return terms
+
+
+def breaking(rows: Rows, rule: Rule) -> float:
+    """Count the observations that are known to break a rule."""
+    if not set(rule) <= set(rows.columns):
+        return 0.0
+    breaks = np.ones(len(rows), bool)
+    for column, covered in rule.items():
+        bands = rows.bands.get(column, np.empty((0, len(covered))))
+        inside = np.concatenate([covered > 0.5, bands @ (covered <= 0.5) == 0, [False]])
+        breaks &= inside[rows[column]]
+    return float(breaks.sum() if rows.counts is None else rows.counts[breaks].sum())

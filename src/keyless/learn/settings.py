@@ -1,0 +1,35 @@
+"""What the user asked of the learner, on column positions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from keyless.core.rows import Floats
+from keyless.learn.layout import Edge
+
+# For each of its columns, which levels a forbidden combination covers.
+Rule = dict[int, Floats]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `keyless.fit`, checked. `population` is None when tables are pooled."""
+
+    population: str | None = None
+    method: str = "wide"
+    score: str = "bic"
+    edges: tuple[Edge, ...] | None = None
+    require: tuple[Edge, ...] = ()
+    forbid: tuple[Edge, ...] = ()
+    smoothing: float | None = None
+    rules: tuple[Rule, ...] = ()
+    seed: int = 0
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether nodes may be more than plain tables."""
+        return self.method == "wide" and self.edges is None and self.smoothing is None
+
+    def fixed_parents(self, columns: Iterable[int]) -> dict[int, tuple[int, ...]]:
+        """Return the parents that `edges` gives some columns."""
+        edges = sorted(self.edges or ())
+        return {child: tuple(p for p, end in edges if end == child) for child in columns}

@@ -1,0 +1,209 @@
+"""The default method: search for a sparse graph, then widen each node that earns it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from keyless.core.network import Conditional, Term, parents_first
+from keyless.core.rows import Indices, Rows
+from keyless.learn.counts import RowCounter, count
+from keyless.learn.distinct import Views, distinct, grouped
+from keyless.learn.effects import main_effects, pair_bases, table_basis
+from keyless.learn.layout import Block
+from keyless.learn.logit import Logit, fit_logit
+from keyless.learn.profiles import MOST_LEVELS, Profiles, narrow, profile, scores
+from keyless.learn.refine import refined
+from keyless.learn.screen import Signal, screen, verdict
+from keyless.learn.search import search_block
+from keyless.learn.settings import Settings
+from keyless.learn.smooth import smoothed
+from keyless.progress import stage
+from keyless.threads import parallel_map
+
+_MOST_FEATURES = 200
+_MOST_TABLE_FEATURES = 36
+_MOST_INTERACTING = 7
+_FREELY_KEPT = 10
+_PAIR_VARIANCE = 0.015
+_PAIR_RANK = 2
+
+
+def widened(
+    blocks: Mapping[Block, Views], sizes: Sequence[int], shared: Collection[int], settings: Settings
+) -> dict[int, Conditional]:
+    """Learn the conditionals of the columns of some blocks, each from its complete rows."""
+    parts = [_Part(block, views, sizes, shared, settings) for block, views in blocks.items()]
+    known = [part.profiles for part in parts if part.block.given]
+    together = Profiles(
+        {column: shares for found in known for column, shares in found.shares.items()},
+        {child: slopes for found in known for child, slopes in found.responses.items()},
+        {},
+    )
+    return {child: node for part in parts for child, node in part.conditionals(together).items()}
+
+
+def thorough_graph(
+    block: Block, rows: Rows, sizes: Sequence[int], settings: Settings
+) -> dict[int, tuple[int, ...]]:
+    """Find the parents of a block's columns, searching past local optima."""
+    stage(f"Searching for a graph in {block.tables[0]}")
+    return search_block(
+        rows,
+        sizes,
+        block.columns,
+        score=settings.score,
+        require=settings.require,
+        forbid=settings.forbid,
+        thorough=True,
+        seed=settings.seed,
+    )
+
+
+@dataclass(frozen=True)
+class _Node:
+    """A child and the columns that it may depend on.
+
+    Attributes:
+        earlier: Every column that may be a parent, those with most evidence first.
+        flagged: Those that the screen found to add something to the parents.
+        tried: Those that the logit starts with; none if the plain table will do.
+    """
+
+    child: int
+    earlier: list[int]
+    flagged: list[int]
+    tried: list[int]
+
+
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """The work on one block."""
+
+    block: Block
+    views: Views
+    sizes: Sequence[int]
+    shared: Collection[int]
+    settings: Settings
+
+    @cached_property
+    def parents(self) -> dict[int, tuple[int, ...]]:
+        return thorough_graph(self.block, self.views.rows, self.sizes, self.settings)
+
+    @cached_property
+    def profiles(self) -> Profiles:
+        return profile(self.views.sample, self.sizes, self.block.columns, self.block.given)
+
+    def conditionals(self, together: Profiles) -> dict[int, Conditional]:
+        """Fit the block's nodes, given the responses of the columns of all blocks."""
+        nodes = self._nodes()
+        stage(f"Estimating probabilities in {self.block.tables[0]}")
+        rows, profiles, strata = self.views.rows, together, None
+        if any(node.tried for node in nodes):
+            shares = {c: count(rows, self.sizes, [c]) / rows.effective_size for c in rows.columns}
+            profiles = replace(
+                together, shares={**together.shares, **shares}, company=self.profiles.company
+            )
+        if shared := [column for column in rows.columns if column in self.shared]:
+            strata = grouped(self.views.distinct, shared)
+        # The last nodes have the most parents, so they start first.
+        fitted = parallel_map(lambda node: self._fit(node, profiles, strata), nodes[::-1])
+        return {node.child: found for node, found in zip(nodes[::-1], fitted, strict=True)}
+
+    def _nodes(self) -> list[_Node]:
+        """Order the columns along the graph, and screen each against those before it."""
+
+        def priority(column: int) -> tuple[bool, float]:
+            explained = self.profiles.explained(column) if self.block.given else 0
+            return self.sizes[column] <= MOST_LEVELS, -round(explained, 9)
+
+        order = parents_first(self.parents, priority)
+        earlier = {
+            child: [
+                column
+                for column in (*self.block.given, *order[:place])
+                if self.sizes[column] > 1 and (column, child) not in self.settings.forbid
+            ]
+            for place, child in enumerate(order)
+        }
+        rows = self.views.rows
+        counter = RowCounter(rows, self.sizes)
+        signals = parallel_map(
+            lambda c: screen(counter, rows.columns, (*self.parents[c], c), earlier[c]), order
+        )
+        threshold, is_dense = verdict(signals)
+
+        def node(child: int, found: Signal) -> _Node:
+            evidence = dict.fromkeys(self.parents[child], np.inf)
+            evidence |= zip(found.columns, found.evidence, strict=True)
+            ranked = sorted(earlier[child], key=lambda c: (-evidence.get(c, 0), c))
+            flagged = [column for column in found.columns if evidence[column] > threshold]
+            wanted = {*self.parents[child], *flagged, *self.shared}
+            is_tried = flagged or (is_dense and any(column in self.shared for column in ranked))
+            tried = narrow((c for c in ranked if c in wanted), self.sizes, _MOST_FEATURES)
+            is_narrow = 1 < self.sizes[child] <= MOST_LEVELS
+            return _Node(child, ranked, flagged, tried if is_tried and is_narrow else [])
+
+        return list(map(node, order, signals))
+
+    def _fit(
+        self, node: _Node, profiles: Profiles, strata: tuple[Indices, Indices] | None
+    ) -> Conditional:
+        """Keep the plain table unless a logit predicts better; then mend what misfit is left."""
+        child, sizes, parents = node.child, self.sizes, self.parents[node.child]
+        table, plain_score = smoothed(count(self.views.rows, sizes, (*parents, child)))
+        terms: tuple[Term, ...] = (Term(parents, table),)
+        logit = self._logit(node, profiles) if node.tried else None
+        if logit and logit.score > plain_score + 1:
+            terms = logit.terms
+        held = Conditional(terms).parents
+        terms += tuple(
+            Term((parent,), np.ones((sizes[parent], sizes[child])))
+            for parent, end in self.settings.require
+            if end == child and parent not in held
+        )
+        shared = [column for column in node.earlier if column in self.shared]
+        if strata and shared and sizes[child] > 1:
+            terms = refined(self.views.distinct, sizes, child, terms, shared, strata)
+        return Conditional(terms)
+
+    def _logit(self, node: _Node, profiles: Profiles) -> Logit | None:
+        """Fit main effects, drop those that earn nothing, and add interactions of the rest."""
+        child, sizes, parents = node.child, self.sizes, self.parents[node.child]
+        sample = self._merged(self.views.sample, child, node.tried)
+        first = fit_logit(sample, sizes, child, main_effects(child, node.tried, profiles), (1, 2))
+        evidence = {column: round(first.evidence(column), 6) for column in node.tried}
+        ranked = sorted(node.tried, key=lambda column: -evidence[column])
+        # A faint effect of a shared column still adds to the link, and its penalty is hard.
+        faint = [column for column in ranked if column in self.shared][:_FREELY_KEPT]
+        is_thinned = self.views.sample is not self.views.distinct
+        vouched = {*faint, *node.flagged, *parents} if is_thinned else set(faint)
+        kept = [column for column in ranked if evidence[column] > 0 or column in vouched]
+        if not kept:
+            return None
+
+        leading = {}
+        for column in faint[:_MOST_INTERACTING]:
+            own = 0.1 * first.coefficients[column,] * np.sqrt(profiles.shares[child])
+            others = profiles.to(column, child)
+            responses = own if others is None else np.hstack([own, others])
+            leading[column] = scores(responses, profiles.shares[column], _PAIR_RANK)
+        effects = main_effects(child, kept, profiles)
+        effects = effects.plus("pair", pair_bases(leading), _PAIR_VARIANCE)
+        family = tuple(parent for parent in parents if parent in kept)
+        if family and prod(sizes[parent] for parent in family) <= _MOST_TABLE_FEATURES:
+            effects = effects.plus("table", table_basis(family, sizes), 0.05)
+        logit = fit_logit(sample, sizes, child, effects, (2, 1), first)
+        if is_thinned:
+            rows = self._merged(self.views.distinct, child, kept)
+            logit = fit_logit(rows, sizes, child, effects, (2,), logit)
+        return logit
+
+    def _merged(self, rows: Rows, child: int, columns: Sequence[int]) -> Rows:
+        """Merge rows further when a node's columns have fewer cells than there are rows."""
+        family = [*columns, child]
+        if prod(self.sizes[column] for column in family) > len(rows):
+            return rows
+        return distinct(rows.select(family))

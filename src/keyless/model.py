@@ -1,0 +1,160 @@
+"""The model that users hold: labels in, labels out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from keyless import store
+from keyless.answer import Answer
+from keyless.asking import ask, question_of
+from keyless.atomic import PathLike
+from keyless.codebook import Codebook
+from keyless.core.network import Network
+from keyless.core.provenance import Provenance
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Names = str | Sequence[str]
+Given = Mapping[str, object] | None
+Unknown = Literal["refuse", "missing"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """One Bayesian network over the columns of several tables. Get one from `fit` or `load`."""
+
+    codebook: Codebook
+    network: Network
+    provenance: Provenance = field(default_factory=Provenance)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.codebook.names)
+
+    @property
+    def edges(self) -> list[tuple[str, str]]:
+        """The graph, as (parent, child) pairs."""
+        names = self.codebook.names
+        return [(names[parent], names[child]) for parent, child in self.network.edges]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the fit decided or found that a user should know."""
+        return self.codebook.notes
+
+    def levels(self, column: str) -> list[str]:
+        """Return a column's labels, in order."""
+        return list(self.codebook.columns[self.codebook.position(column)].labels)
+
+    def summary(self) -> dict[str, Any]:
+        """Return as data what printing the model shows: its tables, columns and notes."""
+        from keyless.harmonise.summary import summary
+
+        return summary(self.codebook)
+
+    def query(
+        self,
+        target: Names,
+        given: Given = None,
+        *,
+        by: Names | None = None,
+        uncertainty: bool = True,
+    ) -> Answer:
+        """Return the shares of a column's levels, or the joint table of several columns.
+
+        Args:
+            given: For each column a label, a list of labels, or a range such as ">=30".
+            by: Columns whose groups each get their own shares.
+            uncertainty: False computes the estimate alone.
+        """
+        question = question_of(self.codebook, target, by, given, is_mean=False)
+        return ask(*self._parts, question, dict(given or {}), uncertainty)
+
+    def mean(
+        self, target: str, given: Given = None, *, by: Names | None = None, uncertainty: bool = True
+    ) -> Answer:
+        """Return the mean of a numeric column. The options are those of `query`."""
+        question = question_of(self.codebook, target, by, given, is_mean=True)
+        return ask(*self._parts, question, dict(given or {}), uncertainty)
+
+    def predict(self, rows: Any, target: str, *, unknown: Unknown = "refuse") -> Any:
+        """Return each row's probability of each level of `target`, given the cells that it has.
+
+        Args:
+            rows: A frame, a path or a `Table`, with the names and codes of a fitted table.
+            unknown: "missing" treats a label that the model never saw as a missing cell.
+        """
+        from keyless.rowwise.predict import predict
+
+        return predict(self.codebook, self.network, rows, target, unknown=unknown)
+
+    def fuse(
+        self,
+        rows: Any,
+        columns: Names | None = None,
+        copies: int = 1,
+        seed: int = 0,
+        *,
+        unknown: Unknown = "refuse",
+    ) -> Any:
+        """Return the rows with `columns` drawn for each; by default, all that the rows lack.
+
+        Args:
+            copies: How many times to repeat the rows, each with other parameters and draws.
+        """
+        from keyless.rowwise.fuse import fuse
+
+        return fuse(*self._parts, rows, columns, copies=copies, seed=seed, unknown=unknown)
+
+    def sample(self, n: int, given: Given = None, seed: int = 0) -> pl.DataFrame:
+        """Return `n` synthetic rows of the population that meet the conditions in `given`."""
+        from keyless.rowwise.sample import sample
+
+        return sample(self.codebook, self.network, n, given=given, seed=seed)
+
+    def save(self, path: PathLike) -> None:
+        """Write the model to one file, which holds no row of any table."""
+        store.save(*self._parts, path)
+
+    def to_bif(self, path: PathLike) -> None:
+        """Write the network in the format that pyAgrum, pgmpy and bnlearn read."""
+        from keyless import bif
+
+        bif.write(self.codebook, self.network, path)
+
+    def to_dot(self) -> str:
+        """Return the graph in Graphviz's language."""
+        from keyless.bif.graph import to_dot
+
+        return to_dot(self.codebook, self.network)
+
+    def to_networkx(self) -> Any:
+        """Return the graph as a networkx.DiGraph."""
+        from keyless.bif.graph import to_networkx
+
+        return to_networkx(self.codebook, self.network)
+
+    @property
+    def _parts(self) -> tuple[Codebook, Network, Provenance]:
+        return self.codebook, self.network, self.provenance
+
+    def __repr__(self) -> str:
+        from keyless.harmonise.summary import summary_text
+
+        heading = f"A keyless model of {len(self.columns):,} columns and {len(self.edges):,} edges"
+        return f"{heading}\n\n{summary_text(self.codebook)}" if self.codebook.tables else heading
+
+
+def load(path: PathLike) -> Model:
+    """Open a file that `Model.save` or `keyless fit` wrote."""
+    return Model(*store.load(path))
+
+
+def read_bif(path: PathLike) -> Model:
+    """Open a network from another tool. It has no tables behind it, so its answers lack ranges."""
+    from keyless import bif
+
+    return Model(*bif.read(path))
