@@ -91,7 +91,7 @@ def test_a_table_of_women_is_accepted_reported_and_needs_a_population():
     assert "sex differs by 0.50" in message
     assert "'all', 'women', or to 'pooled'" in message
     prepared = prepare(tables, population="all")
-    assert "'women': no rows have 'sex' 'm'" in notes_of(prepared)
+    assert "'women': 'sex' is never 'm'" in notes_of(prepared)
     assert prepared.codebook.tables[1].differences == {"sex": 0.5}
     assert prepare(tables, population="pooled").population is None
     assert "Did you mean 'women'" in refusal(tables, population="woman")

@@ -1,9 +1,11 @@
+import json
 import tomllib
 
 import numpy as np
 import pytest
 from harmonise_cases import column_of, frame, refusal, shares
 
+import keyless as kl
 from keyless.cli import main
 from keyless.cli.table_options import apply_options
 from keyless.errors import KeylessError
@@ -131,3 +133,34 @@ def test_the_command_sets_table_options():
     for options in ({"weight": ["c=w"]}, {"rename": ["b:x"]}, {"total": ["many"]}):
         with pytest.raises(KeylessError, match=f"--{next(iter(options))}"):
             apply_options(tables, **options)
+
+
+def test_the_command_fits_files_and_prints_the_summary(files, capsys):
+    command = "fit poll.csv census.csv --weight poll=wt --count census=population -o m.keyless"
+    options = (
+        "--rename poll:Gender=sex --rename poll:AgeGroup=age --population census "
+        "--recode census:sex=1:male,2:female --missing poll:vote=-9 --bins age=30,50 "
+        "--require sex:vote --impossible age<30;tenure=own"
+    )
+    assert main([*command.split(), *options.split()]) == 0
+    printed = capsys.readouterr().out
+    for part in ("poll: 900 rows, weighted by wt, effective size", "left out: id", "cells: vote"):
+        assert part in printed
+    model = kl.load("m.keyless")
+    assert ("sex", "vote") in model.edges
+    ages = model.query("age", uncertainty=False).to_polars()["age"].to_list()
+    assert ages == ["18-29", "30-39", "40-49", "50-64", "65+"]
+    assert str(files) not in json.dumps(model.codebook.to_json())
+
+
+def test_the_command_overrides_a_study_and_never_writes_over_an_input(files, capsys):
+    (files / "s.toml").write_text('bins = { age = [40] }\n[tables.h]\nsource = "health.csv"\n')
+    assert main(["fit", "s.toml", "--columns", "age,sex", "--bins", "age=50,", "-o", "m"]) == 0
+    assert [column.size for column in kl.load("m").codebook.columns] == [2, 2]
+    for arguments, message in [
+        ("s.toml -o health.csv", "is an input"),
+        ("s.toml poll.csv -o m", "Give it alone"),
+        ("s.toml --edges age -o m", "PARENT:CHILD"),
+    ]:
+        assert main(["fit", *arguments.split()]) == 1
+        assert message in capsys.readouterr().err

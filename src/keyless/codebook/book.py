@@ -21,7 +21,8 @@ class TableRecord:
         readings: For each column used, the rules that turn a cell into a label.
         left_out: Why each other column is not in the model.
         missing: The number of missing cells in each column that has any.
-        differences: For each shared column, its total variation from the population's.
+        differences: For each shared column, its total variation from the population's, or
+            from the largest table's if the population lacks the column or is pooled.
     """
 
     name: str

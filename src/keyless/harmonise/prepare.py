@@ -206,7 +206,7 @@ def _compare(
             plan.difference = compare(column, margin, reference).distance
         if absent := absent_levels(column, margin, margins):
             intake.notes.append(
-                f"no rows have {column.name!r} {listed(absent, 6)}, as other tables do"
+                f"{column.name!r} is never {listed(absent, 6)}, unlike in other tables"
             )
     pairs = () if population else combinations(margins, 2)
     plain = [d for pair in pairs if (d := compare(column, *pair)).plain]

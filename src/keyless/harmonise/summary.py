@@ -60,18 +60,21 @@ def _table_lines(table: TableRecord, codebook: Codebook, shared: set[str]) -> li
         new: new if old == new else f"{new} (from {old})" for old, new in table.columns.items()
     }
     design = (table.weight, table.count)
+    anchored = {
+        n for t in codebook.tables if t.name == codebook.population for n in t.columns.values()
+    }
     apart = sorted(table.differences.items(), key=lambda item: -item[1])
+    distances = {name: f"{name} {distance:.2f}" for name, distance in apart}
     return [
         f"{table.name}{role}: {size}",
         *_entry("shared", [text for name, text in names.items() if name in shared]),
         *_entry("own", [text for name, text in names.items() if name not in shared]),
         *_entry("left out", [name for name in table.left_out if name not in design]),
         *_entry("missing cells", [f"{name} {count:,}" for name, count in table.missing.items()]),
+        *_entry("distance from the population", [t for n, t in distances.items() if n in anchored]),
         *_entry(
-            "distance from the population"
-            if codebook.population
-            else "distance from the largest table",
-            [f"{name} {distance:.2f}" for name, distance in apart],
+            "distance from the largest table",
+            [t for n, t in distances.items() if n not in anchored],
         ),
     ]
 
