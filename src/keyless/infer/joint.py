@@ -122,5 +122,5 @@ def _pool(sampler: Sampler, targets: Sequence[int], bits: int) -> tuple[Joint, f
     variance = scatter / total**2 * _GROUPS / (_GROUPS - 1)
     # The scatter of groups that hold few effective particles says little.
     trusted = effective > 20 * _GROUPS and variance > 0
-    draws = max(effective, float(1 - shares @ shares) / variance) if trusted else effective
+    draws = np.maximum(effective, (1 - shares @ shares) / variance) if trusted else effective
     return Joint(shares, float(draws)), effective

@@ -1,0 +1,174 @@
+"""The rows that a user hands in, and handing them back with columns added."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import polars as pl
+
+from keyless.codebook import Codebook
+from keyless.core.rows import Indices
+from keyless.errors import KeylessError, listed
+from keyless.harmonise.encode import Encoder, encoder
+from keyless.sources.files import FileTable, read_file
+from keyless.sources.frames import Frame, file_fields, load
+from keyless.spec.table import as_table
+
+_BATCH_CELLS = 2**22
+
+
+class Job(Protocol):
+    """A pure function from a batch of raw rows, and their keys, to the columns to add."""
+
+    def __call__(self, batch: pl.DataFrame, keys: Indices) -> pl.DataFrame: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Incoming:
+    """Rows to add columns to.
+
+    Attributes:
+        source: What the user gave.
+        frame: The rows as the encoder reads them.
+        file: The file that they are in, if any.
+    """
+
+    source: Any
+    frame: Frame
+    encoder: Encoder
+    file: FileTable | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return self.frame.collect_schema().names()
+
+    def count(self) -> int:
+        return int(self.frame.lazy().select(pl.len()).collect().item())
+
+    def with_added(self, jobs: Sequence[Job]) -> Any:
+        """Return the rows once for each job, with its columns, as the kind of frame given."""
+        if isinstance(self.source, pl.LazyFrame):
+            rows = read = self.source.collect()
+        else:
+            rows, read = self.source, self.frame.lazy().select(self._needed()).collect()
+        keys = np.arange(len(read))
+        added = pl.concat([job(read, keys) for job in jobs])
+        if self.file:
+            rows = self._own_cells(self.file, as_text=False).collect()
+        if isinstance(rows, pl.DataFrame):
+            joined = pl.concat([rows] * len(jobs)).hstack(added)
+            return joined.lazy() if isinstance(self.source, pl.LazyFrame) else joined
+        if _is_pandas(rows):
+            return _beside_pandas(rows, added, len(jobs), self.encoder.codebook)
+        return _beside_arrow(rows, added, len(jobs))
+
+    def batches(self, jobs: Iterable[Job], added: int, as_text: bool) -> Iterator[pl.DataFrame]:
+        """Stream a file's rows once for each job, with the `added` columns that it makes.
+
+        `as_text` keeps each cell as it was saved, for writing to a delimited file.
+        """
+        assert self.file
+        size = batch_rows(len(self.names) + added)
+        own, read = self._own_cells(self.file, as_text), self.frame.lazy().select(self._needed())
+        needed = read.collect_schema().names()
+        hidden = dict(zip(needed, free_names(needed, self.names, "read"), strict=True))
+        both = pl.concat([own, read.rename(hidden)], how="horizontal")
+        for job in jobs:
+            start = 0
+            for batch in both.collect_batches(chunk_size=size, engine="streaming"):
+                cells = pl.DataFrame({name: batch[alias] for name, alias in hidden.items()})
+                try:
+                    made = job(cells, np.arange(start, start + len(batch)))
+                except KeylessError:
+                    # A refusal of unknown labels counts them in the whole file.
+                    self.encoder.check(read.collect_batches(chunk_size=size, engine="streaming"))
+                    raise
+                yield batch[:, : len(self.names)].hstack(made)
+                start += len(batch)
+
+    def _needed(self) -> pl.Expr:
+        # One column is always read, because it carries the number of rows.
+        return pl.selectors.by_name(list(self.encoder.names.values()) or self.names[:1]).as_expr()
+
+    @staticmethod
+    def _own_cells(file: FileTable, as_text: bool) -> pl.LazyFrame:
+        return file.verbatim if as_text or file.own_types else file.frame
+
+
+def receive(codebook: Codebook, rows: Any, unknown: str) -> Incoming:
+    """Open a path, a frame or a `Table`, and find the model's columns in it."""
+    table = as_table(rows)
+    if table.where or table.table is not None:
+        raise KeylessError(
+            "Every row comes back, from a file or a frame, so where and table do not apply here. "
+            "Select the rows first."
+        )
+    if hasattr(table.source, "read_all"):  # An Arrow stream can be read only once.
+        table = table.replace(source=table.source.read_all())
+    file = None
+    if isinstance(table.source, str | os.PathLike):
+        file = read_file(table.source, sheet=table.sheet, encoding=table.encoding)
+        frame: Frame = file.frame
+        fields = file_fields(file)
+    else:
+        frame, fields, _ = load(table)
+    found = encoder(codebook, (table, fields), unknown)
+    if not found.columns:
+        raise KeylessError(
+            f"The rows have none of the model's columns. They have {listed(fields)}, and the "
+            f"model has {listed(codebook.names)}. Rename them, or use sample for rows with no "
+            "evidence."
+        )
+    return Incoming(table.source, frame, found, file)
+
+
+def batch_rows(columns: int) -> int:
+    """Return how many rows to stream at a time."""
+    return max(256, _BATCH_CELLS // max(columns, 16))
+
+
+def free_names(wanted: Iterable[str], taken: Iterable[str], suffix: str) -> list[str]:
+    """Return the wanted names, with a suffix on those that are taken in any case."""
+    used, names = {name.casefold() for name in taken}, []
+    for name in wanted:
+        while name.casefold() in used:
+            name = f"{name}_{suffix}"
+        used.add(name.casefold())
+        names.append(name)
+    return names
+
+
+def _is_pandas(rows: Any) -> bool:
+    return "pandas" in sys.modules and isinstance(rows, sys.modules["pandas"].DataFrame)
+
+
+def _beside_pandas(rows: Any, added: pl.DataFrame, copies: int, codebook: Codebook) -> Any:
+    import pandas as pd
+
+    ordered = {column.labels for column in codebook.columns if column.ordered}
+    new = added.to_pandas()
+    for name, kind in added.schema.items():
+        if isinstance(kind, pl.Enum):
+            labels = kind.categories.to_list()
+            new[name] = new[name].cat.set_categories(labels, ordered=tuple(labels) in ordered)
+    repeated = rows if copies == 1 else rows.iloc[np.tile(np.arange(len(rows)), copies)]
+    # Rows are matched by position, since an index may repeat a label.
+    joined = pd.concat([repeated.reset_index(drop=True), new], axis=1).set_axis(repeated.index)
+    return joined.__finalize__(rows)
+
+
+def _beside_arrow(rows: Any, added: pl.DataFrame, copies: int) -> Any:
+    import pyarrow as pa
+
+    table = pa.concat_tables([pa.table(rows)] * copies)
+    new = added.to_arrow(compat_level=pl.CompatLevel.oldest())
+    for name, values in zip(new.column_names, new.columns, strict=True):
+        if pa.types.is_dictionary(values.type):
+            values = values.cast(pa.dictionary(pa.int32(), pa.string()))
+        table = table.append_column(name, values)
+    if isinstance(rows, pa.RecordBatch):
+        return pa.record_batch([part.combine_chunks() for part in table.columns], table.schema)
+    return table

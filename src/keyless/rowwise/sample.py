@@ -1,0 +1,82 @@
+"""Synthetic rows of the population."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from keyless.codebook import Codebook
+from keyless.core.network import Network
+from keyless.core.rows import Floats, Indices, Rows
+from keyless.errors import KeylessError
+from keyless.infer.joint import joint
+from keyless.infer.merged import merged
+from keyless.infer.rows import draw
+from keyless.infer.streams import streams
+from keyless.rowwise.checks import check_fits, clash, whole_number
+from keyless.rowwise.values import quantiles, values_within
+from keyless.threads import parallel_map
+
+
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    """Makes the synthetic rows at some positions."""
+
+    codebook: Codebook
+    network: Network
+    conditions: Mapping[int, object]
+    evidence: Mapping[int, Floats]
+    seed: int
+
+    def __call__(self, keys: Indices) -> pl.DataFrame:
+        columns, given = self.codebook.columns, tuple(sorted(self.evidence))
+        codes, bands = np.empty((len(given), len(keys)), np.int16), {}
+        for place, position in enumerate(given):
+            (levels,) = self.evidence[position].nonzero()
+            codes[place] = levels[0] if len(levels) == 1 else columns[position].size
+            bands[position] = self.evidence[position][None]
+        rows = Rows(given, codes, bands=bands)
+        drawn = draw(self.network, range(len(columns)), rows, self.seed, keys=keys)
+        if given and (drawn < 0).any():
+            raise KeylessError("given is too rare to draw rows from. Loosen a condition.")
+        bits = streams(self.seed, keys)
+
+        def values(position: int) -> pl.Series:
+            column = columns[position]
+            points = quantiles(column, position, bits)
+            if position in self.conditions:
+                return values_within(column, drawn[position], points, self.conditions[position])
+            return column.values(drawn[position], points)
+
+        return pl.DataFrame(parallel_map(values, range(len(columns))))
+
+
+def sampling(
+    codebook: Codebook, network: Network, given: Mapping[str, object] | None, seed: int
+) -> Sampling:
+    if not isinstance(given, Mapping | None):
+        raise KeylessError(f"given is {given!r}. Write it as {{column: condition}}.")
+    conditions = {codebook.position(name): wanted for name, wanted in (given or {}).items()}
+    if len(conditions) < len(given or {}):
+        raise KeylessError("given names a column twice. Join its conditions into one.")
+    evidence = {p: codebook.columns[p].likelihood(wanted) for p, wanted in conditions.items()}
+    if evidence and not joint(network, [], evidence).shares.any():
+        raise KeylessError(
+            f"No rows can be drawn: {clash(codebook, network, evidence)} has probability zero "
+            "under the model. Loosen a condition."
+        )
+    return Sampling(codebook, merged(network), conditions, evidence, whole_number("seed", seed, 0))
+
+
+def sample(
+    codebook: Codebook,
+    network: Network,
+    n: int,
+    *,
+    given: Mapping[str, object] | None = None,
+    seed: int = 0,
+) -> pl.DataFrame:
+    """Return `n` independent rows of the population that meet the conditions in `given`."""
+    check_fits(whole_number("n", n, 0), len(codebook.columns), "sample")
+    return sampling(codebook, network, given, seed)(np.arange(n))
