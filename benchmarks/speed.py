@@ -1,0 +1,191 @@
+"""Time keyless and its peers on the same data in memory, and check that their answers agree.
+
+    python benchmarks/speed.py FOLDER [JOB ...]
+
+FOLDER holds alarm.bif, hepar2.bif and andes.bif. A JOB is any part of a job's name, such as
+`query` or `search-alarm-10k`. R bnlearn takes part when the Rscript on PATH has it.
+"""
+
+import argparse
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from speed_libraries import WARM_UP_QUERIES, Keyless, Timed, installed_peers
+from speed_networks import Truth, bic
+
+SEARCHES = {
+    "alarm-10k": 10_000,
+    "alarm-100k": 100_000,
+    "alarm-1m": 1_000_000,
+    "hepar2-100k": 100_000,
+    "andes-20k": 20_000,
+}
+# These take the most time by far, and none is the fastest peer at its job.
+SLOW = {
+    "pgmpy": {f"search-{name}" for name in SEARCHES} - {"search-alarm-10k"},
+}
+HEADS = ("job", "keyless", "fastest peer", "ratio", "target", "met", "other peers", "answers")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One line of the table. `good` says whether the answers meet their own targets."""
+
+    job: str
+    seconds: float
+    peers: Mapping[str, Timed]
+    target: float
+    answers: str
+    good: bool = True
+
+    def cells(self) -> list[str]:
+        ranking = sorted((seconds, name) for name, (seconds, _) in self.peers.items())
+        fastest, *others = (f"{name} {_duration(seconds)}" for seconds, name in ranking)
+        ratio = ranking[0][0] / self.seconds
+        met = "yes" if ratio >= self.target and self.good else "no"
+        verdict = [f"{ratio:.1f}x", f"{self.target:g}x", met]
+        return [
+            self.job,
+            _duration(self.seconds),
+            fastest,
+            *verdict,
+            ", ".join(others),
+            self.answers,
+        ]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A named job on a known network, and the peers that take part."""
+
+    name: str
+    truth: Truth
+    peers: Mapping[str, Any]
+
+    def run(self, task: str, *data: object) -> dict[str, Timed]:
+        able = {name: peer for name, peer in self.peers.items() if hasattr(peer, task)}
+        return {name: getattr(peer, task)(self.truth, *data) for name, peer in able.items()}
+
+    def compare(self, task: str, target: float, within: float, *data: object) -> Iterator[Outcome]:
+        """Run a task whose answers are numbers, which must agree."""
+        seconds, ours = getattr(Keyless(), task)(self.truth, *data)
+        if peers := self.run(task, *data):
+            gap = max(np.abs(np.subtract(ours, theirs)).max() for _, theirs in peers.values())
+            if not gap <= within:
+                raise SystemExit(f"{self.name}: the answers differ by {gap:.2g}.")
+            yield Outcome(self.name, seconds, peers, target, f"agree within {gap:.0e}")
+
+    def quality(self, rows: pd.DataFrame, *runs: Timed) -> tuple[float, int]:
+        """Return the best BIC relative to the true graph's, and the least distance from it."""
+        score = max(bic(rows, edges) for _, edges in runs) - bic(rows, self.truth.edges)
+        return score, min(self.truth.distance(edges) for _, edges in runs)
+
+
+def search(job: Job, n: int) -> Iterator[Outcome]:
+    rows = job.truth.draw(n)
+    plain, default = Keyless().climb(job.truth, rows), Keyless().search(rows)
+    peers = job.run("climb", rows)
+    theirs = job.quality(rows, *peers.values())
+    answers = _graphs(job.quality(rows, plain), theirs)
+    yield Outcome(f"{job.name}, plain climb", plain[0], peers, 5 if n <= 10_000 else 10, answers)
+    score, distance = ours = job.quality(rows, default)
+    good = score >= theirs[0] - 1e-3
+    if job.truth.path.stem == "alarm":
+        good = good and score >= -200 and distance <= theirs[1] / 2
+    yield Outcome(f"{job.name}, default", default[0], peers, 2, _graphs(ours, theirs), good)
+
+
+def two_tables(job: Job) -> Iterator[Outcome]:
+    """Give each table 100,000 rows of its own; the graphs are scored on the first's full rows."""
+    if "pybnesian" in job.peers:
+        whole = [job.truth.draw(100_000, seed) for seed in (0, 1)]
+        tables = [rows[columns] for rows, columns in zip(whole, job.truth.cut(9), strict=True)]
+        ours, theirs = Keyless().search(*tables), job.peers["pybnesian"].stitched(*tables)
+        answers = _graphs(job.quality(whole[0], ours), job.quality(whole[0], theirs))
+        yield Outcome(job.name, ours[0], {"pybnesian": theirs}, 2, answers)
+
+
+def parameters(job: Job) -> Iterator[Outcome]:
+    return job.compare("parameters", 2, 1e-6, job.truth.draw(1_000_000), "VENTLUNG")
+
+
+def missing(job: Job) -> Iterator[Outcome]:
+    """Blank a tenth of the cells, and race a whole fit against one iteration of EM."""
+    rows = job.truth.draw(20_000)
+    rows = rows.mask(np.random.default_rng(1).random(rows.shape) < 0.1)
+    seconds, network = Keyless().missing(job.truth, rows)
+    peers = job.run("missing", rows)
+    ours, theirs = job.truth.divergence(network), job.truth.divergence(peers["pyAgrum"][1])
+    answers = f"KL {ours:.4f} nats (peer {theirs:.4f})"
+    yield Outcome(job.name, seconds, peers, 20, answers, ours <= 0.035)
+
+
+def query(job: Job) -> Iterator[Outcome]:
+    rng, queries = np.random.default_rng(0), []
+    for row in job.truth.draw(200 + WARM_UP_QUERIES).to_dict("records"):
+        target, *observed = rng.choice(list(row), 4, replace=False).tolist()
+        queries.append((target, {name: row[name] for name in observed}))
+    return job.compare("query", 2, 1e-6, queries)
+
+
+def predict(job: Job) -> Iterator[Outcome]:
+    rows = job.truth.draw(100_000)
+    target, *observed = np.random.default_rng(0).choice(list(rows), 11, replace=False).tolist()
+    return job.compare("predict", 50, 1e-6, rows[observed], target)
+
+
+def sample(job: Job) -> Iterator[Outcome]:
+    return job.compare("sample", 2, 0.004, 1_000_000, "BP")
+
+
+JOBS: dict[str, Callable[[Job], Iterator[Outcome]]] = {
+    **{f"search-{name}": partial(search, n=n) for name, n in SEARCHES.items()},
+    "halves-alarm-100k": two_tables,
+    "parameters-alarm-1m": parameters,
+    "missing-alarm-20k": missing,
+    **{f"query-{network}": query for network in ("alarm", "hepar2", "andes")},
+    **{f"predict-{network}-100k": predict for network in ("alarm", "hepar2")},
+    "sample-alarm-1m": sample,
+}
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
+
+
+def _graphs(ours: tuple[float, int], theirs: tuple[float, int]) -> str:
+    return "BIC {:+,.0f}, SHD {} (best peer {:+,.0f}, {})".format(*ours, *theirs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("jobs", nargs="*", help="\n".join(JOBS))
+    parser.add_argument("--peers", nargs="+", help="run only these, even where they are slow")
+    arguments = parser.parse_args()
+    names = [name for name in JOBS if any(part in name for part in arguments.jobs or [""])]
+    if not names:
+        parser.error(f"no such job; choose from {', '.join(JOBS)}")
+    peers = installed_peers()
+    if absent := set(arguments.peers or ()) - set(peers):
+        parser.error(f"{', '.join(absent)} is not among the installed peers: {', '.join(peers)}")
+    print(f"{os.cpu_count()} cores. BIC is relative to the true graph's; SHD is the structural")
+    print("Hamming distance between equivalence classes.\n")
+    print(f"| {' | '.join(HEADS)} |\n{'| --- ' * len(HEADS)}|")
+    for name in names:
+        taking_part = arguments.peers or [p for p in peers if name not in SLOW.get(p, ())]
+        truth = Truth(arguments.folder / f"{name.split('-')[1]}.bif")
+        for outcome in JOBS[name](Job(name, truth, {p: peers[p] for p in taking_part})):
+            print(f"| {' | '.join(outcome.cells())} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
