@@ -121,6 +121,20 @@ def test_bands_take_numeric_conditions():
         age.likelihood(">=80")
 
 
+def test_two_limits_mean_the_range_between_them_unless_they_face_apart():
+    ages = np.arange(900) % 90
+    prepared = prepare(frame(age=ages))
+    age, codes = column_of(prepared, "age"), prepared.rows["table1"][0]
+    assert age.likelihood([">=33", "<42"])[codes].mean() == pytest.approx(9 / 90)
+    assert age.likelihood([">=65", "<18"])[codes].mean() == pytest.approx(43 / 90)
+    assert age.likelihood([30, 40])[codes].mean() == pytest.approx(2 / 90)
+    with pytest.raises(KeylessError, match="two values or a range"):
+        age.likelihood((30, 40))
+    size = Column("size", ("S", "M", "L"), ordered=True)
+    assert size.likelihood([">S", "<L"]).tolist() == [0, 1, 0]
+    assert size.likelihood(["<M", ">M"]).tolist() == [1, 0, 1]
+
+
 def test_a_value_that_no_row_has_is_rare_but_one_beyond_all_rows_is_impossible():
     spend = column_of(prepare(frame(spend=np.random.default_rng(0).gamma(2, 9, 500))), "spend")
     assert np.count_nonzero(spend.likelihood(12.3456)) == 1

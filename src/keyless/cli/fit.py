@@ -7,14 +7,13 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from keyless.atomic import replacing
+from keyless.cli.parameters import Output, Repeated
 from keyless.cli.status import working
-from keyless.cli.table_options import apply_options, pair
+from keyless.cli.table_options import apply_options, conditions, pair
 from keyless.errors import KeylessError
 from keyless.spec import is_study, named_tables, read_study
 
-Output = Annotated[Path, Parameter(name=["--output", "-o"])]
 ForTable = Annotated[tuple[str, ...], Parameter(group="Tables", negative=(), show_default=False)]
-Repeated = Annotated[tuple[str, ...], Parameter(negative=(), show_default=False)]
 
 
 def init(
@@ -136,7 +135,7 @@ def fit(
         "forbid": _edges("forbid", forbid),
         "smoothing": smoothing,
         "bins": _bins(bins, options.get("bins")),
-        "impossible": [_rule(rule) for rule in impossible] or None,
+        "impossible": [conditions(rule.split(";")) for rule in impossible] or None,
         "seed": seed,
     }
     options |= {name: value for name, value in given.items() if value is not None}
@@ -155,10 +154,6 @@ def _edges(option: str, texts: tuple[str, ...]) -> list[tuple[str, ...]] | None:
     if any(len(edge) != 2 for edge in edges):
         raise KeylessError(f"Write each --{option} as PARENT:CHILD.")
     return edges or None
-
-
-def _rule(text: str) -> dict[str, str]:
-    return dict(pair("impossible", part, "COLUMN=CONDITION;...") for part in text.split(";"))
 
 
 def _bins(texts: tuple[str, ...], studied: Any) -> Any:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
+from keyless.cli.parameters import Repeated
 from keyless.cli.status import working
 from keyless.cli.table_options import conditions
 
 if TYPE_CHECKING:
     from keyless.answer import Answer
 
-Repeated = Annotated[tuple[str, ...], Parameter(negative=(), show_default=False)]
 Format = Literal["table", "csv", "json"]
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
+from keyless.cli.parameters import Output, Repeated
 from keyless.cli.status import working
 from keyless.cli.table_options import conditions
 
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
     from keyless.codebook import Codebook
     from keyless.rowwise.incoming import Incoming, Job
 
-Output = Annotated[Path, Parameter(name=["--output", "-o"])]
-Repeated = Annotated[tuple[str, ...], Parameter(negative=(), show_default=False)]
 Unknown = Literal["refuse", "missing"]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -90,11 +90,35 @@ class Column:
         """
         if isinstance(condition, str) and condition in self._levels[0]:
             return np.eye(1, self.size, self._levels[0][condition])[0, :]
+        if isinstance(condition, tuple) and len(condition) == 2 and self.binned:
+            self._refuse_pair(*map(label_text, condition))
         wanted, barred = split_condition(self.name, condition)
-        shares = self._meeting(wanted) if wanted else np.ones(self.size)
+        shares = self._between(wanted) if wanted else np.ones(self.size)
         return (shares - self._meeting(barred)).clip(0, 1) if barred else shares
 
-    def _meeting(self, items: list[object]) -> Floats:
+    def _refuse_pair(self, first: str, second: str) -> None:
+        spans = [parse_condition(text, self.unit) for text in (first, second)]
+        if all(span and span[1] - span[0] <= 1 for span in spans):
+            raise KeylessError(
+                f"({first}, {second}) for {self.name!r} could be two values or a range. Write "
+                f"'{first} to {second}' or '[{first}, {second})' for a range, or a list for values."
+            )
+
+    def _between(self, items: list[object]) -> Floats:
+        """Read [">=30", "<40"] as the range between them, since their union would say nothing."""
+        texts = sorted(map(label_text, items)) if len(items) == 2 else []
+        if [text[:1] for text in texts] == ["<", ">"]:
+            upper, lower = (parse_condition(t, self.unit) if self.spans else None for t in texts)
+            if upper and lower and lower[0] < upper[1]:
+                return self.share((max(lower[0], upper[0]), min(lower[1], upper[1])))
+            if (
+                not (upper and lower)
+                and (both := self._meeting(texts[:1]) * self._meeting(texts[1:])).any()
+            ):
+                return both
+        return self._meeting(items)
+
+    def _meeting(self, items: Sequence[object]) -> Floats:
         shares, spans = np.zeros(self.size), []
         for item in items:
             if (level := self.level(item)) is not None:
@@ -187,8 +211,7 @@ class Column:
         import polars as pl
 
         if self.numbers is None:
-            levels = pl.Series(self.name, [*self.labels, None], pl.Enum(self.labels))
-            return levels.gather(np.where(codes < 0, self.size, codes).astype(np.uint32))
+            return labelled(codes, self.labels).alias(self.name)
         values = pl.Series(self.name, self.numbers.draw(codes, uniforms), nan_to_null=True)
         if self.unit == "date":
             return values.cast(pl.Int32).cast(pl.Date)
@@ -219,6 +242,19 @@ class Column:
 
 
 _ARRAYS = ("means", "variances", "pieces")
+
+
+def labelled(codes: np.ndarray, labels: Sequence[str]) -> pl.Series:
+    """Return an Enum from positions in `labels`, of which -1 is null."""
+    import polars as pl
+
+    kind = pl.Enum(list(dict.fromkeys(labels)))
+    if len(kind.categories) < len(labels) or not labels:
+        return pl.Series([*labels, None], dtype=kind).gather(codes)
+    physical = pl.Series(codes.astype(np.min_scalar_type(len(labels))))
+    if codes.min(initial=0) < 0:
+        physical = physical.set(pl.Series(codes < 0), None)
+    return physical.cat.to(kind)
 
 
 def items_of(value: Any) -> list[Any]:

@@ -123,12 +123,12 @@ class _Cutter:
     def tail(self, edge: float, share: float) -> list[float]:
         """Cut the top bin again while its values reach far beyond it."""
         edges = []
-        for _ in range(2):
+        for reach in (0.25, 0.6):
             top = self.groups.take(self.groups.lows >= edge)
             if top.rows.sum() < 4 * _LEAST_ROWS:
                 break
             excess = np.average(top.means, weights=top.weights) - edge
-            if excess < 0.6 * (edge - self.quantile(0.5)):
+            if excess < reach * (edge - self.quantile(0.5)):
                 break
             share /= 4
             edge = max(edge, self.cut(1 - share, share / 2))

@@ -7,9 +7,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import polars as pl
 
+from keyless.codebook.column import labelled
 from keyless.codebook.labels import label_text
 from keyless.errors import KeylessError
 from keyless.sources.files import FileTable, read_file
@@ -56,7 +56,7 @@ def _from_pandas(source: Any) -> tuple[pl.DataFrame, set[str]]:
         if values.dtype.name == "category":
             held = values.array
             labels = [v if isinstance(v, str) else label_text(v) for v in held.categories.tolist()]
-            columns[name] = _categories(held.codes, labels)
+            columns[name] = labelled(held.codes, labels)
             ordered |= {name} if held.ordered else set()
         elif values.dtype.name.startswith(("period", "interval", "complex", "Sparse")) or (
             values.dtype == object and infer_dtype(values) in ("mixed", "mixed-integer")
@@ -77,21 +77,10 @@ def _from_arrow(source: Any) -> tuple[pl.DataFrame, set[str]]:
     for name in ordered:
         values = arrow[name].combine_chunks()
         labels = [label_text(value) for value in values.dictionary.to_pylist()]
-        declared[name] = _categories(
+        declared[name] = labelled(
             pl.Series(values.indices).cast(pl.Int64).fill_null(-1).to_numpy(), labels
         )
     return pl.DataFrame(arrow).with_columns(**declared), ordered
-
-
-def _categories(codes: np.ndarray, labels: list[str]) -> pl.Series:
-    """Return an Enum from positions in `labels`, of which -1 is null."""
-    kind = pl.Enum(list(dict.fromkeys(labels)))
-    if len(kind.categories) < len(labels) or not labels:
-        return pl.Series([*labels, None], dtype=kind).gather(codes)
-    physical = pl.Series(codes.astype(np.min_scalar_type(len(labels))))
-    if codes.min(initial=0) < 0:
-        physical = physical.set(pl.Series(codes < 0), None)
-    return physical.cat.to(kind)
 
 
 def _check_names(names: list[str]) -> None:
