@@ -49,6 +49,12 @@ def test_divergence_falls_as_rows_grow():
         assert all(few[method][KL] > many[method][KL] for few, many in pairwise(runs))
 
 
+@pytest.mark.parametrize("n", [3000, 10_000])
+def test_an_early_edge_into_a_shared_column_does_not_trap_the_published_search(n):
+    results = experiments.shared_columns(100_000, seed=0).first(n).results()
+    assert results["published"][KL] < 2 * results["unprojected"][KL]
+
+
 def test_the_population_removes_sample_bias_and_weights_add_nothing():
     biased, corrected, weighted = experiments.sample_bias(50_000, seed=0).values()
     for method in MATCHED:

@@ -1,5 +1,6 @@
+import json
 from functools import cache
-from itertools import combinations, permutations
+from itertools import combinations, permutations, product
 
 import networkx as nx
 import numpy as np
@@ -17,6 +18,7 @@ from search_cases import (
     weigh,
 )
 
+import keyless as kl
 from keyless.core.rows import Rows
 from keyless.learn import scores
 from keyless.learn.layout import lay_out
@@ -220,3 +222,21 @@ def test_parents_that_no_row_has_give_the_margin():
     rows = Rows((0, 1), np.array([[0, 0, 0, 1], [0, 1, 1, 1]], np.int16))
     _, child = fitted({"t": rows}, [3, 2], None, {1: (0,)})
     np.testing.assert_allclose(child, [[1 / 3, 2 / 3], [0, 1], [1 / 4, 3 / 4]])
+
+
+@pytest.mark.parametrize("population", ["A", "B"])
+def test_fixed_edges_give_the_estimates_of_statmatch(shared_data, population):
+    folder = shared_data / "statmatch"
+    reference = json.loads((folder / "reference.json").read_text())
+    shared, own = ["sex", "c.age"], {"A": "c.neti", "B": "labour5"}
+    tables = {
+        name: kl.Table(folder / f"samp.{name}.csv", weight="ww", columns=[*shared, column])
+        for name, column in own.items()
+    }
+    pairs = [tuple(shared), *product(shared, own.values())]
+    model = kl.fit(tables, population=population, edges=pairs, smoothing=0)
+    answer = model.query(["c.neti", "labour5"], uncertainty=False).to_polars()
+    found = {(y, z): p for y, z, p in answer.select(*own.values(), "estimate").iter_rows()}
+    cells = product(*(reference["levels"][column] for column in own.values()))
+    expected = np.ravel(reference["population"][population]["estimate"])
+    np.testing.assert_allclose([found[cell] for cell in cells], expected, rtol=0, atol=1e-9)

@@ -57,18 +57,18 @@ def search_published(
     """LR-BNLearn: climb among the graphs whose every family lies inside one table."""
     columns = range(len(sizes))
     start = {child: _into(child, require) for child in columns}
+    outward = {c: _mask(b.columns + b.given) for b in layout.blocks for c in b.columns}
     if population is None and len(tables) > 1:
         movable = {child: _movable(child, _mask(columns), require, forbid) for child in columns}
-        return _parents(PooledSearch(tables, sizes, layout, score, movable).run(start))
+        return _parents(PooledSearch(tables, sizes, layout, score, movable).run(start, outward))
 
     # A column's parents come from its own block and earlier ones, so that the shared columns
     # follow the population. Only a required parent can move it to another table.
     owner, movable = {}, {}
-    for block in layout.blocks:
-        for child in block.columns:
-            owner[child] = holders(tables, layout, population, [*members(start[child]), child])[0]
-            within = _mask(block.columns + block.given) & _mask(tables[owner[child]].columns)
-            movable[child] = _movable(child, within, require, forbid)
+    for child in columns:
+        owner[child] = holders(tables, layout, population, [*members(start[child]), child])[0]
+        within = outward[child] & _mask(tables[owner[child]].columns)
+        movable[child] = _movable(child, within, require, forbid)
     scorers = {name: Scorer(rows, sizes, score, movable) for name, rows in tables.items()}
     tolerance = max(scorer.tolerance for scorer in scorers.values())
     return _parents(

@@ -47,12 +47,21 @@ class PooledSearch:
         self._movable = movable
         self._tolerance = sum(on_tables((name,)).tolerance for name in layout.order)
 
-    def run(self, graph: Graph) -> Graph:
-        """Climb, and go on from any equivalent graph that has a move left.
+    def run(self, graph: Graph, outward: Mapping[int, int]) -> Graph:
+        """Climb with each child's `outward` parents only, then with any.
 
         Early edges point either way by chance, and one that enters a shared column shuts out
-        its parents in every other table. Turning it round gains nothing, so a climb never does.
+        its parents in every other table. So those come last. Turning an edge round often gains
+        nothing by itself, so the climb goes on from any equivalent graph that has a move left.
         """
+
+        @cache
+        def restricted(child: int, parents: int) -> Family:
+            gains = self._family(child, parents).gains
+            kept = [g if outward[child] >> column & 1 else -inf for column, g in enumerate(gains)]
+            return ranked(0.0, np.array(kept), self._tolerance)
+
+        graph = climb(graph, restricted, self._tolerance, self._reversal)
         peaks: list[Graph] = []
         while len(peaks) <= len(graph):
             graph = climb(graph, self._family, self._tolerance, self._reversal)
