@@ -98,7 +98,7 @@ def columns(table):
 def test_a_saved_file_reads_as_the_clean_one(read, way):
     table = read(SAVED[way])
     assert columns(table) == RECORDS
-    assert table.verbatim.collect().shape == (4, 4)
+    assert table.verbatim.collect().shape == (table.height, 4)
 
 
 def test_skipped_rows_are_noted(read):

@@ -2,6 +2,8 @@
 
 import os
 from datetime import date
+from pathlib import Path
+from unittest.mock import Mock
 
 import pandas as pd
 import polars as pl
@@ -100,6 +102,13 @@ def test_ordered_categories_in_parquet_keep_their_order(tmp_path):
     table = read_file(tmp_path / "a.parquet")
     assert table.frame.collect().rows() == [("high", "b"), ("low", "a")]
     assert {name: list(labels) for name, labels in table.value_labels.items()} == {"x": levels}
+
+
+def test_a_locked_file(tmp_path, monkeypatch):
+    ROWS.write_csv(tmp_path / "a.csv")
+    monkeypatch.setattr(Path, "open", Mock(side_effect=PermissionError))
+    with pytest.raises(KeylessError, match="Close it in other programs"):
+        read_file(tmp_path / "a.csv")
 
 
 def test_a_folder_or_pattern_of_parquet_files(tmp_path):

@@ -118,6 +118,7 @@ def test_the_labels_of_an_input_are_kept(tmp_path):
         ("a.xlsx", ROWS, {"rows": 2_000_000}, "1,048,575 rows"),
         ("a.xlsx", pl.select(x=pl.int_range(1_048_576)), {}, "1,048,575 rows"),
         ("a.xlsx", pl.DataFrame({"x": ["a" * 40_000]}), {}, "40,000 characters"),
+        ("a.xlsx", pl.DataFrame(schema=list(map(str, range(16_385)))), {}, "16,384 columns"),
         ("a.csv", pl.DataFrame({"x": [[1]]}), {}, "'x' holds lists"),
         ("nowhere/a.csv", ROWS, {}, "folder does not exist"),
     ],

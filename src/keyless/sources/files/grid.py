@@ -23,7 +23,8 @@ def table_of(body: Cells, header: Header, first_rows: Sequence[Row], separator: 
     last = rows_of(_collected(body.tail(SAMPLE_ROWS)))
     footer = count_footer(last, first_rows[header.end :])
     if footer:
-        body = body.head(_collected(body.select(pl.len())).item() - footer)
+        # polars' own count of a CSV maps the whole file into memory.
+        body = body.head(sum(map(len, batches_of(body.select(names[0])))) - footer)
 
     sweep = _Sweep(dict(zip(names, first_rows[header.start], strict=True)), header.names)
     records = body.lazy().filter(~sweep.filler())
@@ -40,7 +41,9 @@ def table_of(body: Cells, header: Header, first_rows: Sequence[Row], separator: 
         *_skipped("of further headings", first_rows[header.start + 1 : header.end]),
         *_skipped("below the records", last[len(last) - footer :]),
     )
-    return FileTable(frame, verbatim, own_types=False, ambiguous=ambiguous, notes=notes)
+    return FileTable(
+        frame, verbatim, own_types=False, height=sweep.records, ambiguous=ambiguous, notes=notes
+    )
 
 
 class _Sweep:

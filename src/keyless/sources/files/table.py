@@ -27,6 +27,7 @@ class FileTable:
         frame: Whole columns typed, text stripped, blanks null. Codes are as the file has them.
         verbatim: The same rows and names with each cell as it was saved: `1,50` stays `1,50`.
         own_types: Whether `verbatim` has the types that the file declares, or is all text.
+        height: The number of rows, if reading counted them. Counting a CSV again maps it whole.
         value_labels: For a column, the label of each code, in the declared order.
         missing: For a column, the codes that the file declares missing.
         column_labels: For a column, its description.
@@ -38,6 +39,7 @@ class FileTable:
     frame: pl.LazyFrame
     verbatim: pl.LazyFrame
     own_types: bool = True
+    height: int | None = None
     value_labels: dict[str, dict[Code, str]] = field(default_factory=dict)
     missing: dict[str, DeclaredMissing] = field(default_factory=dict)
     column_labels: dict[str, str] = field(default_factory=dict)
