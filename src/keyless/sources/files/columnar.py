@@ -29,9 +29,11 @@ def _orders(path: Path, columns: list[str]) -> dict[str, dict[Code, str]]:
 
     with ParquetFile(path) as file:
         first = next(file.iter_batches(1, columns=columns), None)
+    if first is None:
+        return {}
     return {
         field.name: {level: level for level in first[field.name].dictionary.to_pylist()}
-        for field in (first.schema if first else ())
+        for field in first.schema
         if getattr(field.type, "ordered", False)
     }
 
