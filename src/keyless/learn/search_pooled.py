@@ -43,6 +43,7 @@ class PooledSearch:
 
         self._scorer = scorer
         self._family = cache(self._measure)
+        self._turn = cache(self._measure_turn)
         self._sizes = sizes
         self._movable = movable
         self._tolerance = sum(on_tables((name,)).tolerance for name in layout.order)
@@ -104,11 +105,13 @@ class PooledSearch:
         return ranked(0.0, gains, self._tolerance)
 
     def _reversal(self, graph: Graph, parent: int, child: int) -> float:
-        scorer = self._scorer(graph[child] | graph[parent] | 1 << child)
+        return self._turn(parent, graph[parent], child, graph[child])
+
+    def _measure_turn(self, parent: int, above: int, child: int, parents: int) -> float:
+        scorer = self._scorer(parents | above | 1 << child)
         if scorer is None:
             return -inf
-        dropped = self._gain(scorer, child, graph[child], parent)
-        return dropped + self._gain(scorer, parent, graph[parent], child)
+        return self._gain(scorer, child, parents, parent) + self._gain(scorer, parent, above, child)
 
     def _gain(self, scorer: Scorer, child: int, parents: int, other: int) -> float:
         """Return the gain of adding or dropping a parent, less a charge for rows given up.
