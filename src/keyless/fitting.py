@@ -21,6 +21,7 @@ from keyless.model import Model
 from keyless.options import check_families, checked, settings_of
 from keyless.spec import is_study, read_study
 from keyless.trust.record import origins
+from keyless.validate.record import tallies
 
 Edges = Sequence[tuple[str, str]]
 
@@ -83,13 +84,14 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
     settings = settings_of(options, codebook)
     layout = lay_out(rows, population, settings.require)
     check_families(settings, rows, layout, codebook)
-    network, blocks, bridges = learn(rows, codebook.sizes, layout, settings)
+    network, blocks, bridges, whole = learn(rows, codebook.sizes, layout, settings)
     recorded = json.loads(json.dumps(options, default=str, sort_keys=True), parse_constant=str)
     provenance = Provenance(
         {name: rows[name].columns for name in layout.order},
         origins(network, blocks, rows, settings.smoothing),
         bridges,
         recorded | {"version": keyless.__version__},
+        tallies(codebook, {name: whole[name] for name in layout.order}, blocks, settings.is_wide),
     )
     notes = (*codebook.notes, *_notes(rows, layout, settings, options["impossible"]))
     return Model(replace(codebook, notes=notes), network, provenance)

@@ -17,6 +17,8 @@ from keyless.core.provenance import Provenance
 if TYPE_CHECKING:
     import polars as pl
 
+    from keyless.validate.validation import Validation
+
 Names = str | Sequence[str]
 Given = Mapping[str, object] | None
 Unknown = Literal["refuse", "missing"]
@@ -114,6 +116,12 @@ class Model:
         from keyless.rowwise.sample import sample
 
         return sample(self.codebook, self.network, n, given=given, seed=seed)
+
+    def validate(self) -> Validation:
+        """Check the model against what its tables really show. Print the result for a verdict."""
+        from keyless.validate.checks import validate
+
+        return validate(*self._parts)
 
     def save(self, path: PathLike) -> None:
         """Write the model to one file, which holds no row of any table."""

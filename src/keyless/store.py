@@ -14,7 +14,7 @@ import numpy as np
 from keyless.atomic import PathLike, replacing
 from keyless.codebook import Codebook
 from keyless.core.network import Conditional, Network, Term
-from keyless.core.provenance import Bridge, Gap, Origin, Provenance
+from keyless.core.provenance import Bridge, Gap, Origin, Provenance, Tally
 from keyless.core.rows import Floats
 from keyless.errors import KeylessError
 
@@ -104,6 +104,12 @@ def _provenance(stored: dict[str, Any]) -> Provenance:
         gaps = (Gap(tuple(g["children"]), tuple(g["columns"]), g["known"]) for g in entry["gaps"])
         return Origin(**entry | {"gaps": tuple(gaps)})
 
+    def tally(entry: dict[str, Any]) -> Tally:
+        entry["classes"] = map(tuple, entry["classes"])
+        for name in ("columns", "margins", "classes"):
+            entry[name] = tuple(entry[name])
+        return Tally(**entry)
+
     return Provenance(
         {name: tuple(columns) for name, columns in stored["tables"].items()},
         tuple(map(origin, stored["origins"])),
@@ -111,6 +117,7 @@ def _provenance(stored: dict[str, Any]) -> Provenance:
             Bridge(b["table"], b["size"], tuple(map(tuple, b["pairs"]))) for b in stored["bridges"]
         ),
         stored["settings"],
+        {name: tally(entry) for name, entry in stored.get("tallies", {}).items()},
     )
 
 
@@ -126,3 +133,13 @@ def _check(codebook: Codebook, network: Network, provenance: Provenance) -> None
                 raise ValueError(f"a table of {codebook.names[child]!r} has the wrong shape")
     if provenance.tables and sorted(provenance.origin_of) != list(range(len(sizes))):
         raise ValueError("it does not say which table each column came from")
+    for name, tally in provenance.tallies.items():
+        width = sum(max(classes) + 1 for classes in tally.classes)
+        parts = zip(tally.columns, tally.margins, tally.classes, strict=True)
+        if tally.pairs.shape != (width, width) or not all(
+            c in provenance.held[name]
+            and margin.shape == (len(classes),) == (sizes[c],)
+            and set(classes) == set(range(max(classes) + 1))
+            for c, margin, classes in parts
+        ):
+            raise ValueError(f"the counts of {name!r} do not fit its columns")

@@ -1,5 +1,7 @@
 """The `keyless` command. Its modules import the library only when a command runs."""
 
+import io
+import os
 import sys
 from importlib import import_module
 from importlib.metadata import version
@@ -14,6 +16,10 @@ _COMMANDS = {
     "init": "fit",
     "fit": "fit",
     "query": "query",
+    "predict": "rows",
+    "fuse": "rows",
+    "sample": "rows",
+    "validate": "validate",
     "export": "export",
 }
 
@@ -33,8 +39,13 @@ def build_app() -> App:
 
 def main(arguments: list[str] | None = None) -> int:
     """Run one command and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build_app()(arguments)
+    except BrokenPipeError:
+        # The reader, such as `head`, has all that it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeylessError as error:
         print(f"keyless: {error}", file=sys.stderr)
         return 1

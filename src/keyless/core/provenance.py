@@ -1,6 +1,6 @@
 """What a model remembers about its tables, in order to say how far it can be trusted.
 
-Nothing here is a row of a table: only sizes, and figures for each level of a column.
+Nothing here is a row of a table: only sizes, figures for each level, and rounded counts.
 """
 
 from collections.abc import Iterable, Mapping
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from keyless.core.rows import Floats
+from keyless.core.rows import Floats, Indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +83,40 @@ class Bridge:
 
 
 @dataclass(frozen=True, eq=False)
+class Tally:
+    """A table's one-way and two-way counts, rounded, to check the network against.
+
+    Attributes:
+        size: The effective number of rows counted, to which each table of counts about sums.
+        classes: For each column, the class that each level is counted under in `pairs`.
+        pairs: The columns' classes, end to end, on both axes; filled above the diagonal.
+        empty: The population's share in combinations of shared columns that have no row.
+            None when there are too many to count.
+    """
+
+    columns: tuple[int, ...]
+    size: float
+    margins: tuple[Floats, ...]
+    classes: tuple[tuple[int, ...], ...]
+    pairs: Floats
+    empty: float | None
+
+    def margin(self, column: int) -> Floats:
+        return self.margins[self.columns.index(column)]
+
+    def classes_of(self, column: int) -> Indices:
+        return np.array(self.classes[self.columns.index(column)])
+
+    def pair(self, a: int, b: int) -> Floats:
+        return self.pair(b, a).T if a > b else self.pairs[self._places[a], self._places[b]]
+
+    @cached_property
+    def _places(self) -> dict[int, slice]:
+        starts = np.cumsum([0, *(max(classes) + 1 for classes in self.classes)])
+        return {c: slice(*starts[place : place + 2]) for place, c in enumerate(self.columns)}
+
+
+@dataclass(frozen=True, eq=False)
 class Provenance:
     """Where a network came from. It is empty for one that was read from another tool.
 
@@ -95,6 +129,7 @@ class Provenance:
     origins: tuple[Origin, ...] = ()
     bridges: tuple[Bridge, ...] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
+    tallies: Mapping[str, Tally] = field(default_factory=dict)
 
     @cached_property
     def origin_of(self) -> dict[int, Origin]:

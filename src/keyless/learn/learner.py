@@ -20,11 +20,12 @@ from keyless.progress import stage
 
 
 class Learned(NamedTuple):
-    """A network, the complete rows of each block, and what each bridge gave."""
+    """A network, the complete rows of each block and table, and what each bridge gave."""
 
     network: Network
     blocks: dict[Block, Views]
     bridges: tuple[Bridge, ...]
+    tables: dict[str, Rows]
 
 
 def learn(
@@ -44,10 +45,10 @@ def learn(
             whole, sizes, layout, settings.population, parents, settings.smoothing
         )
     if not settings.rules and not (settings.is_wide and layout.bridges):
-        return Learned(network, blocks, ())
+        return Learned(network, blocks, (), whole)
     stage("Tying the tables together")
     network, bridges = _tied(network, whole, layout, settings)
-    return Learned(network, blocks, bridges)
+    return Learned(network, blocks, bridges, whole)
 
 
 def _graph(

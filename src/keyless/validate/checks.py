@@ -1,0 +1,65 @@
+"""Running every check that a model allows."""
+
+from keyless.codebook import Codebook
+from keyless.core.network import Network
+from keyless.core.provenance import Provenance
+from keyless.progress import stage
+from keyless.validate import verdict
+from keyless.validate.carriers import carriers
+from keyless.validate.record import MOST_PLAIN_CELLS
+from keyless.validate.simulation import simulated
+from keyless.validate.tables import TableCheck
+from keyless.validate.validation import Validation
+
+
+def validate(codebook: Codebook, network: Network, provenance: Provenance) -> Validation:
+    """Check a network against the counts that its fit recorded."""
+    if not provenance.tallies:
+        parts = ("hidden", "shared", "coarsening", "reproduction", "coverage")
+        return Validation("untested", (_why_not(provenance),), dict.fromkeys(parts, ()))
+    stage("Checking the model against its tables")
+    population = simulated(network)
+    checks = [TableCheck(codebook, provenance, population, name) for name in provenance.tallies]
+    held = provenance.held.values()
+    is_fusion = all(len(columns) < len(codebook.columns) for columns in held) or bool(
+        provenance.bridges
+    )
+    rebuilt = [found for check in checks for found in check.rebuilt()] if is_fusion else []
+    reproduced = [found for check in checks for found in check.reproduced()]
+    coverage = [check.coverage() for check in checks] if len(checks) > 1 else []
+    ranked, costs = carriers(codebook, provenance, population)
+    grade = verdict.grade(is_fusion, rebuilt, reproduced, coverage)
+    remarks = [verdict.opening(grade)]
+    if is_fusion:
+        remarks += [verdict.on_hiding(rebuilt), verdict.on_carriers(ranked)]
+    else:
+        remarks.append("One table holds every column, so no answer rests on matching.")
+    remarks += [verdict.on_reproduction(reproduced)] if reproduced else []
+    remarks += verdict.on_coverage(coverage) if coverage else []
+    remarks += (
+        f"{bridge.table} is a bridge, which corrects the link for the pairs that it holds. "
+        "The test by hiding shows matching without that help."
+        for bridge in provenance.bridges
+    )
+    return Validation(
+        grade,
+        tuple(remarks),
+        {
+            "hidden": rebuilt,
+            "shared": ranked,
+            "coarsening": costs,
+            "reproduction": reproduced,
+            "coverage": coverage,
+        },
+    )
+
+
+def _why_not(provenance: Provenance) -> str:
+    if not provenance.tables:
+        return "Untested: this network came from another tool, with no tables to check it against."
+    if len(provenance.tables) > 1 or provenance.settings.get("method") == "wide":
+        return "Untested: this model holds no counts of its tables. Fit it again to validate it."
+    return (
+        f"Untested: on a single table of over {MOST_PLAIN_CELLS:,} cells, a fit with fixed edges "
+        'or method="lrbn" records no counts, to stay fast. The default method does.'
+    )

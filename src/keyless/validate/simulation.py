@@ -1,0 +1,81 @@
+"""Rows drawn from the network, which stand for the population or, reweighted, for one table."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from keyless.core.network import Network
+from keyless.core.provenance import Tally
+from keyless.core.rows import Floats, Rows, no_evidence
+from keyless.infer.rows import draw
+from keyless.learn.counts import count
+from keyless.validate.merging import indicators
+
+_ROWS = 200_000
+_MOST_CELLS = 20_000_000
+_MOST_PAIRS = 45
+_SWEEPS = 4
+# What a count that was rounded to zero is taken to have been.
+_UNSEEN = 0.1
+
+
+def simulated(network: Network) -> Rows:
+    """Draw the same rows of every column each time."""
+    columns = tuple(range(len(network.sizes)))
+    size = min(_ROWS, _MOST_CELLS // len(columns))
+    return Rows(columns, draw(network, columns, no_evidence(size), 0))
+
+
+def shaped_like(
+    rows: Rows, sizes: Sequence[int], tally: Tally, columns: Sequence[int], with_pairs: bool
+) -> Rows:
+    """Rake rows to a table's margins of some columns, and to the pairs that differ most."""
+    if not columns:
+        return rows
+    targets = [(rows[c].astype(np.intp), tally.margin(c)) for c in columns]
+
+    def difference(pair: tuple[int, int]) -> float:
+        held, drawn = tally.pair(*pair) + _UNSEEN, pair_like(rows, sizes, tally, *pair)
+        return distance(held / held.sum(), with_margins(drawn, held / held.sum()))
+
+    pairs = sorted(combinations(columns, 2), key=difference) if with_pairs else []
+    for a, b in pairs[-_MOST_PAIRS:]:
+        held = tally.pair(a, b)
+        cells = tally.classes_of(a)[rows[a]] * held.shape[1] + tally.classes_of(b)[rows[b]]
+        targets.insert(0, (cells, held.ravel()))
+    weights = np.ones(len(rows))
+    for cells, target in targets * _SWEEPS:
+        drawn = np.bincount(cells, weights, len(target))
+        weights *= (np.maximum(target, _UNSEEN) / np.maximum(drawn, 1e-300))[cells]
+    return replace(rows, weights=weights, squares=weights**2)
+
+
+def pair_like(rows: Rows, sizes: Sequence[int], tally: Tally, a: int, b: int) -> Floats:
+    """Return the shares of two columns of the rows, in a table's classes."""
+    first, second = tally.classes_of(a), tally.classes_of(b)
+    if sizes[a] * sizes[b] <= len(rows):
+        counts = indicators(first).T @ count(rows, sizes, [a, b]) @ indicators(second)
+    else:
+        counts = np.zeros(tally.pair(a, b).shape)
+        np.add.at(counts, (first[rows[a]], second[rows[b]]), rows.mass)
+    return counts / rows.effective_size
+
+
+def with_margins(table: Floats, other: Floats) -> Floats:
+    """Keep a table's association, and give it the margins of another."""
+    table = np.maximum(table, 1e-9)
+    for axis in (0, 1) * 15:
+        held = table.sum(axis, keepdims=True) + 1e-300
+        table = table * other.sum(axis, keepdims=True) / held
+    return table
+
+
+def unrelated(table: Floats) -> Floats:
+    return np.outer(table.sum(axis=1), table.sum(axis=0))
+
+
+def distance(first: Floats, second: Floats) -> float:
+    """Total variation: the share of people who would have to change cell."""
+    return float(np.abs(first - second).sum() / 2)
