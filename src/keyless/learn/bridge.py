@@ -18,8 +18,9 @@ from keyless.learn.penalty import Penalty
 from keyless.learn.profiles import Moments, narrow, placed, profile
 
 _MOST_FEATURES = 300
-_TUNING_STEPS = 6
-_START_SCALE = 0.3
+_TUNING_STEPS = 4
+_START_SCALE = 0.02
+_ROWS_PER_CELL = 3
 _LEAST_SHIFT = 0.001
 
 
@@ -99,7 +100,10 @@ class _Residuals:
         )
         penalty.variances *= _START_SCALE
         curvature = self.moments.among([later])
-        found = penalty.tune(weighted @ features, curvature, slope, _TUNING_STEPS)
+        # In a thin table, single rows in rare cells are noisier than a Gaussian allows for.
+        cells = len(slope) * self.sizes[later] / len(earlier)
+        credit = self.rows.effective_size / (self.rows.effective_size + _ROWS_PER_CELL * cells)
+        found = penalty.tune(credit * weighted @ features, curvature, credit * slope, _TUNING_STEPS)
         shift = self.moments.among(earlier) @ found.coefficients(found.mean) @ curvature
         freedom = (len(shift) - len(earlier)) * (self.sizes[later] - 1)
         return {c: shift[place] for c, place in places.items()}, min(found.freedom / freedom, 1)

@@ -27,8 +27,10 @@ _MOST_FEATURES = 200
 _MOST_TABLE_FEATURES = 36
 _MOST_INTERACTING = 7
 _FREELY_KEPT = 10
+_FEW_LINKS = 4
 _PAIR_VARIANCE = 0.015
 _PAIR_RANK = 2
+_MARGIN = 0.2
 
 
 def widened(
@@ -141,7 +143,8 @@ class _Part:
             ranked = sorted(earlier[child], key=lambda c: (-evidence.get(c, 0), c))
             flagged = [column for column in found.columns if evidence[column] > threshold]
             wanted = {*self.parents[child], *flagged, *self.shared}
-            is_tried = flagged or (is_dense and any(column in self.shared for column in ranked))
+            links = [column for column in ranked if column in self.shared]
+            is_tried = flagged or (links and (is_dense or len(links) <= _FEW_LINKS))
             tried = narrow((c for c in ranked if c in wanted), self.sizes, _MOST_FEATURES)
             is_narrow = 1 < self.sizes[child] <= MOST_LEVELS
             return _Node(child, ranked, flagged, tried if is_tried and is_narrow else [])
@@ -156,7 +159,7 @@ class _Part:
         table, plain_score = smoothed(count(self.views.rows, sizes, (*parents, child)))
         terms: tuple[Term, ...] = (Term(parents, table),)
         logit = self._logit(node, profiles) if node.tried else None
-        if logit and logit.score > plain_score + 1:
+        if logit and logit.score > plain_score + _MARGIN:
             terms = logit.terms
         held = Conditional(terms).parents
         terms += tuple(

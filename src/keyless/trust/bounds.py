@@ -11,7 +11,7 @@ import numpy as np
 from keyless.core.provenance import Gap
 from keyless.core.rows import Floats
 from keyless.trust.moments import Moments, group_share, over_targets
-from keyless.trust.strata import Side, Strata, product
+from keyless.trust.strata import Strata, product
 
 
 class Span(NamedTuple):
@@ -38,10 +38,10 @@ class Margin:
 def margin(strata: Strata, columns: frozenset[int], gaps: Sequence[Gap]) -> Margin:
     """Tabulate one table's columns of a question, setting aside what falls in its gaps."""
     question = strata.question
-    side: Side = strata.side(columns.union(*(gap.columns for gap in gaps)))
+    side = strata.side(columns.union(*(gap.columns for gap in gaps)))
     met = side.shares * side.factor(question.evidence)
     if not gaps:
-        return Margin(side.columns, met.sum(axis=side.further), np.zeros(1), None)
+        return Margin(side.columns, met.sum(axis=side.further), np.zeros([1] * strata.rank), None)
     known = reduce(np.multiply, (g.known[tuple(side.codes[c] for c in g.columns)] for g in gaps))
     free = {child for gap in gaps for child in gap.children if child in columns} or set(columns)
     fixed = {c: side.codes[c] for c in side.columns if c not in free}
@@ -55,14 +55,7 @@ def margin(strata: Strata, columns: frozenset[int], gaps: Sequence[Gap]) -> Marg
 def unknown_share(strata: Strata, margins: Sequence[Margin]) -> list[Floats]:
     """For each margin, the share of each group that falls in its gaps."""
     question = strata.question
-    lost = [
-        over_targets(
-            question,
-            np.broadcast_to(m.lost, np.broadcast_shapes(m.lost.shape, [1] * strata.rank)),
-            m.columns,
-        )
-        for m in margins
-    ]
+    lost = [over_targets(question, part.lost, part.columns) for part in margins]
     mets = [
         over_targets(question, m.known, m.columns) + part
         for m, part in zip(margins, lost, strict=True)
@@ -104,7 +97,7 @@ def _share_bounds(strata: Strata, margins: Sequence[Margin], event: Floats | Non
             focused(part.known, part.columns),
             over_targets(question, part.known, part.columns),
         )
-        lost = part.lost if part.lost.ndim == 1 else over_targets(question, part.lost, part.columns)
+        lost = over_targets(question, part.lost, part.columns)
         hits.append(Span(hit, hit + (part.lost if event is None else lost)))
         has_target = not set(question.targets).isdisjoint(part.columns)
         misses.append(Span(met - hit, met - hit + lost) if has_target else None)
@@ -115,8 +108,7 @@ def _share_bounds(strata: Strata, margins: Sequence[Margin], event: Floats | Non
     least = reduce(np.maximum, [way.low for way in ways], met_span.low - hit_span.high)
     most = np.minimum(sum(way.high for way in ways), met_span.high - hit_span.low)
 
-    def total(array: Floats) -> Floats:
-        return np.asarray((strata.weights * array).sum(axis=0, keepdims=True))
+    total = strata.total
 
     def all_misses(inside: Floats, met: Floats) -> Floats:
         """Strata of another level of a shared target are misses too."""

@@ -1,7 +1,8 @@
 """How far dependence that the shared columns do not carry is likely to move an answer.
 
 Two columns of different tables are taken to be about as correlated, given the shared columns,
-as each is with the other columns of its own table.
+as each is with the other columns of its own table. The constants are calibrated on real tables
+whose truth is known; docs/ranges.md gives the figures.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,15 +11,19 @@ from itertools import combinations
 
 import numpy as np
 
-from keyless.core.provenance import Provenance
+from keyless.core.provenance import Origin, Provenance
 from keyless.core.rows import Floats
-from keyless.trust.moments import Moments, group_share, scatter
+from keyless.trust.moments import Moments, answer_of, group_share, scatter
 from keyless.trust.strata import Side, Strata
 
 # For a column alone in its table: about the 90th percentile across real tables.
-_USUAL_CORRELATION = 0.08
-_OWN_WEIGHT = 0.7
-_SCALE = 1.0
+_USUAL = 0.08
+_SCALE = 0.93
+_TABLE_POWER = 0.6
+# Shared columns are rough measures of what ties the two, so the rest mostly points the same way.
+_LEAN = 0.4
+_CLEAR_LINK = 0.02
+_LINK_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -27,66 +32,80 @@ class Doubt:
 
     Attributes:
         reach: How far a correlation of 1 between them would move the answer.
-        correlation: The correlation that is unlikely to be passed.
+        down, up: The moves that are unlikely to be passed.
     """
 
     columns: tuple[tuple[int, ...], tuple[int, ...]]
     reach: Floats
-    correlation: Floats
+    down: Floats
+    up: Floats
 
 
 def doubts(
     provenance: Provenance, strata: Strata, sides: Sequence[Side], estimate: Floats
 ) -> Iterator[Doubt]:
     """Yield the doubt about each pair of sides."""
-    question = strata.question
-    moments = [Moments.of(question, side) for side in sides]
-    share = group_share(strata, Moments.joined(moments).met)
-    zero = np.zeros(1)
-    for first, second in combinations(range(len(sides)), 2):
-        if not set(question.targets).isdisjoint(sides[second].columns):
-            first, second = second, first
-        a, b = moments[first], moments[second]
-        rest = Moments.joined(m for i, m in enumerate(moments) if i not in (first, second))
-        values = (a.square - a.value**2) * rest.value**2
+    targets = set(strata.question.targets)
+    sides = sorted(sides, key=lambda side: targets.isdisjoint(side.columns))
+    moments = [Moments.of(strata.question, side) for side in sides]
+    for i, j in combinations(range(len(sides)), 2):
+        if not (sides[i].columns and sides[j].columns):
+            continue
+        a, b = moments[i], moments[j]
+        rest = Moments.joined(m for place, m in enumerate(moments) if place not in (i, j))
+        reach = _reach(strata, a, b, rest, estimate, not targets.isdisjoint(sides[j].columns))
+        apart = Moments.joined([a.averaged(strata), b, rest])
+        link = answer_of(strata, Moments.joined(moments)) - answer_of(strata, apart)
+        move = reach * _correlation(provenance, strata, (sides[i], sides[j]))
+        lean = _LEAN * np.tanh(link / (_CLEAR_LINK * reach + 1e-300))
+        down = move * (1 - lean) + _LINK_SHARE * np.maximum(-link, 0)
+        up = move * (1 + lean) + _LINK_SHARE * np.maximum(link, 0)
+        yield Doubt((sides[i].columns, sides[j].columns), reach, down, up)
+
+
+def _reach(
+    strata: Strata, a: Moments, b: Moments, rest: Moments, estimate: Floats, both_targets: bool
+) -> Floats:
+    """The product of the two sides' standard deviations within the strata, as a share."""
+    values = (a.square - a.value**2) * rest.value**2
+    mets = a.met * (1 - a.met) * rest.met**2
+    other = group_share(strata, b.met * (1 - b.met))
+    if both_targets:
+        squared = strata.total(values) * strata.total(b.square - b.value**2)
+        squared = squared + estimate**2 * group_share(strata, mets) * other
+    else:
         both = a.value * (1 - a.met) * rest.value * rest.met
-        mets = a.met * (1 - a.met) * rest.met**2
-        other = _mean(strata, b.met * (1 - b.met), whole=True)
-        if set(question.targets).isdisjoint(sides[second].columns):
-            squared = scatter(strata, estimate, values, both, mets) * other
-        else:
-            squared = _mean(strata, values) * _mean(strata, b.square - b.value**2)
-            squared = squared + scatter(strata, estimate, zero, zero, mets) * other
-        pair = sides[first], sides[second]
-        both_sides = _correlation(provenance, strata, pair[0]) * _correlation(
-            provenance, strata, pair[1]
-        )
-        reach = np.sqrt(np.maximum(squared, 0)) / share
-        yield Doubt((pair[0].columns, pair[1].columns), reach, _SCALE * np.sqrt(both_sides))
+        squared = scatter(strata, estimate, values, both, mets) * other
+    return np.sqrt(np.maximum(squared, 0)) / group_share(strata, a.met * b.met * rest.met)
 
 
-def _mean(strata: Strata, part: Floats, whole: bool = False) -> Floats:
-    if whole:
-        return group_share(strata, part)
-    return np.asarray((strata.weights * part).sum(axis=0, keepdims=True))
+def _correlation(provenance: Provenance, strata: Strata, sides: Sequence[Side]) -> Floats:
+    """Combine the cells' own correlations with that of the less tightly knit table."""
+    cells, tables = np.ones(1), []
+    for side in sides:
+        origins = [provenance.origin_of[column] for column in side.columns]
+        found = (_of_column(o, strata, side, c) for o, c in zip(origins, side.columns, strict=True))
+        cells = cells * np.sqrt(sum(part**2 for part in found) / len(origins)) / _USUAL
+        tables.append(max(map(_of_table, origins)) / _USUAL)
+    return np.asarray(_SCALE * _USUAL * cells**0.25 * min(tables) ** _TABLE_POWER)
 
 
-def _correlation(provenance: Provenance, strata: Strata, side: Side) -> Floats:
-    """The root mean square, over a side's columns, of their correlation with their own table."""
-    question, squares = strata.question, np.zeros(1)
-    for column in side.columns:
-        size = strata.network.sizes[column]
-        found = provenance.origin_of[column].hidden.get(
-            column, np.full(size + 1, _USUAL_CORRELATION)
-        )
-        levels, trend = found[:-1], found[-1]
-        if question.values and column in question.targets:
-            levels = np.full(1, max(trend, levels.mean()))
-        elif column in question.axes:
-            levels = levels[side.codes[column]].sum(axis=side.further)
-        else:
-            met = question.evidence[column] / question.evidence[column].max()
-            typical = met @ levels / met.sum()
-            levels = np.full(1, max(typical, trend) if met.sum() > 1.5 else typical)
-        squares = squares + (levels**_OWN_WEIGHT * _USUAL_CORRELATION ** (1 - _OWN_WEIGHT)) ** 2
-    return np.sqrt(squares / max(len(side.columns), 1))
+def _of_column(origin: Origin, strata: Strata, side: Side, column: int) -> Floats:
+    question = strata.question
+    if column not in origin.hidden:
+        return np.full(1, _USUAL)
+    levels, trend = origin.hidden[column][:-1], origin.hidden[column][-1]
+    if question.values and column in question.targets:
+        return np.full(1, max(trend, levels.mean()))
+    if column in question.axes:
+        return np.asarray(levels[side.codes[column]].sum(axis=side.further))
+    met = question.evidence[column] / question.evidence[column].max()
+    typical = met @ levels / met.sum()
+    return np.full(1, max(typical, trend) if met.sum() > 1.5 else typical)
+
+
+def _of_table(origin: Origin) -> float:
+    """A table's typical correlation, pulled toward the usual one when it has few columns."""
+    squares = [np.mean(found[:-1] ** 2) for found in origin.hidden.values()]
+    pairs = len(squares) * (len(squares) - 1) / 2
+    return float(np.sqrt((pairs * np.mean(squares or [0]) + _USUAL**2 / 2) / (pairs + 1 / 2)))

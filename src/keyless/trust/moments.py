@@ -53,6 +53,17 @@ class Moments:
             met, value, square = met * side.met, value * side.value, square * side.square
         return cls(met, value, square)
 
+    def averaged(self, strata: Strata) -> "Moments":
+        """The moments that the side would have if the strata told nothing about it."""
+        weight = strata.total(1.0) + 1e-300
+        return Moments(*(strata.total(m) / weight for m in (self.met, self.value, self.square)))
+
+
+def answer_of(strata: Strata, moments: Moments) -> Floats:
+    """The answer that some moments of all the question's columns imply."""
+    total = valued(strata.question, strata.total(moments.value), strata.columns, 1)
+    return total / group_share(strata, moments.met)
+
 
 def scatter(strata: Strata, estimate: Floats, values: Floats, both: Floats, mets: Floats) -> Floats:
     """Average, over the strata, a variance of met * (value - estimate) given by its three parts.
@@ -60,19 +71,14 @@ def scatter(strata: Strata, estimate: Floats, values: Floats, both: Floats, mets
     The parts are the variance of met * value, its covariance with met, and the variance of met.
     """
     question, columns = strata.question, strata.columns
-
-    def mean(part: Floats) -> Floats:
-        return np.asarray((strata.weights * part).sum(axis=0, keepdims=True))
-
     variance = (
-        valued(question, mean(values), columns, 2)
-        - 2 * estimate * valued(question, mean(both), columns, 1)
-        + estimate**2 * over_targets(question, mean(mets), columns)
+        valued(question, strata.total(values), columns, 2)
+        - 2 * estimate * valued(question, strata.total(both), columns, 1)
+        + estimate**2 * over_targets(question, strata.total(mets), columns)
     )
     return np.asarray(np.maximum(variance, 0))
 
 
 def group_share(strata: Strata, met: Floats) -> Floats:
     """The share of the population that is in each group and meets the evidence."""
-    total = (strata.weights * met).sum(axis=0, keepdims=True)
-    return np.maximum(over_targets(strata.question, total, strata.columns), 1e-150)
+    return np.maximum(over_targets(strata.question, strata.total(met), strata.columns), 1e-150)

@@ -16,6 +16,7 @@ from keyless.trust.question import Footing, Question
 from keyless.trust.strata import Strata
 
 Z95 = 1.959964
+_MOST_FREEDOM = 20
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def ranges(
     whole = _whole_range(question)
     gaps = [_gaps(provenance, question, footing, name) for name in footing.tables]
     is_split = len(footing.tables) > 1
-    bound, unknown, hidden = Span(estimate, estimate), [], np.zeros(1)
+    bound, unknown, hidden = Span(estimate, estimate), [], Span(np.zeros(1), np.zeros(1))
     if is_split or any(gaps):
         strata = stratify(footing.through if is_split else ())
         held = _divided(provenance, question, footing)
@@ -56,14 +57,17 @@ def ranges(
         bound = Span(np.minimum(bound.low, estimate), np.maximum(bound.high, estimate))
         unknown = unknown_share(strata, margins)
         for doubt in doubts(provenance, strata, [strata.side(part) for part in held], estimate):
-            left, settled = _after_bridges(provenance, doubt)
-            hidden, variance = hidden + left, variance + settled
+            variance = variance + doubt.reach**2 * _link_noise(network, provenance, footing, doubt)
+            if (left := _after_bridges(provenance, doubt)) is not None:
+                variance = variance + left
+            else:
+                hidden = Span(np.hypot(hidden.low, doubt.down), np.hypot(hidden.high, doubt.up))
     if question.values is None and (ruled := _ruled_out(network, question)) is not None:
         whole = Span(whole.low, whole.high * ruled)
     ci = _interval(question, estimate, variance)
     lost = np.minimum(sum(unknown), 1)
-    ends = zip(ci, bound, whole, strict=True)
-    low, high = (_reach(*end, estimate, hidden, lost) for end in ends)
+    ends = zip(ci, bound, whole, hidden, strict=True)
+    low, high = (_reach(*end, estimate, lost) for end in ends)
     likely = Span(np.minimum(estimate - low, ci.low), np.maximum(estimate + high, ci.high))
     if footing.basis == "observed":
         ci = likely
@@ -102,17 +106,24 @@ def _gaps(provenance: Provenance, question: Question, footing: Footing, name: st
     ]
 
 
-def _after_bridges(provenance: Provenance, doubt: Doubt) -> tuple[Floats, Floats]:
-    """Return the squared half-width that stays hidden, and the variance that a bridge leaves."""
-    hidden = (doubt.reach * doubt.correlation) ** 2
+def _link_noise(network: Network, provenance: Provenance, footing: Footing, doubt: Doubt) -> float:
+    """The variance of the link's correlation from both sides' errors at once."""
+    freedom = sum(min(network.sizes[column], _MOST_FREEDOM) - 1 for column in footing.through)
+    first, second = (min(provenance.origin_of[c].size_for(c) for c in side) for side in doubt.columns)
+    return 2 * freedom / (first * second)
+
+
+def _after_bridges(provenance: Provenance, doubt: Doubt) -> Floats | None:
+    """Return the variance that is left of a doubt that a bridge speaks to, or else None."""
+    hidden = (doubt.down**2 + doubt.up**2) / 2
     pairs = [{a, b} for a in doubt.columns[0] for b in doubt.columns[1]]
-    for bridge in provenance.bridges:
+    for bridge in sorted(provenance.bridges, key=lambda bridge: -bridge.size):
         trusts = [trust for a, b, trust in bridge.pairs if {a, b} in pairs]
-        if pairs and len(trusts) == len(pairs):
+        if len(trusts) == len(pairs):
             noise = doubt.reach**2 / bridge.size
             both = noise * hidden / (hidden + Z95**2 * noise + 1e-300)
-            return np.zeros(1), np.maximum(both, max(trusts) * noise)
-    return hidden, np.zeros(1)
+            return np.asarray(np.maximum(both, max(trusts) * noise))
+    return None
 
 
 def _ruled_out(network: Network, question: Question) -> Floats | None:
@@ -149,8 +160,8 @@ def _interval(question: Question, estimate: Floats, variance: Floats) -> Span:
 
 
 def _reach(
-    ci: Floats, bound: Floats, limit: Floats, estimate: Floats, hidden: Floats, lost: Floats
+    ci: Floats, bound: Floats, limit: Floats, hidden: Floats, estimate: Floats, lost: Floats
 ) -> Floats:
     """How far one end lies from the estimate: noise, then hidden dependence and gaps."""
-    doubt = np.sqrt(hidden) + lost * np.abs(limit - estimate)
+    doubt = hidden + lost * np.abs(limit - estimate)
     return np.asarray(np.hypot(ci - estimate, np.minimum(doubt, np.abs(bound - estimate))))

@@ -95,6 +95,10 @@ class Strata:
     def rank(self) -> int:
         return 1 + len(self.question.axes)
 
+    def total(self, values: Floats | float) -> Floats:
+        """Sum values over the strata, by their weights."""
+        return np.asarray((self.weights * values).sum(axis=0, keepdims=True))
+
     def _can_list(self, rest: Sequence[int]) -> bool:
         sizes = self.network.sizes
         cells = prod(sizes[column] for column in rest)
