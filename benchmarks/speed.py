@@ -26,9 +26,10 @@ SEARCHES = {
     "hepar2-100k": 100_000,
     "andes-20k": 20_000,
 }
-# These take the most time by far, and none is the fastest peer at its job.
+# Left out unless named in --peers: each would take a minute or more.
 SLOW = {
     "pgmpy": {f"search-{name}" for name in SEARCHES} - {"search-alarm-10k"},
+    "pyAgrum": {"search-alarm-1m", "search-andes-20k"},
 }
 HEADS = ("job", "keyless", "fastest peer", "ratio", "target", "met", "other peers", "answers")
 
