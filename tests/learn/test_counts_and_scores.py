@@ -11,7 +11,7 @@ from search_cases import plain_count, plain_score, random_rows
 from keyless.core.rows import Rows
 from keyless.errors import KeylessError
 from keyless.learn import counts, scores
-from keyless.learn.counts import BitCounter, count
+from keyless.learn.counts import BitCounter, RowCounter, count
 from keyless.learn.scores import SCORES, Scorer, members
 
 SIZES = st.lists(st.integers(1, 6), min_size=3, max_size=6)
@@ -55,6 +55,19 @@ def test_bitsets_count_what_numpy_does(sizes, n, random):
     np.testing.assert_array_equal(out, expected)
 
 
+@pytest.mark.parametrize("candidates", [[2, 4], [2, 3]])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_large_table_is_counted_alike_by_either_path(candidates, weighted, monkeypatch):
+    monkeypatch.setattr(counts, "_LARGE_JOB", 0)
+    sizes = [3, 2, 4, 40, 5]
+    rows = random_rows(sizes, 5000, 0, weighted)
+    tables = [plain_count(rows, sizes, [*c, 1, 0]) for c in [(), *zip(candidates)]]
+    expected = np.concatenate([table.ravel() for table in tables])
+    out = np.zeros_like(expected)
+    RowCounter(rows, sizes).fill(np.array([1, 0]), np.array(candidates), 6, out)
+    np.testing.assert_allclose(out, expected)
+
+
 @pytest.mark.parametrize("score", SCORES)
 @given(SIZES, LENGTHS, st.booleans(), st.sampled_from([0, 0b10, 0b110]))
 def test_scores_follow_the_formulas(score, sizes, n, weighted, parents):
@@ -66,7 +79,7 @@ def test_scores_follow_the_formulas(score, sizes, n, weighted, parents):
 @pytest.mark.parametrize("parents", [0, 0b10, 0b1100])
 def test_bitsets_threads_and_batches_change_no_score(score, parents, monkeypatch):
     monkeypatch.setenv("KEYLESS_THREADS", "3")
-    monkeypatch.setattr(scores, "_LARGE_JOB", 0)
+    monkeypatch.setattr(counts, "_LARGE_JOB", 0)
     monkeypatch.setattr(counts, "WORK_WORTH_THREADS", 0)
     monkeypatch.setattr(scores, "WORK_WORTH_THREADS", 0)
     monkeypatch.setattr(scores, "_CELLS_AT_ONCE", 500)

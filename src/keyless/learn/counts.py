@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from math import prod
 from operator import mul
+from threading import Lock
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ MOST_BITSET_LEVELS = 16
 WORK_WORTH_THREADS = 1_500_000
 """Work is in steps of about the time that one row takes to be counted in one table."""
 
+_LARGE_JOB = 8_000_000
 _LANES = 8
 _NO_CANDIDATES = np.empty(0, np.int64)
 
@@ -28,7 +30,7 @@ def count(rows: Rows, sizes: Sequence[int], columns: Sequence[int]) -> Floats:
     shape = [sizes[column] for column in columns]
     family = np.array([rows.columns.index(column) for column in columns], np.int64)
     counts = np.zeros(table_cells(shape))
-    RowCounter(rows, sizes).fill(family, _NO_CANDIDATES, len(counts), counts)
+    RowCounter(rows, sizes).by_rows(family, _NO_CANDIDATES, len(counts), counts)
     return counts.reshape(shape)
 
 
@@ -45,18 +47,37 @@ def table_cells(shape: Sequence[int]) -> int:
 
 
 class RowCounter:
-    """Counts families row by row. Here a column is its place in `rows.columns`."""
+    """Counts families on one table. Here a column is its place in `rows.columns`."""
 
     def __init__(self, rows: Rows, sizes: Sequence[int]) -> None:
         self.sizes = np.array([sizes[column] for column in rows.columns], np.int64)
         self._codes = np.require(rows.codes, np.int16, ["C", "W"])
         self._mass = np.empty(0) if rows.weights is None else rows.mass
+        self._source = rows, sizes
+        self._bits: BitCounter | None = None
+        self._lock = Lock()
+
+    def bitsets(self) -> "BitCounter | None":
+        """Pack the rows on first use, unless they are weighted or too few to repay compiling."""
+        columns, rows = self._codes.shape
+        with self._lock:
+            if not self._bits and not len(self._mass) and rows * columns**2 > _LARGE_JOB:
+                self._bits = BitCounter(*self._source)
+        return self._bits
 
     def work(self, candidates: int) -> float:
         return float(self._codes.shape[1] * (candidates + 2))
 
     def fill(self, family: Indices, candidates: Indices, cells: int, out: Floats) -> None:
         """Count into zeros: the family's cells, then those within each level of each candidate."""
+        narrow = self.sizes[[*family, *candidates]].max() <= MOST_BITSET_LEVELS
+        bits = self.bitsets() if narrow else None
+        faster = (
+            bits.fill if bits and bits.work(cells) < self.work(len(candidates)) else self.by_rows
+        )
+        faster(family, candidates, cells, out)
+
+    def by_rows(self, family: Indices, candidates: Indices, cells: int, out: Floats) -> None:
         lanes = _LANES if cells <= 64 and len(out) * _LANES * 8 < self._codes.shape[1] else 1
         sums = out if lanes == 1 else np.zeros(len(out) * lanes)
         scratch = np.empty(BLOCK, np.uint32)

@@ -1,6 +1,6 @@
 """Scoring a family, and every family one parent away from it, on one set of rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from math import log
@@ -14,7 +14,6 @@ from keyless.kernels.scoring import BDEU, K2, LIKELIHOOD, score_neighbours
 from keyless.learn.counts import (
     MOST_BITSET_LEVELS,
     WORK_WORTH_THREADS,
-    BitCounter,
     RowCounter,
     table_cells,
 )
@@ -26,7 +25,6 @@ MOST_CELLS = 1 << 20
 
 _CELLS_AT_ONCE = 1 << 21
 _KNOWN_COUNTS = 1 << 14
-_LARGE_JOB = 8_000_000
 _WORK_OF_A_CALL = 50_000
 
 
@@ -96,9 +94,7 @@ class Scorer:
         self._place = {column: place for place, column in enumerate(rows.columns)}
         self._barred = np.full(len(sizes), -np.inf)
         self._counter = RowCounter(rows, sizes)
-        # A small job would spend longer compiling the bitset kernels than they could save.
-        large = len(rows) * len(rows.columns) ** 2 > _LARGE_JOB
-        self._bits = BitCounter(rows, sizes) if large and rows.weights is None else None
+        self._bits = self._counter.bitsets()
         self._all_levels = int(self._counter.sizes.sum())
         self._cheap_cells = min(max(len(rows), 30_000), MOST_CELLS)
         self._movable = movable
@@ -119,9 +115,9 @@ class Scorer:
         local = self._barred[: len(self._columns)].copy()
         bits = self._bits if max(levels) <= MOST_BITSET_LEVELS else None
 
-        def score(group: _Group, counter: RowCounter | BitCounter = self._counter) -> float:
+        def score(group: _Group, fill: Callable[..., None] = self._counter.by_rows) -> float:
             counts = np.zeros(cells * (group.levels + 2))
-            counter.fill(family, group.places, cells, counts)
+            fill(family, group.places, cells, counts)
             sizes = self._counter.sizes
             return score_neighbours(counts, sizes, family, group.places, *self._terms, local)
 
@@ -131,7 +127,7 @@ class Scorer:
         for group in groups:
             work = self._counter.work(len(group.places))
             if bits and group.largest <= MOST_BITSET_LEVELS and bits.work(cells) < work:
-                own, work = score(group, bits), bits.work(cells)
+                own, work = score(group, bits.fill), bits.work(cells)
             elif work + cells * group.levels < WORK_WORTH_THREADS:
                 own = score(group)
             else:
