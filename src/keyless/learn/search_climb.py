@@ -1,6 +1,7 @@
 """Hill climbing by adding, deleting and reversing one edge at a time."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
+from math import inf
 
 from keyless.learn.scores import Family, members
 
@@ -21,36 +22,49 @@ def climb(
     seen = set()
     while (key := tuple(graph.values())) not in seen:
         seen.add(key)
-        best, least = None, tolerance
-        for gain, move in moves(graph, family, reversal):
-            if gain > least:
-                best, least = move, gain + tolerance
-        if best is None:
+        move = best_move(graph, family, tolerance, reversal)
+        if move is None:
             break
-        graph = moved(graph, best)
+        graph = moved(graph, move)
     return graph
 
 
-def moves(
-    graph: Graph, family: Families, reversal: Reversal | None
-) -> Iterator[tuple[float, Move]]:
-    """Yield each child's best addition or deletion and each reversal that gains, if acyclic."""
-    above = ancestors(graph)
+def best_move(
+    graph: Graph, family: Families, tolerance: float, reversal: Reversal | None
+) -> Move | None:
+    """Return the acyclic move that gains most, the first among ties; None if none gains."""
+    best, least = None, tolerance
     families = {child: family(child, parents) for child, parents in graph.items()}
     for child, (_, gains, better) in families.items():
         for parent in better:
-            if not above.get(parent, 0) >> child & 1:
-                yield gains[parent], (parent, child, False)
+            if gains[parent] <= least:
                 break
+            if not descends(graph, 1 << parent, child):
+                best, least = (parent, child, False), gains[parent] + tolerance
     for child, parents in graph.items():
         for parent in members(parents):
             if parent not in graph:
                 continue
             gain = families[child].gains[parent] + families[parent].gains[child]
-            if reversal and gain > float("-inf"):
+            if reversal and gain > -inf:
                 gain = reversal(graph, parent, child)
-            if gain > 0 and not any(above.get(p, 0) >> parent & 1 for p in members(parents)):
-                yield gain, (parent, child, True)
+            if gain > least and not descends(graph, parents ^ 1 << parent, parent):
+                best, least = (parent, child, True), gain + tolerance
+    return best
+
+
+def descends(graph: Graph, columns: int, ancestor: int) -> bool:
+    """Tell whether any of a set of columns descends from another."""
+    seen = 0
+    while columns:
+        seen |= columns
+        parents = 0
+        for column in members(columns):
+            parents |= graph.get(column, 0)
+        if parents >> ancestor & 1:
+            return True
+        columns = parents & ~seen
+    return False
 
 
 def moved(graph: Graph, move: Move) -> Graph:
@@ -59,20 +73,3 @@ def moved(graph: Graph, move: Move) -> Graph:
     if reverse:
         changed[parent] |= 1 << child
     return changed
-
-
-def ancestors(graph: Mapping[int, int]) -> dict[int, int]:
-    """Return each child's ancestors; the keys come parents first."""
-    above: dict[int, int] = {}
-    waiting = list(reversed(graph))
-    while waiting:
-        child = waiting[-1]
-        found = graph[child]
-        for parent in members(found):
-            if parent in above:
-                found |= above[parent]
-            elif parent in graph:
-                waiting.append(parent)
-        if waiting[-1] == child:
-            above[waiting.pop()] = found
-    return above

@@ -5,11 +5,12 @@ order can then redo several families at once, which no single edge move can.
 """
 
 from collections.abc import Iterator
+from graphlib import TopologicalSorter
 from random import Random
 from typing import NamedTuple
 
 from keyless.learn.scores import Scorer, members
-from keyless.learn.search_climb import Graph, ancestors, climb
+from keyless.learn.search_climb import Graph, climb, descends
 
 _ATTEMPTS = 2
 _PATIENCE = 5
@@ -66,14 +67,13 @@ def _polish(scorer: Scorer, graph: Graph) -> Graph:
 
 
 def _swaps(scorer: Scorer, graph: Graph) -> Iterator[Graph]:
-    above = ancestors(graph)
     for child, parents in graph.items():
         gains = scorer.family(child, parents).gains
         for old in members(parents):
             without = scorer.family(child, parents ^ 1 << old)
             for new in without.better:
                 gain = gains[old] + without.gains[new]
-                if gain > scorer.tolerance and not above.get(new, 0) >> child & 1:
+                if gain > scorer.tolerance and not descends(graph, 1 << new, child):
                     yield graph | {child: parents ^ 1 << old ^ 1 << new}
 
 
@@ -88,7 +88,8 @@ class _Order:
         self._family = scorer.family
         self._tolerance = scorer.tolerance
         self._required = required
-        self._order = list(ancestors(start))
+        sorter = TopologicalSorter({child: members(parents) for child, parents in start.items()})
+        self._order = [column for column in sorter.static_order() if column in start]
         self._choices: dict[int, _Choice] = {}
         allowed = ~sum(1 << child for child in start)
         for child in self._order:

@@ -11,7 +11,7 @@ from keyless.core.rows import Rows, pooled
 from keyless.learn.layout import Layout
 from keyless.learn.plain import holders
 from keyless.learn.scores import Family, Scorer, members, ranked
-from keyless.learn.search_climb import Graph, climb, moved, moves
+from keyless.learn.search_climb import Graph, best_move, climb, moved
 
 _MOST_EQUIVALENTS = 100
 
@@ -73,11 +73,12 @@ class PooledSearch:
         return max(islice(self._equivalents(peaks[-1]), _MOST_EQUIVALENTS), key=self._support)
 
     def _ways_up(self, peak: Graph) -> Iterator[Graph]:
+        def reversal(graph: Graph, parent: int, child: int) -> float:
+            return -inf if _covered(graph, parent, child) else self._reversal(graph, parent, child)
+
         for graph in islice(self._equivalents(peak), _MOST_EQUIVALENTS):
-            for gain, move in moves(graph, self._family, self._reversal):
-                parent, child, reverse = move
-                if gain > self._tolerance and not (reverse and _covered(graph, parent, child)):
-                    yield moved(graph, move)
+            if move := best_move(graph, self._family, self._tolerance, reversal):
+                yield moved(graph, move)
 
     def _equivalents(self, start: Graph) -> Iterator[Graph]:
         """Yield the graphs that state the same independences, nearest first."""
