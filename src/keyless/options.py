@@ -16,13 +16,11 @@ from keyless.learn.scores import SCORES
 from keyless.learn.settings import Rule, Settings
 from keyless.rowwise.checks import whole_number
 
-_DEFAULT_SCORES = {"wide": "bic", "lrbn": "k2"}
-
 
 def checked(options: Mapping[str, Any]) -> dict[str, Any]:
     """Check what can be checked before any table is read, and fill in the defaults."""
-    method = _choice("method", options.get("method", "wide"), list(_DEFAULT_SCORES))
-    score = _choice("score", options.get("score", _DEFAULT_SCORES[method]), list(SCORES))
+    method = _choice("method", options.get("method", "wide"), ["wide", "lrbn"])
+    score = _choice("score", options["score"], list(SCORES)) if "score" in options else None
     smoothing: Any = options.get("smoothing", 0 if method == "lrbn" else None)
     is_number = isinstance(smoothing, Real) and not isinstance(smoothing, bool)
     if smoothing is not None and not (is_number and isfinite(smoothing) and smoothing >= 0):

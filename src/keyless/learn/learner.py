@@ -8,6 +8,7 @@ from keyless.core.provenance import Bridge
 from keyless.core.rows import Rows
 from keyless.learn.bridge import shifts
 from keyless.learn.couple import coupled, simulated
+from keyless.learn.default import default_network
 from keyless.learn.distinct import Views
 from keyless.learn.layout import Block, Edge, Layout
 from keyless.learn.missing import completed
@@ -15,7 +16,7 @@ from keyless.learn.plain import plain_network
 from keyless.learn.rules import rule_terms
 from keyless.learn.search import search_published
 from keyless.learn.settings import Settings
-from keyless.learn.widen import thorough_graph, widened
+from keyless.learn.widen import thorough_graph
 from keyless.progress import stage
 
 
@@ -35,9 +36,7 @@ def learn(
     whole = completed(tables, sizes, settings)
     blocks = {block: Views(block.rows(whole)) for block in layout.blocks}
     if settings.is_wide:
-        shared = {column for block in blocks for column in block.given}
-        nodes = widened(blocks, sizes, shared, settings)
-        network = Network(tuple(nodes[column] for column in range(len(sizes))))
+        network, blocks = default_network(whole, sizes, blocks, settings)
     else:
         stage("Searching for a graph")
         parents = _graph(whole, sizes, layout, blocks, settings)
@@ -60,7 +59,7 @@ def _graph(
 ) -> dict[int, tuple[int, ...]]:
     if settings.edges is not None:
         return settings.fixed_parents(range(len(sizes)))
-    score, require, forbid = settings.score, settings.require, settings.forbid
+    score, require, forbid = settings.score or "k2", settings.require, settings.forbid
     if settings.method == "lrbn":
         return search_published(
             tables, sizes, layout, settings.population, score=score, require=require, forbid=forbid

@@ -19,7 +19,7 @@ from keyless.learn.distinct import Views, distinct
 from keyless.learn.layout import Block
 from keyless.learn.settings import Settings
 from keyless.learn.smooth import smoothed
-from keyless.learn.widen import widened
+from keyless.learn.widen import Widening
 from keyless.progress import stage
 
 _WANTED_COPIES = 30_000
@@ -133,14 +133,17 @@ class _Filling:
             rows = self.rows.select(order[: place + 1])
             block = Block((column,), tuple(sorted(order[:place])), (self.name,))
             held = Views(rows.take(np.flatnonzero(~gap)))
-            node = widened({block: held}, self.sizes, self.shared, Settings())[column]
+            node = Widening({block: held}, self.sizes, self.shared, Settings()).conditionals()[
+                column
+            ]
             lacking = rows.take(np.flatnonzero(gap))
             odds = expected(lacking, self.sizes, node.terms, np.ones(len(lacking)))
             self.rows[column][gap] = chosen(odds, random.random(len(lacking)))
 
     def _learned(self) -> dict[int, Conditional]:
         block = Block(self.rows.columns, (), (self.name,))
-        return widened({block: Views(self.rows)}, self.sizes, self.shared, Settings(seed=self.seed))
+        blocks = {block: Views(self.rows)}
+        return Widening(blocks, self.sizes, self.shared, Settings(seed=self.seed)).conditionals()
 
     def _counted(self, parents: Mapping[int, tuple[int, ...]]) -> dict[int, Conditional]:
         """Count each family on the rows that hold all of it."""

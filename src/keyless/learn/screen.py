@@ -10,7 +10,8 @@ from keyless.core.rows import Floats
 from keyless.learn.counts import RowCounter
 
 _MOST_CELLS = 4_000_000
-_STRONG_EVIDENCE = 6
+STRONG_EVIDENCE = 6
+LEAST_SPARSE_TESTS = 150
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,17 @@ def screen(
     return Signal(tested, *_statistics(within, [sizes[column] for column in tested]))
 
 
+def is_sparse(signals: Sequence[Signal]) -> bool:
+    """Whether a graph leaves next to nothing to find, in enough tests to tell.
+
+    On surveys half the tests or more find something; on data from a sparse network, under 10%.
+    """
+    evidence = np.concatenate([found.evidence for found in signals])
+    if len(evidence) < LEAST_SPARSE_TESTS:
+        return False
+    return bool((evidence > 1).mean() < 0.15 and (evidence > STRONG_EVIDENCE).mean() < 0.025)
+
+
 def verdict(signals: Sequence[Signal]) -> tuple[float, bool]:
     """Return the evidence that an effect needs, and whether weak effects are everywhere.
 
@@ -56,7 +68,7 @@ def verdict(signals: Sequence[Signal]) -> tuple[float, bool]:
     evidence = np.concatenate([found.evidence for found in signals])
     excess = sum((found.statistic - found.freedom).sum() for found in signals)
     freedom = sum(found.freedom.sum() for found in signals)
-    odds_against = (len(evidence) + 1) / (1 + (evidence > _STRONG_EVIDENCE).sum())
+    odds_against = (len(evidence) + 1) / (1 + (evidence > STRONG_EVIDENCE).sum())
     return float(np.log(odds_against)) + 0.5, bool(excess > 2 * np.sqrt(2 * freedom))
 
 

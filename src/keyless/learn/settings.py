@@ -16,7 +16,7 @@ class Settings:
 
     population: str | None = None
     method: str = "wide"
-    score: str = "bic"
+    score: str | None = None
     edges: tuple[Edge, ...] | None = None
     require: tuple[Edge, ...] = ()
     forbid: tuple[Edge, ...] = ()

@@ -9,14 +9,14 @@ import numpy as np
 
 from keyless.core.network import Conditional, Term, parents_first
 from keyless.core.rows import Indices, Rows
-from keyless.learn.counts import RowCounter, count
+from keyless.learn.counts import WORK_WORTH_THREADS, RowCounter, count
 from keyless.learn.distinct import Views, distinct, grouped
 from keyless.learn.effects import main_effects, pair_bases, table_basis
 from keyless.learn.layout import Block
 from keyless.learn.logit import Logit, fit_logit
 from keyless.learn.profiles import MOST_LEVELS, Profiles, narrow, profile, scores
 from keyless.learn.refine import refined
-from keyless.learn.screen import Signal, screen, verdict
+from keyless.learn.screen import STRONG_EVIDENCE, Signal, is_sparse, screen, verdict
 from keyless.learn.search import search_block
 from keyless.learn.settings import Settings
 from keyless.learn.smooth import smoothed
@@ -31,20 +31,32 @@ _FEW_LINKS = 4
 _PAIR_VARIANCE = 0.015
 _PAIR_RANK = 2
 _MARGIN = 0.2
+# A sparse graph on a lone table links nothing, so it is kept unless it is plainly wrong.
+_OVERWHELMING_EVIDENCE = 40
 
 
-def widened(
-    blocks: Mapping[Block, Views], sizes: Sequence[int], shared: Collection[int], settings: Settings
-) -> dict[int, Conditional]:
-    """Learn the conditionals of the columns of some blocks, each from its complete rows."""
-    parts = [_Part(block, views, sizes, shared, settings) for block, views in blocks.items()]
-    known = [part.profiles for part in parts if part.block.given]
-    together = Profiles(
-        {column: shares for found in known for column, shares in found.shares.items()},
-        {child: slopes for found in known for child, slopes in found.responses.items()},
-        {},
-    )
-    return {child: node for part in parts for child, node in part.conditionals(together).items()}
+class Widening:
+    """The graphs of some blocks, each found on its complete rows, and what they leave out."""
+
+    def __init__(
+        self,
+        blocks: Mapping[Block, Views],
+        sizes: Sequence[int],
+        shared: Collection[int],
+        settings: Settings,
+    ) -> None:
+        self._parts = [_Part(b, views, sizes, shared, settings) for b, views in blocks.items()]
+        self.is_sparse = is_sparse([s for part in self._parts for s in part.signals.values()])
+
+    def conditionals(self) -> dict[int, Conditional]:
+        known = [part.profiles for part in self._parts if part.block.given]
+        together = Profiles(
+            {column: shares for found in known for column, shares in found.shares.items()},
+            {child: slopes for found in known for child, slopes in found.responses.items()},
+            {},
+        )
+        fitted = (part.conditionals(together, self.is_sparse) for part in self._parts)
+        return {child: node for nodes in fitted for child, node in nodes.items()}
 
 
 def thorough_graph(
@@ -56,7 +68,7 @@ def thorough_graph(
         rows,
         sizes,
         block.columns,
-        score=settings.score,
+        score=settings.score or "bic",
         require=settings.require,
         forbid=settings.forbid,
         thorough=True,
@@ -72,12 +84,14 @@ class _Node:
         earlier: Every column that may be a parent, those with most evidence first.
         flagged: Those that the screen found to add something to the parents.
         tried: Those that the logit starts with; none if the plain table will do.
+        links: The shared columns whose effects are wanted even when faint.
     """
 
     child: int
     earlier: list[int]
     flagged: list[int]
     tried: list[int]
+    links: list[int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,31 +112,20 @@ class _Part:
     def profiles(self) -> Profiles:
         return profile(self.views.sample, self.sizes, self.block.columns, self.block.given)
 
-    def conditionals(self, together: Profiles) -> dict[int, Conditional]:
-        """Fit the block's nodes, given the responses of the columns of all blocks."""
-        nodes = self._nodes()
-        stage(f"Estimating probabilities in {self.block.tables[0]}")
-        rows, profiles, strata = self.views.rows, together, None
-        if any(node.tried for node in nodes):
-            shares = {c: count(rows, self.sizes, [c]) / rows.effective_size for c in rows.columns}
-            profiles = replace(
-                together, shares={**together.shares, **shares}, company=self.profiles.company
-            )
-        if shared := [column for column in rows.columns if column in self.shared]:
-            strata = grouped(self.views.distinct, shared)
-        # The last nodes have the most parents, so they start first.
-        fitted = parallel_map(lambda node: self._fit(node, profiles, strata), nodes[::-1])
-        return {node.child: found for node, found in zip(nodes[::-1], fitted, strict=True)}
+    @cached_property
+    def earlier(self) -> dict[int, list[int]]:
+        """Order the columns along the graph, and list for each the possible parents before it."""
 
-    def _nodes(self) -> list[_Node]:
-        """Order the columns along the graph, and screen each against those before it."""
-
-        def priority(column: int) -> tuple[bool, float]:
+        def priority(column: int) -> tuple[bool, bool, float]:
             explained = self.profiles.explained(column) if self.block.given else 0
-            return self.sizes[column] <= MOST_LEVELS, -round(explained, 9)
+            return (
+                column not in self.shared,
+                self.sizes[column] <= MOST_LEVELS,
+                -round(explained, 9),
+            )
 
         order = parents_first(self.parents, priority)
-        earlier = {
+        return {
             child: [
                 column
                 for column in (*self.block.given, *order[:place])
@@ -130,37 +133,66 @@ class _Part:
             ]
             for place, child in enumerate(order)
         }
+
+    @cached_property
+    def signals(self) -> dict[int, Signal]:
         rows = self.views.rows
         counter = RowCounter(rows, self.sizes)
-        signals = parallel_map(
-            lambda c: screen(counter, rows.columns, (*self.parents[c], c), earlier[c]), order
-        )
-        threshold, is_dense = verdict(signals)
 
-        def node(child: int, found: Signal) -> _Node:
-            evidence = dict.fromkeys(self.parents[child], np.inf)
-            evidence |= zip(found.columns, found.evidence, strict=True)
-            ranked = sorted(earlier[child], key=lambda c: (-evidence.get(c, 0), c))
-            flagged = [column for column in found.columns if evidence[column] > threshold]
-            wanted = {*self.parents[child], *flagged, *self.shared}
-            links = [column for column in ranked if column in self.shared]
-            is_tried = flagged or (links and (is_dense or len(links) <= _FEW_LINKS))
+        def signal(child: int) -> Signal:
+            return screen(counter, rows.columns, (*self.parents[child], child), self.earlier[child])
+
+        is_large = counter.work(len(self.earlier)) * len(self.earlier) > 20 * WORK_WORTH_THREADS
+        found = (parallel_map if is_large else map)(signal, self.earlier)
+        return dict(zip(self.earlier, found, strict=True))
+
+    def conditionals(self, together: Profiles, is_sparse: bool) -> dict[int, Conditional]:
+        """Fit the block's nodes, given the responses of the columns of all blocks."""
+        stage(f"Estimating probabilities in {self.block.tables[0]}")
+        threshold, is_dense = verdict(list(self.signals.values()))
+        if is_sparse:
+            threshold = STRONG_EVIDENCE if self.shared else _OVERWHELMING_EVIDENCE
+        nodes = [self._node(c, threshold, is_dense, is_sparse) for c in reversed(self.earlier)]
+        rows, profiles, strata = self.views.rows, together, None
+        if is_tried := any(node.tried for node in nodes):
+            shares = {c: count(rows, self.sizes, [c]) / rows.effective_size for c in rows.columns}
+            profiles = replace(
+                together, shares={**together.shares, **shares}, company=self.profiles.company
+            )
+        if shared := [column for column in rows.columns if column in self.shared]:
+            strata = grouped(self.views.distinct, shared)
+        # The last nodes have the most parents, so they start first.
+        each = parallel_map if is_tried or strata or len(rows) > 50_000 else map
+        fitted = each(lambda node: self._fit(node, profiles, strata), nodes)
+        return {node.child: found for node, found in zip(nodes, fitted, strict=True)}
+
+    def _node(self, child: int, threshold: float, is_dense: bool, is_sparse: bool) -> _Node:
+        found = self.signals[child]
+        evidence = dict.fromkeys(self.parents[child], np.inf)
+        evidence |= zip(found.columns, found.evidence.tolist(), strict=True)
+        ranked = sorted(self.earlier[child], key=lambda c: (-evidence.get(c, 0), c))
+        flagged = [c for c in ranked if c in found.columns and evidence[c] > threshold]
+        links = [] if is_sparse else [column for column in ranked if column in self.shared]
+        tried = []
+        if 1 < self.sizes[child] <= MOST_LEVELS and (
+            flagged or (links and (is_dense or len(links) <= _FEW_LINKS))
+        ):
+            wanted = {*self.parents[child], *flagged, *links}
             tried = narrow((c for c in ranked if c in wanted), self.sizes, _MOST_FEATURES)
-            is_narrow = 1 < self.sizes[child] <= MOST_LEVELS
-            return _Node(child, ranked, flagged, tried if is_tried and is_narrow else [])
-
-        return list(map(node, order, signals))
+        return _Node(child, ranked, flagged, tried, links)
 
     def _fit(
         self, node: _Node, profiles: Profiles, strata: tuple[Indices, Indices] | None
     ) -> Conditional:
-        """Keep the plain table unless a logit predicts better; then mend what misfit is left."""
+        """Keep a plain table unless a logit predicts better; then mend what misfit is left."""
         child, sizes, parents = node.child, self.sizes, self.parents[node.child]
-        table, plain_score = smoothed(count(self.views.rows, sizes, (*parents, child)))
-        terms: tuple[Term, ...] = (Term(parents, table),)
-        logit = self._logit(node, profiles) if node.tried else None
-        if logit and logit.score > plain_score + _MARGIN:
-            terms = logit.terms
+        options = [self._plain(child, parents)]
+        wider = tuple(sorted([*parents, *node.flagged[:1]]))
+        if wider != parents:
+            options.append(self._plain(child, wider))
+        if node.tried and (logit := self._logit(node, profiles)):
+            options.append((logit.terms, logit.score - _MARGIN))
+        terms = max(options, key=lambda option: round(option[1], 6))[0]
         held = Conditional(terms).parents
         terms += tuple(
             Term((parent,), np.ones((sizes[parent], sizes[child])))
@@ -172,6 +204,10 @@ class _Part:
             terms = refined(self.views.distinct, sizes, child, terms, shared, strata)
         return Conditional(terms)
 
+    def _plain(self, child: int, parents: tuple[int, ...]) -> tuple[tuple[Term, ...], float]:
+        table, score = smoothed(count(self.views.rows, self.sizes, (*parents, child)))
+        return (Term(parents, table),), score
+
     def _logit(self, node: _Node, profiles: Profiles) -> Logit | None:
         """Fit main effects, drop those that earn nothing, and add interactions of the rest."""
         child, sizes, parents = node.child, self.sizes, self.parents[node.child]
@@ -180,7 +216,7 @@ class _Part:
         evidence = {column: round(first.evidence(column), 6) for column in node.tried}
         ranked = sorted(node.tried, key=lambda column: -evidence[column])
         # A faint effect of a shared column still adds to the link, and its penalty is hard.
-        faint = [column for column in ranked if column in self.shared][:_FREELY_KEPT]
+        faint = [column for column in ranked if column in node.links][:_FREELY_KEPT]
         is_thinned = self.views.sample is not self.views.distinct
         vouched = {*faint, *node.flagged, *parents} if is_thinned else set(faint)
         kept = [column for column in ranked if evidence[column] > 0 or column in vouched]

@@ -11,6 +11,7 @@ from keyless.core.provenance import Gap, Provenance
 from keyless.core.rows import Floats
 from keyless.trust.bounds import Span, bounds, margin, unknown_share
 from keyless.trust.hidden import Doubt, doubts
+from keyless.trust.inference import Inference
 from keyless.trust.noise import involved, sampling_variance
 from keyless.trust.question import Footing, Question
 from keyless.trust.strata import Strata
@@ -36,10 +37,11 @@ def ranges(
     footing: Footing,
     estimate: Floats,
     simulation_variance: Floats,
+    infer: Inference,
 ) -> Ranges:
     """Compute the ranges. `estimate` has an axis for each `by` and target column."""
     estimate = estimate[None]
-    cached = cache(lambda columns: Strata(network, question, columns))
+    cached = cache(lambda columns: Strata(network, question, columns, infer))
 
     def stratify(columns: Collection[int]) -> Strata:
         return cached(frozenset(columns))
@@ -109,7 +111,9 @@ def _gaps(provenance: Provenance, question: Question, footing: Footing, name: st
 def _link_noise(network: Network, provenance: Provenance, footing: Footing, doubt: Doubt) -> float:
     """The variance of the link's correlation from both sides' errors at once."""
     freedom = sum(min(network.sizes[column], _MOST_FREEDOM) - 1 for column in footing.through)
-    first, second = (min(provenance.origin_of[c].size_for(c) for c in side) for side in doubt.columns)
+    first, second = (
+        min(provenance.origin_of[c].size_for(c) for c in side) for side in doubt.columns
+    )
     return 2 * freedom / (first * second)
 
 

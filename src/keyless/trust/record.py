@@ -39,7 +39,7 @@ def origins(
         if smoothing == 0:
             gaps += _empty(block, views.rows, network)
         design = design_effects(owner.select(views.rows.columns), sizes)
-        hidden = _hidden(block, views, sizes) if len(blocks) > 1 else {}
+        hidden = _hidden(views, sizes, block, shared) if len(blocks) > 1 else {}
         described.append(
             Origin(
                 block.tables, block.columns, block.given, size, inflation, answered, design, hidden,
@@ -135,9 +135,12 @@ def _empty(block: Block, rows: Rows, network: Network) -> Iterator[Gap]:
             yield Gap((child,), parents, 1.0 * seen)
 
 
-def _hidden(block: Block, views: Views, sizes: Sequence[int]) -> dict[int, Floats]:
-    """Measure how each column goes with the block's others once the given ones are known."""
-    own, given = narrow(block.columns, sizes, 1500), narrow(block.given, sizes, 500)
+def _hidden(
+    views: Views, sizes: Sequence[int], block: Block, shared: set[int]
+) -> dict[int, Floats]:
+    """Measure how each column goes with the table's other own ones, given the shared."""
+    own = narrow((c for c in block.columns if c not in shared), sizes, 1500)
+    given = narrow((c for c in views.rows.columns if c in shared), sizes, 500)
     if len(own) < 2:
         return {}
     moments = Moments.of(views.sample, sizes, [*given, *own]).given(given)

@@ -15,10 +15,9 @@ from numpy.typing import NDArray
 from keyless.core.network import Network
 from keyless.core.rows import Floats, Rows
 from keyless.infer.joint import joint
-from keyless.infer.rows import draw, posterior
+from keyless.trust.inference import Inference
 from keyless.trust.question import Question
 
-_DRAWN = 1024
 _LEAST_DRAWN = 4
 _MOST_VALUES = 1_000_000
 _MOST_SIDE_CELLS = 500
@@ -66,8 +65,10 @@ class Strata:
             to tabulate.
     """
 
-    def __init__(self, network: Network, question: Question, columns: Collection[int]) -> None:
-        self.network, self.question = network, question
+    def __init__(
+        self, network: Network, question: Question, columns: Collection[int], infer: Inference
+    ) -> None:
+        self.network, self.question, self.infer = network, question, infer
         self.pinned = _overflow(network.sizes, question, columns)
         self.columns = tuple(sorted({*columns, *self.pinned}))
         evidence = {c: shares for c, shares in question.evidence.items() if c in self.columns}
@@ -106,12 +107,11 @@ class Strata:
         summed = self.network.ancestry(self.question.columns) - set(self.columns)
         work = prod(sizes[column] for column in summed) if len(summed) > 2 else answer
         listed = cells * prod(self.shape)
-        return cells <= _LEAST_DRAWN or (
-            cells * answer <= _MOST_VALUES and (listed <= 2 * _DRAWN or listed * work <= _EFFORT)
-        )
+        is_cheap = listed <= 2 * self.infer.drawn or listed * work <= _EFFORT
+        return cells <= _LEAST_DRAWN or (cells * answer <= _MOST_VALUES and is_cheap)
 
     def _listed(self, rest: list[int], axes: list[int], evidence: Mapping[int, Floats]) -> Floats:
-        shares = joint(self.network, [*rest, *axes], evidence, effort=_EFFORT * 5).shares
+        shares = self.infer.joint(self.network, [*rest, *axes], evidence, _EFFORT * 5).shares
         weights = shares.reshape(-1, *self.shape)
         (kept,) = weights.reshape(len(weights), -1).any(axis=1).nonzero()
         levels = np.unravel_index(kept, shares.shape[: len(rest)]) if rest else ()
@@ -122,13 +122,13 @@ class Strata:
     def _drawn(self, rest: list[int], axes: list[int], evidence: Mapping[int, Floats]) -> Floats:
         sizes = self.network.sizes
         answer = prod(sizes[column] for column in self.question.axes)
-        count = max(_LEAST_DRAWN, min(_DRAWN // prod(self.shape), _MOST_VALUES // answer))
+        count = max(_LEAST_DRAWN, min(self.infer.drawn // prod(self.shape), _MOST_VALUES // answer))
         shape = (count, *self.shape)
         bands = {c: evidence[c][None] / evidence[c].max() for c in rest if c in evidence}
         held = self.codes | {column: np.array(sizes[column]) for column in bands}
-        drawn = draw(self.network, rest, _rows(held, shape, bands), 0)
+        drawn = self.infer.draw(self.network, rest, _rows(held, shape, bands))
         self.codes |= dict(zip(rest, np.maximum(drawn, 0).reshape(-1, *shape), strict=True))
-        shares = joint(self.network, axes, evidence).shares.reshape(self.shape)
+        shares = self.infer.joint(self.network, axes, evidence).shares.reshape(self.shape)
         return np.broadcast_to(shares / count, shape)
 
     def side(self, columns: Iterable[int]) -> Side:
@@ -148,9 +148,9 @@ class Strata:
         if not columns:
             flat = np.ones(prod(shape))
         elif self.columns:
-            flat = posterior(self.network, columns, _rows(self.codes, shape), effort=_EFFORT)
+            flat = self.infer.posterior(self.network, columns, _rows(self.codes, shape), _EFFORT)
         else:
-            flat = joint(self.network, columns, {}, effort=_EFFORT * 5).shares
+            flat = self.infer.joint(self.network, columns, {}, _EFFORT * 5).shares
         # Each column's axis takes the place of the strata's axis of length 1 for it.
         shares = flat.reshape(*shape, *[1] * len(further), *(sizes[c] for c in columns))
         for offset, column in enumerate(columns):
