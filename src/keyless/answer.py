@@ -117,13 +117,14 @@ class Answer:
             if place and not self.mean_unit and labels[: len(before)] == before:
                 labels[: len(before)] = [""] * len(before)
             ends = ((frame[f"{name}_low"][place], frame[f"{name}_high"][place]) for name in names)
-            spans = [f"{self._figure(low)} to {self._figure(high)}" for low, high in ends]
-            rows.append([*labels, self._figure(frame["estimate"][place]), *spans])
+            spans = [f"{self.formatted(low)} to {self.formatted(high)}" for low, high in ends]
+            rows.append([*labels, self.formatted(frame["estimate"][place]), *spans])
         header = [*(column.name for column in self.columns), "estimate", *map(_RANGES.get, names)]
         cut = [f"{count - len(rows):,} more rows are in to_polars()."] * (len(rows) < count)
         return list(map(str, header)), rows, [*cut, self.rests_on, *self.notes]
 
-    def _figure(self, value: float) -> str:
+    def formatted(self, value: float) -> str:
+        """Write a figure of this answer as a share, a number or a date."""
         if self.mean_unit is None:
             return f"{value:.1%}" if value == 0 or value >= 0.0005 else "<0.1%"
         if self.mean_unit != "number":

@@ -12,8 +12,8 @@ from keyless.core.network import Network
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Floats
 from keyless.errors import KeylessError, listed
-from keyless.infer.joint import joint
 from keyless.rowwise.checks import clash
+from keyless.trust.inference import AFRESH, Inference
 from keyless.trust.question import Footing, Question, Values, footing
 from keyless.trust.ranges import Ranges, ranges
 
@@ -28,9 +28,10 @@ def ask(
     question: Question,
     given: Mapping[str, object],
     uncertainty: bool,
+    infer: Inference = AFRESH,
 ) -> Answer:
     """Answer a question; `given` is its evidence as the user wrote it."""
-    found = joint(network, question.axes, question.evidence)
+    found = infer.joint(network, question.axes, question.evidence)
     targets = tuple(range(len(question.by), len(question.axes)))
     groups = found.shares.sum(axis=targets, keepdims=True)
     if not groups.any():
@@ -49,7 +50,7 @@ def ask(
         noise = np.zeros(1)
         if found.draws:
             noise = (square - estimate**2) / (found.draws * np.maximum(groups, 1e-150))
-        spans = ranges(network, provenance, question, rests_on, estimate, noise)
+        spans = ranges(network, provenance, question, rests_on, estimate, noise, infer)
         for name, span in (("ci", spans.ci), ("likely", spans.likely), ("bound", spans.bound)):
             figures |= {f"{name}_low": span.low, f"{name}_high": span.high}
         notes += _extrapolations(codebook, spans, groups > 0)

@@ -107,7 +107,7 @@ class Strata:
         summed = self.network.ancestry(self.question.columns) - set(self.columns)
         work = prod(sizes[column] for column in summed) if len(summed) > 2 else answer
         listed = cells * prod(self.shape)
-        is_cheap = listed <= 2 * self.infer.drawn or listed * work <= _EFFORT
+        is_cheap = listed <= 2 * self.infer.drawn or listed * work <= self.infer.listing
         return cells <= _LEAST_DRAWN or (cells * answer <= _MOST_VALUES and is_cheap)
 
     def _listed(self, rest: list[int], axes: list[int], evidence: Mapping[int, Floats]) -> Floats:

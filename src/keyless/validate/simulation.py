@@ -21,10 +21,10 @@ _SWEEPS = 4
 _UNSEEN = 0.1
 
 
-def simulated(network: Network) -> Rows:
+def simulated(network: Network, most: int = _ROWS) -> Rows:
     """Draw the same rows of every column each time."""
     columns = tuple(range(len(network.sizes)))
-    size = min(_ROWS, _MOST_CELLS // len(columns))
+    size = min(most, _MOST_CELLS // len(columns))
     return Rows(columns, draw(network, columns, no_evidence(size), 0))
 
 
