@@ -16,6 +16,7 @@ from keyless.core.provenance import Provenance
 
 if TYPE_CHECKING:
     import polars as pl
+    from matplotlib.figure import Figure
 
     from keyless.validate.validation import Validation
 
@@ -101,15 +102,17 @@ class Model:
         seed: int = 0,
         *,
         unknown: Unknown = "refuse",
+        id: str | None = None,
     ) -> Any:
         """Return the rows with `columns` drawn for each; by default, all that the rows lack.
 
         Args:
             copies: How many times to repeat the rows, each with other parameters and draws.
+            id: A column that identifies rows. Draws then follow it, not the rows' positions.
         """
         from keyless.rowwise.fuse import fuse
 
-        return fuse(*self._parts, rows, columns, copies=copies, seed=seed, unknown=unknown)
+        return fuse(*self._parts, rows, columns, copies=copies, seed=seed, unknown=unknown, id=id)
 
     def sample(self, n: int, given: Given = None, seed: int = 0) -> pl.DataFrame:
         """Return `n` synthetic rows of the population that meet the conditions in `given`."""
@@ -122,6 +125,22 @@ class Model:
         from keyless.validate.checks import validate
 
         return validate(*self._parts)
+
+    def report(self, path: PathLike, *, title: str | None = None) -> None:
+        """Write one offline web page with the findings, the validation and the methods."""
+        from keyless.digest.contents import contents
+        from keyless.report.page import check_path, write_page
+
+        check_path(path)
+        write_page(contents(*self._parts), path, title)
+
+    def plot(self, path: PathLike | None = None) -> Figure:
+        """Draw the graph, coloured by table; return the figure, and save it if asked."""
+        from keyless.digest.graph import graph_of
+        from keyless.report.plots import plot_graph
+        from keyless.validate.simulation import simulated
+
+        return plot_graph(graph_of(*self._parts, simulated(self.network)), path)
 
     def save(self, path: PathLike) -> None:
         """Write the model to one file, which holds no row of any table."""
@@ -154,6 +173,11 @@ class Model:
 
         heading = f"A keyless model of {len(self.columns):,} columns and {len(self.edges):,} edges"
         return f"{heading}\n\n{summary_text(self.codebook)}" if self.codebook.tables else heading
+
+    def _repr_html_(self) -> str:
+        from keyless.report.notebook import model_html
+
+        return model_html(self.summary(), len(self.edges))
 
 
 def load(path: PathLike) -> Model:

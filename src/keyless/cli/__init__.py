@@ -20,6 +20,7 @@ _COMMANDS = {
     "fuse": "rows",
     "sample": "rows",
     "validate": "validate",
+    "report": "report",
     "export": "export",
 }
 

@@ -1,0 +1,89 @@
+"""The strongest relationships between columns of different tables."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from keyless.answer import Answer
+from keyless.asking import ask, question_of
+from keyless.codebook import Codebook
+from keyless.core.network import Network
+from keyless.core.provenance import Provenance
+from keyless.core.rows import Floats
+from keyless.digest.pairs import Pairs
+from keyless.trust.question import Question, footing
+from keyless.validate.simulation import distance, unrelated
+
+_MOST = 6
+_MOST_OF_A_COLUMN = 3
+_LEAST_STRENGTH = 0.005
+_LEAST_GROUP = 0.02
+
+
+@dataclass(frozen=True)
+class Highlight:
+    """A mean, or the share of one level, across the groups of another column.
+
+    Attributes:
+        figures: The estimate and the ends of its ranges, by group.
+        lowest, highest: The groups, among those that are not tiny, that differ most.
+    """
+
+    answer: Answer
+    subject: str
+    figures: dict[str, Floats]
+    lowest: int
+    highest: int
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the likely ranges of the two groups lie apart."""
+        return bool(
+            self.figures["likely_high"][self.lowest] < self.figures["likely_low"][self.highest]
+        )
+
+
+def highlights(
+    codebook: Codebook, network: Network, provenance: Provenance, pairs: Pairs
+) -> Iterator[Highlight]:
+    """Rank the pairs by their distance from independence, and ask the first few afresh."""
+    ranked = []
+    for (a, b), answer in pairs.answers.items():
+        if a < b and len(footing(network, provenance, Question((a,), (b,), {})).tables) > 1:
+            shares = answer.figures["estimate"] * answer.groups
+            ranked.append((distance(shares, unrelated(shares)), a, b))
+    used = Counter[int]()
+    for strength, *pair in sorted(ranked, reverse=True):
+        if strength < _LEAST_STRENGTH or used.total() == 2 * _MOST:
+            return
+        if all(used[column] < _MOST_OF_A_COLUMN for column in pair):
+            used.update(pair)
+            yield _highlight(codebook, network, provenance, pair)
+
+
+def _highlight(
+    codebook: Codebook, network: Network, provenance: Provenance, pair: list[int]
+) -> Highlight:
+    def is_amount(column: int) -> bool:
+        return codebook.columns[column].numeric and codebook.columns[column].binned
+
+    order = sorted(pair, key=lambda column: (not is_amount(column), codebook.sizes[column]))
+    target, by = (codebook.columns[column] for column in order)
+    question = question_of(codebook, target.name, by.name, None, is_amount(order[0]))
+    answer = ask(codebook, network, provenance, question, {}, True)
+    estimate, groups = answer.figures["estimate"], answer.groups.ravel()
+    spread = groups @ np.abs(estimate - groups @ estimate)
+    # Of two levels, which vary alike, the last is more often the "yes".
+    level = len(spread) - 1 - int(spread[::-1].round(9).argmax())
+    subject = f"Share with {target.name} “{target.labels[level]}”"
+    sizeable = np.flatnonzero(groups >= min(_LEAST_GROUP, np.sort(groups)[-2]))
+    ends = sizeable[np.argsort(estimate[sizeable, level])]
+    return Highlight(
+        answer,
+        f"Mean {target.name}" if answer.mean_unit else subject,
+        {name: values[:, level] for name, values in answer.figures.items()},
+        int(ends[0]),
+        int(ends[-1]),
+    )

@@ -1,0 +1,67 @@
+"""Each column by each other, for the reader to pick from."""
+
+from dataclasses import dataclass
+from itertools import permutations
+
+from keyless.answer import Answer
+from keyless.asking import ask
+from keyless.codebook import Codebook
+from keyless.core.network import Network
+from keyless.core.provenance import Provenance
+from keyless.core.rows import Rows
+from keyless.digest.sharing import Counting, Remembering
+from keyless.trust.inference import AFRESH, Inference
+from keyless.trust.question import Question, footing
+
+MOST_COLUMNS = 40
+MOST_LEVELS = 60
+
+_MOST_LEVELS_IN_ALL = 800
+_MOST_ASKED_AFRESH = 12
+# Cells of all linked answers, times the strata that each is worked out in.
+_LINKED_WORK = 8e6
+_OBSERVED_STRATA = 128
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Answers by (target, by), for all pairs of some columns.
+
+    Attributes:
+        draws: How many simulated rows the estimates were counted from; 0 if they are `query`'s.
+    """
+
+    columns: tuple[int, ...]
+    answers: dict[tuple[int, int], Answer]
+    draws: int
+
+
+def all_pairs(codebook: Codebook, network: Network, provenance: Provenance, rows: Rows) -> Pairs:
+    """Answer every pair. `rows` are simulated from the network."""
+    columns, sizes = _offered(codebook, provenance), codebook.sizes
+    questions = {(a, b): Question((a,), (b,), {}) for a, b in permutations(columns, 2)}
+    split = {p for p, q in questions.items() if len(footing(network, provenance, q).tables) > 1}
+    is_simulated = len(columns) > _MOST_ASKED_AFRESH
+    across: Inference = AFRESH
+    within: Inference = AFRESH
+    if is_simulated:
+        cells = sum(sizes[a] * sizes[b] for a, b in split)
+        across = Remembering(rows, int(min(max(_LINKED_WORK / (cells + 1), 64), AFRESH.drawn)))
+        within = Counting(rows, _OBSERVED_STRATA)
+    parts = codebook, network, provenance
+    answers = {
+        pair: ask(*parts, question, {}, True, across if pair in split else within)
+        for pair, question in questions.items()
+    }
+    return Pairs(columns, answers, len(rows) if is_simulated else 0)
+
+
+def _offered(codebook: Codebook, provenance: Provenance) -> tuple[int, ...]:
+    """Take the shared columns, then the tables' own in turn, for as long as they fit the page."""
+    sizes = codebook.sizes
+    turn = {c: place for origin in provenance.origins for place, c in enumerate(origin.columns)}
+    usable = [column for column, size in enumerate(sizes) if size <= MOST_LEVELS]
+    kept = sorted(usable, key=lambda c: (c not in provenance.shared, turn.get(c, c)))[:MOST_COLUMNS]
+    while sum(sizes[column] for column in kept) > _MOST_LEVELS_IN_ALL:
+        kept.remove(max(reversed(kept), key=sizes.__getitem__))
+    return tuple(sorted(kept))

@@ -1,0 +1,1 @@
+"""Pages and pictures. They draw what they are given, and compute nothing."""

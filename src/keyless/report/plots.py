@@ -1,0 +1,213 @@
+"""Pictures of answers and of the graph. Nothing here touches pyplot or its settings."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+from io import BytesIO
+from itertools import groupby
+from math import ceil
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+
+from keyless.answer import Answer
+from keyless.atomic import PathLike, replacing
+from keyless.digest.graph import Graph
+from keyless.errors import KeylessError
+from keyless.report.look import INK, RANGES, edge_look, graph_key, shortened, table_colour
+
+MOST_ROWS = 1000
+
+_FORMATS = (".png", ".svg", ".pdf")
+_PANEL_LINES = 60
+_MOST_PANELS = 4
+_LABEL_WIDTH = 36
+# Users' text is never read as mathematics, whatever their matplotlib settings.
+_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False, "color": INK}
+
+
+class _Picture(Figure):
+    """A figure that a notebook shows even though pyplot does not know it."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(image := BytesIO(), format="png")
+        return image.getvalue()
+
+
+class _Line(NamedTuple):
+    """A row of the answer, or with no row the heading of a group."""
+
+    label: str
+    row: int | None
+
+
+def plot_answer(answer: Answer, path: PathLike | None = None) -> Figure:
+    """Draw each estimate inside its nested ranges, and save the picture if given a path."""
+    frame = answer.to_dict()
+    _check(path, len(frame["estimate"]), "Ask with fewer `by` columns, or narrow it with `given`.")
+    wanted = ("likely",) if answer.basis == "observed" else ("bound", "likely", "ci")
+    ranges = [
+        r for r in RANGES if r[0] in wanted and frame.get(f"{r[0]}_low", [None])[0] is not None
+    ]
+    panels = _panels(answer, frame)
+    width, length = 3 + 5 * len(panels), max(map(len, panels))
+    pitch = 0.34 if any("\n" in line.label for panel in panels for line in panel) else 0.24
+    title = textwrap.fill(shortened(answer.title, 400), 8 * width)
+    remarks = [
+        textwrap.fill(shortened(r, 600), 14 * width) for r in (answer.rests_on, *answer.notes)
+    ]
+    remark = "\n".join(remarks)
+    height = 1.45 + pitch * length + 0.22 * title.count("\n") + 0.15 * remark.count("\n")
+    figure = _Picture((width, height), dpi=110, layout="constrained", facecolor="white")
+    all_axes = figure.subplots(1, len(panels), sharex=True, squeeze=False)[0]
+    for axes, panel in zip(all_axes, panels, strict=True):
+        _draw_rows(axes, answer, frame, panel, ranges)
+        _frame(axes, [line.label for line in panel], length, [ln.row is None for ln in panel])
+        _scale(axes, answer, length)
+    if answer.mean_unit is None:
+        all_axes[0].set_xlim(0, min(all_axes[0].get_xlim()[1], 1.01))
+    key = [Line2D([], [], color=INK, marker="o", markersize=5, linestyle="", label="estimate")]
+    key += (
+        Line2D([], [], color=colour, linewidth=thickness, solid_capstyle="butt", label=words)
+        for _, words, colour, thickness in reversed(ranges)
+    )
+    _caption(figure, all_axes[0], title, key, remark)
+    return _saved(figure, path)
+
+
+def _panels(answer: Answer, frame: dict[str, list[Any]]) -> list[list[_Line]]:
+    """Put the rows under their groups' headings, and share long lists among panels."""
+    names = [column.name for column in answer.columns]
+    cut = max(len(names) - 1, 0)
+
+    def heading(row: int) -> str:
+        return ", ".join(f"{name}: {frame[name][row]}" for name in names[:cut])
+
+    groups = []
+    for words, rows in groupby(range(len(frame["estimate"])), heading):
+        lines = [_Line(_label(frame[names[-1]][row]) if names else "all", row) for row in rows]
+        groups.append([_Line(_label(words), None), *lines] if words else lines)
+    if len(groups) == 1:
+        groups = [[line] for line in groups[0]]
+    count = min(ceil(sum(map(len, groups)) / _PANEL_LINES), _MOST_PANELS)
+    step = ceil(len(groups) / count)
+    return [
+        [line for group in groups[start : start + step] for line in group]
+        for start in range(0, len(groups), step)
+    ]
+
+
+def _draw_rows(
+    axes: Axes,
+    answer: Answer,
+    frame: dict[str, list[Any]],
+    panel: Sequence[_Line],
+    ranges: Iterable[tuple[str, str, str, int]],
+) -> None:
+    places = [place for place, line in enumerate(panel) if line.row is not None]
+
+    def values(name: str) -> list[float]:
+        return [frame[name][line.row] for line in panel if line.row is not None]
+
+    axes.plot(values("estimate"), places, "o", color=INK, markeredgecolor="white", zorder=5)
+    for name, _, colour, thickness in ranges:
+        ends = np.array([values(f"{name}_low"), values(f"{name}_high")]).T
+        segments = np.dstack([ends, np.array([places, places]).T])
+        lines = LineCollection(list(segments), colors=colour, linewidths=thickness, capstyle="butt")
+        # The bounds of a mean can be so wide that all else would shrink to a dot.
+        axes.add_collection(lines, autolim=name != "bound" or answer.mean_unit is None)
+    axes.autoscale_view()
+    beside = axes.get_yaxis_transform()
+    for place, estimate in zip(places, values("estimate"), strict=True):
+        axes.text(1.02, place, answer.formatted(estimate), transform=beside, va="center", size=9)
+
+
+def _scale(axes: Axes, answer: Answer, length: int) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator(5 if answer.mean_unit in (None, "number") else 3))
+    if answer.mean_unit is None:
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    elif answer.mean_unit == "number":
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.12g}"))
+    else:
+        axes.xaxis.set_major_formatter(lambda value, _: answer.formatted(value))
+    axes.grid(axis="x", color="#e3e6ea")
+    axes.set_axisbelow(True)
+    axes.tick_params(axis="x", labeltop=length > 25)
+
+
+def plot_graph(graph: Graph, path: PathLike | None = None) -> Figure:
+    """List the columns, coloured by table, with an arc from each parent down to its child."""
+    count = len(graph.names)
+    _check(path, count, "Write the graph with to_dot() instead.")
+    figure = _Picture((8, 1.5 + 0.24 * count), dpi=110, layout="constrained", facecolor="white")
+    axes = figure.subplots()
+    turn = np.linspace(0, np.pi, 40)
+    longest = max((child - parent for parent, child, _ in graph.edges), default=1)
+    for parent, child, strength in graph.edges:
+        width, opacity = edge_look(strength)
+        across = np.sqrt((child - parent) / longest) * np.sin(turn)
+        down = parent + (child - parent) * (1 - np.cos(turn)) / 2
+        axes.plot(across, down, color=table_colour(graph.homes[child]), lw=width, alpha=opacity)
+    for place, home in enumerate(graph.homes):
+        axes.add_line(_node(home, [0], [place]))
+    _frame(axes, [shortened(name, 44) for name in graph.names], count, [False] * count)
+    axes.set(xlim=(-0.02, 1.02), xticks=[])
+    key = [_node(home, [], [], shortened(name, 20)) for name, home in graph_key(graph)]
+    remark = "Each line runs from a parent down to its child; heavier lines join more closely\n"
+    remark += "related columns. A line shows dependence, not cause."
+    _caption(figure, axes, f"{count:,} columns and {len(graph.edges):,} edges", key, remark)
+    return _saved(figure, path)
+
+
+def _node(home: int | None, x: list[int], y: list[int], label: str = "") -> Line2D:
+    marker = "s" if home is None else "o"
+    return Line2D(x, y, color=table_colour(home), marker=marker, ms=8, linestyle="", label=label)
+
+
+def _label(text: str) -> str:
+    return "\n".join(textwrap.wrap(shortened(text, 60), _LABEL_WIDTH, max_lines=2, placeholder="…"))
+
+
+def _frame(axes: Axes, labels: Sequence[str], length: int, bold: Sequence[bool]) -> None:
+    axes.set_yticks(range(len(labels)), labels, **_TEXT)
+    for label, is_bold in zip(axes.get_yticklabels(), bold, strict=True):
+        label.set_fontweight("bold" if is_bold else "normal")
+    axes.set(ylim=(length - 0.4, -0.6), facecolor="white")
+    axes.tick_params(length=0, labelsize=9, labelcolor=INK, pad=6)
+    for spine in axes.spines.values():
+        spine.set_visible(False)
+
+
+def _caption(figure: Figure, axes: Axes, title: str, key: Sequence[Line2D], remark: str) -> None:
+    figure.suptitle(title, x=0.01, ha="left", size=12, weight="bold", **_TEXT)
+    figure.supxlabel(remark, x=0.01, ha="left", size=8.5, **_TEXT)
+    if key:
+        # A legend drops labels that start with an underscore, so they are set afterwards.
+        above = 2.4 if axes.xaxis.get_tick_params().get("labeltop") else 0.6
+        legend = axes.legend(
+            key, ["-"] * len(key), loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4,
+            frameon=False, fontsize=9, borderaxespad=above, columnspacing=1.2,
+        )  # fmt: skip
+        for text, handle in zip(legend.get_texts(), key, strict=True):
+            text.set(text=handle.get_label(), **_TEXT)
+
+
+def _check(path: PathLike | None, rows: int, remedy: str) -> None:
+    if path is not None and Path(path).suffix.lower() not in _FORMATS:
+        raise KeylessError(
+            f"Cannot tell which format {path} should have. End it in .png, .svg or .pdf."
+        )
+    if rows > MOST_ROWS:
+        raise KeylessError(f"A plot of {rows:,} rows is past the limit of {MOST_ROWS:,}. {remedy}")
+
+
+def _saved(figure: Figure, path: PathLike | None) -> Figure:
+    if path is not None:
+        with replacing(path) as scratch:
+            figure.savefig(scratch, format=Path(path).suffix[1:].lower())
+    return figure
