@@ -134,5 +134,7 @@ class Answer:
 
 
 def _condition(condition: object) -> str:
-    text = " or ".join(map(str, items_of(condition)))
+    items = [str(item) for item in items_of(condition)]
+    # Limits may enclose a range or lie on either side of one.
+    text = (", " if items[0].startswith(("<", ">", "!=")) else " or ").join(items)
     return text if text.startswith(("<", ">", "!=")) else f"is {text}"

@@ -57,6 +57,9 @@ def ask(
     elif uncertainty:
         ends = [f"{name}_{end}" for name in ("ci", "likely", "bound") for end in ("low", "high")]
         figures |= dict.fromkeys(ends, np.full(estimate.shape, np.nan))
+    if question.values and (own := _own_means(codebook, network, question)) is not None:
+        shift = np.nan_to_num(own.reshape(estimate.shape) - estimate)
+        figures = {name: values + shift for name, values in figures.items()}
     if found.draws:
         notes.append("The exact sum is too large, so this was simulated with a fixed seed.")
     if not groups.all():
@@ -74,6 +77,23 @@ def ask(
         rests_on=_sentence(codebook, provenance, question, rests_on),
         notes=tuple(notes),
     )
+
+
+def _own_means(codebook: Codebook, network: Network, question: Question) -> Floats | None:
+    """The population table's own means for a question on one other column; NaN if too few."""
+    others = question.columns.difference(question.targets)
+    if len(others) != 1 or question.targets[0] in question.evidence:
+        return None
+    (column,) = others
+    number, group = codebook.names[question.targets[0]], codebook.names[column]
+    held = [table.means[number] for table in codebook.tables if number in table.means]
+    if not held or group not in held[0]:
+        return None
+    means = np.array(held[0][group], float)
+    if question.by:
+        return means
+    shares = AFRESH.joint(network, [column], question.evidence).shares
+    return np.asarray(shares[shares > 1e-9] @ means[shares > 1e-9])
 
 
 def question_of(codebook: Codebook, targets: Any, by: Any, given: Any, is_mean: bool) -> Question:

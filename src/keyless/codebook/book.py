@@ -23,6 +23,7 @@ class TableRecord:
         missing: The number of missing cells in each column that has any.
         differences: For each shared column, its total variation from the population's, or
             from the largest table's if the population lacks the column or is pooled.
+        means: In the population table, a number's mean in each level of another column.
     """
 
     name: str
@@ -35,6 +36,7 @@ class TableRecord:
     left_out: dict[str, str] = field(default_factory=dict)
     missing: dict[str, float] = field(default_factory=dict)
     differences: dict[str, float] = field(default_factory=dict)
+    means: dict[str, dict[str, list[float | None]]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,11 @@ def summary(codebook: Codebook) -> dict[str, Any]:
     return {
         "population": codebook.population,
         "tables": [
-            {name: value for name, value in asdict(table).items() if name != "readings"}
+            {
+                name: value
+                for name, value in asdict(table).items()
+                if name not in ("readings", "means")
+            }
             for table in codebook.tables
         ],
         "columns": [

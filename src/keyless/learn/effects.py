@@ -14,6 +14,9 @@ from keyless.learn.profiles import Profiles, scores
 _SMOOTH_SHARE = 0.25
 _ALIKE_SHARE = 0.4
 _RARITY = 0.2
+_FEW_LEVELS = 6
+# The variance from which the tuning of each kind of component starts.
+_START = {"free": 0.2, "shared": 0.03, "alike": 0.2, "index": 0.2, "smooth": 0.05, "trend": 0.2}
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Component:
 
     kind: str
     loadings: Mapping[Group, Floats]
-    variance: float = 0.2
+    variance: float
 
     @property
     def name(self) -> tuple[str, tuple[Group, ...]]:
@@ -60,12 +63,22 @@ def main_effects(child: int, columns: Sequence[int], profiles: Profiles) -> Effe
         for column in columns:
             size = len(shares[column])
             if column in responses and size > 2:
-                yield Component("shared", {(column,): np.eye(size)}, 0.03)
-                yield Component("alike", {(column,): scores(responses[column], shares[column], 3)})
+                yield Component("shared", {(column,): np.eye(size)}, _START["shared"])
+                yield Component(
+                    "alike",
+                    {(column,): scores(responses[column], shares[column], 3)},
+                    _START["alike"],
+                )
             else:
-                yield Component("free", {(column,): np.eye(size)})
+                yield Component(
+                    "free",
+                    {(column,): np.eye(size)},
+                    _START["free" if size <= _FEW_LEVELS else "shared"],
+                )
             if size > 3:
-                yield Component("smooth", {(column,): _waves(size)})
+                yield Component("smooth", {(column,): _waves(size)}, _START["smooth"])
+            if size > _FEW_LEVELS:
+                yield Component("trend", {(column,): _trend(size)}, _START["trend"])
         if len(responses) > 1:
             yield _indices(responses, shares)
 
@@ -82,6 +95,12 @@ def _waves(levels: int) -> Floats:
     basis = np.cos(np.pi * np.outer((np.arange(levels) + 0.5) / levels, number)) / number
     scaled: Floats = basis / np.sqrt((basis**2).sum() / levels)
     return scaled
+
+
+def _trend(levels: int) -> Floats:
+    """Return a straight line across the levels, and a weaker bend."""
+    line = np.linspace(-1.7, 1.7, levels)
+    return np.column_stack([line, 0.3 * (line**2 - 1)])
 
 
 def _level_prior(shares: Floats, company: Floats | None) -> Floats:
@@ -104,7 +123,9 @@ def _indices(responses: Mapping[int, Floats], shares: Mapping[int, Floats]) -> C
     weights = np.concatenate([shares[column] for column in responses]) / len(responses)
     leading = scores(centred, weights, 6) / np.sqrt(len(responses))
     parts = np.split(leading, np.cumsum([len(values) for values in responses.values()])[:-1])
-    return Component("index", {(c,): part for c, part in zip(responses, parts, strict=True)})
+    return Component(
+        "index", {(c,): part for c, part in zip(responses, parts, strict=True)}, _START["index"]
+    )
 
 
 def pair_bases(leading: Mapping[int, Floats]) -> dict[Group, Floats]:

@@ -65,7 +65,9 @@ def ranges(
             else:
                 hidden = Span(np.hypot(hidden.low, doubt.down), np.hypot(hidden.high, doubt.up))
     if question.values is None and (ruled := _ruled_out(network, question)) is not None:
-        whole = Span(whole.low, whole.high * ruled)
+        allowed = np.broadcast_to(ruled, estimate.shape)
+        count = allowed.sum(tuple(range(1 + len(question.by), allowed.ndim)), keepdims=True)
+        whole = Span(allowed * (count == 1), allowed)
     ci = _interval(question, estimate, variance)
     lost = np.minimum(sum(unknown), 1)
     ends = zip(ci, bound, whole, hidden, strict=True)

@@ -1,0 +1,71 @@
+import numpy as np
+import polars as pl
+import pytest
+from worlds import figures, linked_world, two_samples
+
+import keyless as kl
+
+
+def blanked(rows, column, chance, seed=0):
+    lost = np.random.default_rng(100 + seed).random(len(rows)) < np.asarray(chance)
+    return rows.with_columns(pl.when(pl.Series(~lost)).then(column).alias(column))
+
+
+@pytest.mark.parametrize(
+    "edges", [None, [("x0", "x1"), *((x, c) for x in ("x0", "x1") for c in "yz")]]
+)
+def test_a_shared_column_missing_at_random_given_an_own_one(edges):
+    world = linked_world(0, strength=2.5)
+    tables = two_samples(world, 20_000)
+    tables["a"] = blanked(tables["a"], "x0", np.where(tables["a"]["y"] == "v0", 0.7, 0.05))
+    naive = tables["a"]["x0"].drop_nulls().value_counts(normalize=True).sort("x0")["proportion"]
+    model = kl.fit(tables, population="a", edges=edges)
+    assert np.abs(naive.to_numpy() - world.margin("x0")).max() > 0.03
+    assert figures(model.query("x0")) == pytest.approx(world.margin("x0"), abs=0.012)
+    assert figures(model.query(["y", "z"])) == pytest.approx(world.margin("y", "z"), abs=0.012)
+
+
+def test_cells_scattered_over_every_column_do_not_weaken_the_link():
+    world = linked_world(2, strength=2.5)
+    tables = two_samples(world, 20_000)
+    for name, rows in tables.items():
+        for seed, column in enumerate(rows.columns):
+            tables[name] = blanked(tables[name], column, 0.3, seed)
+    model = kl.fit(tables)
+    assert figures(model.query("y", by="x0")) == pytest.approx(world.given("y", "x0"), abs=0.025)
+    assert figures(model.query("z", by="y")) == pytest.approx(world.given("z", "y"), abs=0.02)
+
+
+def test_a_question_put_to_a_tenth_of_the_sample_keeps_its_link_and_gets_a_wider_interval():
+    world = linked_world(3, strength=2.5)
+    tables = two_samples(world, 20_000)
+    full = kl.fit(tables).query("z")
+    tables["b"] = blanked(tables["b"], "z", 0.9)
+    model = kl.fit(tables)
+    assert figures(model.query("z", by="x0")) == pytest.approx(world.given("z", "x0"), abs=0.05)
+    widths = [figures(a, "ci_high") - figures(a, "ci_low") for a in (full, model.query("z"))]
+    assert (widths[1] > 2.2 * widths[0]).all()
+
+
+def test_a_question_for_adults_only_is_extrapolated_to_children():
+    tables = two_samples(linked_world(4), 2000)
+    tables["b"] = blanked(tables["b"], "z", tables["b"]["x0"] == "v0")
+    model = kl.fit(tables)
+    children = model.query("z", {"x0": "v0"})
+    assert "extrapolated" in children.notes[0]
+    assert figures(children, "bound_low") == pytest.approx([0, 0])
+    assert figures(children, "bound_high") == pytest.approx([1, 1])
+    assert not model.query("z", {"x0": "v1"}).notes
+
+
+def test_bands_in_one_table_link_to_years_in_another():
+    random = np.random.default_rng(5)
+    age = random.integers(20, 80, (2, 20_000))
+    y, z = np.where(random.random(age.shape) < (age - 10) / 80, "yes", "no")
+    bands = np.array(["20-39", "40-59", "60 or older"])[(age[1] - 20) // 20]
+    model = kl.fit([pl.DataFrame({"age": age[0], "y": y}), pl.DataFrame({"age": bands, "z": z})])
+    found = model.query("z", {"age": "40-59"}).to_polars().filter(z="yes")["estimate"].item()
+    assert found == pytest.approx((49.5 - 10) / 80, abs=0.015)
+    assert model.mean("age", {"y": "yes"}).to_polars()["estimate"].item() == pytest.approx(
+        age[0][y == "yes"].mean(), rel=0.01
+    )
