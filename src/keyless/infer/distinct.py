@@ -21,16 +21,22 @@ def distinct(codes: Codes, levels: Indices) -> tuple[Codes, Indices]:
 
 
 def _ranks(codes: Codes) -> Indices:
+    """Number the distinct rows in sorted order."""
     keys, bound = np.zeros(codes.shape[1], np.int64), 1
     for column in codes if codes.size else ():
-        span = int(column.max()) - int(column.min()) + 1
-        if bound * span >= 2**62:
+        low, high = int(column.min()), int(column.max())
+        if bound * (high - low + 1) >= 2**62:
             keys, bound = np.unique(keys, return_inverse=True)[1], len(keys)
-        if span > 1:
-            keys *= span
-            keys += column
-            bound *= span
-    return np.unique(keys, return_inverse=True)[1]
+        if high > low:
+            keys *= high - low + 1
+            keys += column - low
+            bound *= high - low + 1
+    if bound > 8 * len(keys):
+        return np.unique(keys, return_inverse=True)[1]
+    occurs, ranks = np.zeros(bound, np.bool_), np.empty(bound, np.int64)
+    occurs[keys] = True
+    ranks[occurs] = np.arange(np.count_nonzero(occurs))
+    return ranks.take(keys)
 
 
 def fingerprints(codes: Codes) -> Indices:

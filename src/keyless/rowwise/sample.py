@@ -16,7 +16,7 @@ from keyless.infer.rows import draw
 from keyless.infer.streams import streams
 from keyless.rowwise.checks import check_fits, clash, whole_number
 from keyless.rowwise.values import quantiles, values_within
-from keyless.threads import parallel_map
+from keyless.sources.memory import map_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ class Sampling:
                 return values_within(column, drawn[position], points, self.conditions[position])
             return column.values(drawn[position], points)
 
-        return pl.DataFrame(parallel_map(values, range(len(columns))))
+        return pl.DataFrame(map_columns(values, range(len(columns)), len(keys)))
 
 
 def sampling(
