@@ -80,15 +80,19 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
         population=options.get("population"),
         bins=options.get("bins"),
         conditions=options["impossible"],
+        seed=options.get("seed", 0),
     )
     settings = settings_of(options, codebook)
     layout = lay_out(rows, population, settings.require)
     check_families(settings, rows, layout, codebook)
-    network, blocks, bridges, whole = learn(rows, codebook.sizes, layout, settings)
+    network, blocks, bridges, whole, gains = learn(rows, codebook.sizes, layout, settings)
     recorded = json.loads(json.dumps(options, default=str, sort_keys=True), parse_constant=str)
     provenance = Provenance(
         {name: rows[name].columns for name in layout.order},
-        origins(network, blocks, rows, settings.smoothing),
+        tuple(
+            replace(origin, size=origin.size * min(gains.get(c, 1) for c in origin.columns))
+            for origin in origins(network, blocks, rows, settings.smoothing)
+        ),
         bridges,
         recorded | {"version": keyless.__version__},
         tallies(codebook, {name: whole[name] for name in layout.order}, blocks, settings.is_wide),
@@ -106,6 +110,11 @@ def _notes(
             yield f"{name}: a bridge, used for how columns of different tables go together"
         elif name not in used and settings.edges is None:
             yield f"{name}: not used, because other tables already bring all its columns"
+        if held.whole:
+            yield (
+                f"{name}: too many distinct rows to hold, so the graph was found on a seeded "
+                f"sample of {len(held):,} of them; probabilities come from exact counts of all rows"
+            )
         for rule, written in zip(settings.rules, rules, strict=True):
             if count := breaking(held, rule):
                 yield f"{name}: {count:,.0f} rows break the rule {written!r}, which is kept"

@@ -1,9 +1,9 @@
 """A table as integer codes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,19 @@ Codes = NDArray[np.int16]
 Indices = NDArray[np.int64]
 
 MISSING = -1
+
+
+class Whole(NamedTuple):
+    """The table that some rows are a sample of.
+
+    Attributes:
+        size: Its effective size.
+        shares: Given the number of levels of each of its columns, and groups of places among
+            them, counts all its rows in one pass: each cell's share of the weight, flat.
+    """
+
+    size: float
+    shares: Callable[[Sequence[int], Sequence[tuple[int, ...]]], list[Floats]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +44,7 @@ class Rows:
         clusters: The sampling cluster of each row, numbered from 0.
         replicates: (replicates, rows) replicate weights.
         replicate_scale: A variance is this times the sum of squared replicate deviations.
+        whole: The table, if these rows are only a sample of it.
     """
 
     columns: tuple[int, ...]
@@ -42,6 +56,7 @@ class Rows:
     clusters: Indices | None = None
     replicates: Floats | None = None
     replicate_scale: float = 1.0
+    whole: Whole | None = None
 
     def __len__(self) -> int:
         return int(self.codes.shape[1])
@@ -78,7 +93,8 @@ class Rows:
         kept = tuple(sorted(columns))
         if kept == self.columns:
             return self
-        return replace(self, columns=kept, codes=self.codes[[self.columns.index(c) for c in kept]])
+        codes = self.codes[[self.columns.index(c) for c in kept]]
+        return replace(self, columns=kept, codes=codes, whole=None)
 
     def take(self, index: NDArray[Any]) -> "Rows":
         """Keep the rows at some positions."""
@@ -87,7 +103,7 @@ class Rows:
         taken: dict[str, Any] = {
             name: values.take(index, axis=-1) for name, values in held.items() if values is not None
         }
-        return replace(self, **taken)
+        return replace(self, whole=None, **taken)
 
 
 def pooled(tables: Sequence[Rows], columns: Sequence[int]) -> Rows:

@@ -18,12 +18,14 @@ from keyless.harmonise.coding import Coder
 from keyless.harmonise.intake import Intake, naming
 from keyless.harmonise.levels import MOST_BINS, UNBINNED, build_column, check_levels
 from keyless.harmonise.matching import Holders, check_shared, match_columns
+from keyless.harmonise.means import group_means
 from keyless.harmonise.notes import column_notes, table_notes
 from keyless.harmonise.padding import restore_zeros
 from keyless.harmonise.reading import MISSING_LABEL, Reading
 from keyless.harmonise.selection import Names
 from keyless.harmonise.unfit import reason_to_leave
 from keyless.progress import stage
+from keyless.sources.large import bounded_rows
 from keyless.sources.source import UNKNOWN, Coding
 from keyless.spec import is_study, named_tables, read_study
 
@@ -55,6 +57,7 @@ def prepare(
     population: str | None = None,
     bins: Any = None,
     conditions: Iterable[Mapping[str, object]] = (),
+    seed: int = 0,
 ) -> Prepared:
     """Make tables agree, and code their rows.
 
@@ -63,6 +66,7 @@ def prepare(
         population: The table that represents the population, or "pooled".
         bins: A number of bins for every number, or {column: number, edges or "levels"}.
         conditions: Conditions as in `given`, whose cuts of numbers must be edges of bins.
+        seed: That of the sample of a table with too many distinct rows to hold.
     """
     named = read_study(tables).tables if is_study(tables) else named_tables(tables)
     chosen = _population(population, named)
@@ -90,8 +94,11 @@ def prepare(
             differing += _compare(column, [(i, n, plans[i.name][n]) for i, n in holders], chosen)
     if differing and population is None:
         raise _ask_for_population(differing, list(named))
-    rows = {intake.name: _rows(intake, list(plans[intake.name].values())) for intake in intakes}
-    records = tuple(_record(intake, plans[intake.name], columns) for intake in intakes)
+    rows = {i.name: _rows(i, list(plans[i.name].values()), seed) for i in intakes}
+    records = tuple(
+        _record(intake, plans[intake.name], columns, intake.name == chosen or len(intakes) == 1)
+        for intake in intakes
+    )
     notes = [note for intake in intakes for note in table_notes(intake)] + notes
     return Prepared(Codebook(columns, records, chosen, tuple(notes)), rows, chosen)
 
@@ -223,10 +230,11 @@ def _ask_for_population(differing: list[tuple[float, str]], tables: list[str]) -
     )
 
 
-def _rows(intake: Intake, plans: Sequence[_Plan]) -> Rows:
+def _rows(intake: Intake, plans: Sequence[_Plan], seed: int) -> Rows:
     stage(f"Coding {intake.name}")
     with naming(intake.name):
-        rows = intake.source.rows(intake.scope, [plan.coding for plan in plans])
+        codings = [plan.coding for plan in plans]
+        rows = bounded_rows(intake.source, intake.scope, codings, intake.profile, seed, intake.size)
         for plan, codes in zip(plans, rows.codes, strict=True):
             if codes.min() == UNKNOWN:
                 raise KeylessError(
@@ -247,7 +255,10 @@ def _rows(intake: Intake, plans: Sequence[_Plan]) -> Rows:
     )
 
 
-def _record(intake: Intake, plans: Mapping[str, _Plan], columns: Sequence[Column]) -> TableRecord:
+def _record(
+    intake: Intake, plans: Mapping[str, _Plan], columns: Sequence[Column], is_population: bool
+) -> TableRecord:
+    codings = {columns[plan.position]: plan.coding for plan in plans.values()}
     profile, names = intake.profile, {n: columns[plan.position].name for n, plan in plans.items()}
     return TableRecord(
         intake.name,
@@ -260,4 +271,5 @@ def _record(intake: Intake, plans: Mapping[str, _Plan], columns: Sequence[Column
         left_out=dict(sorted(intake.left_out.items())),
         missing={names[n]: int(lost) for n in plans if (lost := intake.holdings[n].missing)},
         differences={names[n]: p.difference for n, p in plans.items() if p.difference is not None},
+        means=group_means(intake, codings) if is_population else {},
     )

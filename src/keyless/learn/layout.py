@@ -92,7 +92,7 @@ def _outward(
             and any(child in t.columns and parent not in t.columns for t in tables.values())
             for parent, child in required
         )
-        size = float(f"{rows.effective_size:.9g}")
+        size = float(f"{rows.whole.size if rows.whole else rows.effective_size:.9g}")
         return name != population, not leads, -size, -len(rows.columns), name
 
     waiting, order = sorted(tables, key=rank), list[str]()

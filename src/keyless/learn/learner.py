@@ -13,6 +13,7 @@ from keyless.learn.distinct import Views
 from keyless.learn.layout import Block, Edge, Layout
 from keyless.learn.missing import completed
 from keyless.learn.plain import plain_network
+from keyless.learn.recount import recounted
 from keyless.learn.rules import rule_terms
 from keyless.learn.search import search_published
 from keyless.learn.settings import Settings
@@ -21,12 +22,16 @@ from keyless.progress import stage
 
 
 class Learned(NamedTuple):
-    """A network, the complete rows of each block and table, and what each bridge gave."""
+    """A network, the complete rows of each block and table, and what each bridge gave.
+
+    `gains` are those of `recounted`, for the columns that were searched on a sample.
+    """
 
     network: Network
     blocks: dict[Block, Views]
     bridges: tuple[Bridge, ...]
     tables: dict[str, Rows]
+    gains: dict[int, float]
 
 
 def learn(
@@ -43,11 +48,12 @@ def learn(
         network = plain_network(
             whole, sizes, layout, settings.population, parents, settings.smoothing
         )
+    network, gains = recounted(network, tables, whole, list(blocks), layout, settings)
     if not settings.rules and not (settings.is_wide and layout.bridges):
-        return Learned(network, blocks, (), whole)
+        return Learned(network, blocks, (), whole, gains)
     stage("Tying the tables together")
     network, bridges = _tied(network, whole, layout, settings)
-    return Learned(network, blocks, bridges, whole)
+    return Learned(network, blocks, bridges, whole, gains)
 
 
 def _graph(

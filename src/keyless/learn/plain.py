@@ -45,11 +45,14 @@ def plain_network(
         counts = count(tables[first], sizes, family)
         for name in others:
             counts += count(tables[name], sizes, family)
-        shares = smoothed(counts)[0] if smoothing is None else _shares(counts + smoothing)
-        return Conditional((Term(given, shares),))
+        return Conditional((Term(given, table_of(counts, smoothing)),))
 
     large = max(map(len, tables.values())) >= _ROWS_WORTH_THREADS
     return Network(tuple((parallel_map if large else map)(conditional, range(len(sizes)))))
+
+
+def table_of(counts: Floats, smoothing: float | None) -> Floats:
+    return smoothed(counts)[0] if smoothing is None else _shares(counts + smoothing)
 
 
 def _shares(counts: Floats) -> Floats:

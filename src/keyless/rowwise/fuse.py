@@ -21,7 +21,7 @@ from keyless.learn.vary import vary
 from keyless.rowwise.checks import check_fits, refuse_impossible, whole_number
 from keyless.rowwise.incoming import Incoming, free_names, receive
 from keyless.rowwise.values import quantiles, with_held_numbers, within_bands
-from keyless.threads import parallel_map
+from keyless.sources.memory import map_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ class Fusion:
             raw = batch.get_column(self.encoder.names[position])
             return with_held_numbers(column, column.values(codes, points), rows[position], raw)
 
-        made = parallel_map(values, range(len(self.columns)))
+        made = map_columns(values, range(len(self.columns)), len(keys))
         if self.copy is not None:
             made.append(pl.repeat(self.copy, len(keys), dtype=pl.Int32, eager=True))
         return pl.DataFrame(dict(zip(self.names, made, strict=True)))
@@ -101,10 +101,11 @@ def fuse(
     copies: int = 1,
     seed: int = 0,
     unknown: str = "refuse",
+    id: str | None = None,
 ) -> Any:
     """Return the rows with `columns` drawn jointly given each row's cells, copy after copy."""
     copies, seed = whole_number("copies", copies, 1), whole_number("seed", seed, 0)
-    incoming = receive(codebook, rows, unknown)
+    incoming = receive(codebook, rows, unknown, id)
     positions = columns_to_draw(incoming, columns)
     check_fits(incoming.count() * copies, len(incoming.names) + len(positions), "fuse")
     return incoming.with_added(

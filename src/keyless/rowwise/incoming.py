@@ -4,6 +4,8 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,11 +15,14 @@ from keyless.codebook import Codebook
 from keyless.core.rows import Indices
 from keyless.errors import KeylessError, listed
 from keyless.harmonise.encode import Encoder, encoder
-from keyless.sources.files import FileTable, read_file
+from keyless.harmonise.selection import Names
+from keyless.rowwise.keyed import Keyed
+from keyless.sources.extras import is_spark, needing
+from keyless.sources.files import FileTable, read_file, write_file
 from keyless.sources.frames import Frame, file_fields, load
 from keyless.spec.table import as_table
 
-_BATCH_CELLS = 2**22
+_BATCH_CELLS = 2**21
 
 
 class Job(Protocol):
@@ -34,22 +39,32 @@ class Incoming:
         source: What the user gave.
         frame: The rows as the encoder reads them.
         file: The file that they are in, if any.
+        id: The column that gives each row its key, in place of its position.
     """
 
     source: Any
     frame: Frame
     encoder: Encoder
     file: FileTable | None = None
+    id: str | None = None
 
     @property
     def names(self) -> list[str]:
         return self.frame.collect_schema().names()
 
     def count(self) -> int:
+        if self.file and self.file.height is not None:
+            return self.file.height
         return int(self.frame.lazy().select(pl.len()).collect().item())
 
     def with_added(self, jobs: Sequence[Job]) -> Any:
         """Return the rows once for each job, with its columns, as the kind of frame given."""
+        if self.id or is_spark(self.source):
+            jobs = [Keyed(job, self.id) for job in jobs]
+        if is_spark(self.source):
+            from keyless.rowwise.spark import with_added
+
+            return with_added(self.source, self.frame.select(self._needed()).columns, jobs)
         if isinstance(self.source, pl.LazyFrame):
             rows = read = self.source.collect()
         else:
@@ -73,32 +88,35 @@ class Incoming:
         assert self.file
         size = batch_rows(len(self.names) + added)
         own, read = self._own_cells(self.file, as_text), self.frame.lazy().select(self._needed())
-        needed = read.collect_schema().names()
-        hidden = dict(zip(needed, free_names(needed, self.names, "read"), strict=True))
-        both = pl.concat([own, read.rename(hidden)], how="horizontal")
-        for job in jobs:
-            start = 0
-            for batch in both.collect_batches(chunk_size=size, engine="streaming"):
-                cells = pl.DataFrame({name: batch[alias] for name, alias in hidden.items()})
-                try:
-                    made = job(cells, np.arange(start, start + len(batch)))
-                except KeylessError:
-                    # A refusal of unknown labels counts them in the whole file.
-                    self.encoder.check(read.collect_batches(chunk_size=size, engine="streaming"))
-                    raise
-                yield batch[:, : len(self.names)].hstack(made)
-                start += len(batch)
+        with TemporaryDirectory() as folder:
+            if as_text and not self.file.own_types and self.count() > size:
+                # Two scans of one text file at once would each buffer hundreds of megabytes.
+                write_file(_stream(read, size), Path(folder, "typed.parquet"))
+                read = pl.scan_parquet(Path(folder, "typed.parquet"), glob=False)
+            for job in jobs:
+                start = 0
+                typed = None if own is self.frame else iter(_stream(read, size))
+                for batch in _stream(own, size):
+                    keys = np.arange(start, start := start + len(batch))
+                    try:
+                        made = job(next(typed) if typed else batch, keys)
+                    except KeylessError:
+                        # A refusal of unknown labels counts them in the whole file.
+                        self.encoder.check(_stream(read, size))
+                        raise
+                    yield batch.hstack(made)
 
     def _needed(self) -> pl.Expr:
         # One column is always read, because it carries the number of rows.
-        return pl.selectors.by_name(list(self.encoder.names.values()) or self.names[:1]).as_expr()
+        names = {*self.encoder.names.values(), *([self.id] if self.id else [])}
+        return pl.selectors.by_name(sorted(names) or self.names[:1]).as_expr()
 
     @staticmethod
     def _own_cells(file: FileTable, as_text: bool) -> pl.LazyFrame:
         return file.verbatim if as_text or file.own_types else file.frame
 
 
-def receive(codebook: Codebook, rows: Any, unknown: str) -> Incoming:
+def receive(codebook: Codebook, rows: Any, unknown: str, id: str | None = None) -> Incoming:
     """Open a path, a frame or a `Table`, and find the model's columns in it."""
     table = as_table(rows)
     if table.where or table.table is not None:
@@ -113,6 +131,10 @@ def receive(codebook: Codebook, rows: Any, unknown: str) -> Incoming:
         file = read_file(table.source, sheet=table.sheet, encoding=table.encoding)
         frame: Frame = file.frame
         fields = file_fields(file)
+    elif is_spark(table.source):
+        with needing("spark"):
+            from keyless.rowwise.spark import outline
+        frame, fields, _ = load(table.replace(source=outline(table.source)))
     else:
         frame, fields, _ = load(table)
     found = encoder(codebook, (table, fields), unknown)
@@ -122,7 +144,8 @@ def receive(codebook: Codebook, rows: Any, unknown: str) -> Incoming:
             f"model has {listed(codebook.names)}. Rename them, or use sample for rows with no "
             "evidence."
         )
-    return Incoming(table.source, frame, found, file)
+    id = None if id is None else Names(fields).require(str(id), "id")
+    return Incoming(table.source, frame, found, file, id)
 
 
 def batch_rows(columns: int) -> int:
@@ -141,6 +164,10 @@ def free_names(wanted: Iterable[str], taken: Iterable[str], suffix: str) -> list
     return names
 
 
+def _stream(frame: pl.LazyFrame, size: int) -> Iterable[pl.DataFrame]:
+    return frame.collect_batches(chunk_size=size, engine="streaming")
+
+
 def _is_pandas(rows: Any) -> bool:
     return "pandas" in sys.modules and isinstance(rows, sys.modules["pandas"].DataFrame)
 
@@ -149,11 +176,15 @@ def _beside_pandas(rows: Any, added: pl.DataFrame, copies: int, codebook: Codebo
     import pandas as pd
 
     ordered = {column.labels for column in codebook.columns if column.ordered}
-    new = added.to_pandas()
-    for name, kind in added.schema.items():
-        if isinstance(kind, pl.Enum):
-            labels = kind.categories.to_list()
-            new[name] = new[name].cat.set_categories(labels, ordered=tuple(labels) in ordered)
+    columns = {}
+    for values in added:
+        if isinstance(values.dtype, pl.Enum):
+            labels = tuple(values.dtype.categories)
+            codes = values.to_physical().to_numpy()
+            columns[values.name] = pd.Categorical.from_codes(codes, labels, labels in ordered)
+        else:
+            columns[values.name] = values.to_numpy(writable=True)
+    new = pd.DataFrame(columns, copy=False)
     repeated = rows if copies == 1 else rows.iloc[np.tile(np.arange(len(rows)), copies)]
     # Rows are matched by position, since an index may repeat a label.
     joined = pd.concat([repeated.reset_index(drop=True), new], axis=1).set_axis(repeated.index)

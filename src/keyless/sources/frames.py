@@ -50,7 +50,7 @@ def _from_pandas(source: Any) -> tuple[pl.DataFrame, set[str]]:
 
     if levels := [n for n in source.index.names if n is not None and n not in source.columns]:
         source = source.reset_index(levels)
-    _check_names(names := [str(name) for name in source.columns])
+    check_names(names := [str(name) for name in source.columns])
     columns, ordered = {}, set()
     for name, (_, values) in zip(names, source.items(), strict=True):
         if values.dtype.name == "category":
@@ -71,7 +71,7 @@ def _from_arrow(source: Any) -> tuple[pl.DataFrame, set[str]]:
     import pyarrow as pa
 
     arrow = pa.table(source).unify_dictionaries()
-    _check_names(arrow.column_names)
+    check_names(arrow.column_names)
     ordered = {held.name for held in arrow.schema if getattr(held.type, "ordered", False)}
     declared = {}
     for name in ordered:
@@ -83,7 +83,7 @@ def _from_arrow(source: Any) -> tuple[pl.DataFrame, set[str]]:
     return pl.DataFrame(arrow).with_columns(**declared), ordered
 
 
-def _check_names(names: list[str]) -> None:
+def check_names(names: list[str]) -> None:
     for name, uses in Counter(names).items():
         if uses > 1:
             raise KeylessError(f"{uses} columns are named {name!r}. Rename or drop all but one.")

@@ -1,6 +1,7 @@
 """The source for a table that fits in memory."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -41,10 +42,15 @@ class _View:
 
 
 class FrameSource:
-    """A polars frame. Of a lazy one, only the columns in use are collected."""
+    """A polars frame. Of a lazy one, only the columns in use are collected.
 
-    def __init__(self, frame: Frame, fields: Mapping[str, Field], notes: Sequence[str] = ()):
-        self.frame, self.fields, self.notes = frame, fields, notes
+    `start` is the number of rows before these, when they are one batch of a table.
+    """
+
+    def __init__(
+        self, frame: Frame, fields: Mapping[str, Field], notes: Sequence[str] = (), start: int = 0
+    ):
+        self.frame, self.fields, self.notes, self.start = frame, fields, notes, start
         self._series = frame.to_dict() if isinstance(frame, pl.DataFrame) else {}
         self._view: _View | None = None
 
@@ -87,10 +93,12 @@ class FrameSource:
             replicates=replicates,
         )
 
+    def cluster_cells(self, scope: Scope) -> list[pl.Series]:
+        """Return the columns that identify the cluster of each row in scope."""
+        return [self._column(self._in_scope(scope, ()), name) for name in scope.cluster]
+
     def _in_scope(self, scope: Scope, columns: Iterable[str]) -> _View:
-        amounts = [name for name in (scope.weight, scope.count) if name]
-        filtered = [coding.column for coding in scope.filters]
-        self._collect([*columns, *amounts, *filtered, *scope.cluster, *scope.replicates])
+        self._collect([*columns, *scope.columns])
         if self._view and self._view.scope is scope:
             return self._view
         view = _View(scope, None, len(next(iter(self._series.values()), ())))
@@ -98,7 +106,7 @@ class FrameSource:
             codes = np.empty(view.size, np.int16)
             self._cells(view, coding.column).code(coding, codes)
             view.narrow(codes == 1)
-        if amounts:
+        if scope.weight or scope.count:
             counts = self._amounts(view, "count", scope.count)
             view.narrow(keep := counts > 0)
             weights = self._amounts(view, "weight", scope.weight)
@@ -113,11 +121,8 @@ class FrameSource:
         # All are collected together, because a query may give its rows in a new order each time.
         wanted = list(dict.fromkeys([*self._series, *columns]))
         if len(wanted) > len(self._series):
-            try:
+            with reading_rows():
                 frame = self.frame.lazy().select(pl.selectors.by_name(wanted)).collect()
-            except pl.exceptions.PolarsError as error:
-                cause = str(error).partition("\n")[0][:200]
-                raise KeylessError(f"Its rows cannot be read: {cause}") from error
             self._series, self._view = frame.to_dict(), None
 
     def _column(self, view: _View, name: str) -> pl.Series:
@@ -140,18 +145,26 @@ class FrameSource:
         return amounts
 
     def _clusters(self, view: _View) -> Indices:
-        parts = [self._column(view, name) for name in view.scope.cluster]
+        parts = self.cluster_cells(view.scope)
         for part in parts:
             if (absent := (part.fill_nan(None) if part.dtype.is_float() else part).is_null()).any():
                 raise self._bad_cell(view, "cluster", part, int(absent.arg_true()[0]))
         ranks = pl.DataFrame(parts).to_struct().rank("dense")
         return ranks.to_numpy().astype(np.int64) - 1
 
-    @staticmethod
-    def _bad_cell(view: _View, role: str, series: pl.Series, place: int) -> KeylessError:
+    def _bad_cell(self, view: _View, role: str, series: pl.Series, place: int) -> KeylessError:
         row = place if view.kept is None else int(view.kept[place])
         value = series[place]
-        return bad_cell(role, series.name, value if value == value else None, row + 1)
+        return bad_cell(role, series.name, value if value == value else None, self.start + row + 1)
+
+
+@contextmanager
+def reading_rows() -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, OSError) as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise KeylessError(f"Its rows cannot be read: {cause}") from error
 
 
 def map_columns(work: Callable[[Item], Result], columns: Iterable[Item], rows: int) -> list[Result]:

@@ -1,24 +1,73 @@
 """Choosing the engine for a table."""
 
+import os
+import re
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import polars as pl
 
 from keyless.codebook.column import items_of
 from keyless.codebook.labels import name_key
 from keyless.errors import KeylessError
-from keyless.sources.files import type_text
-from keyless.sources.frames import Frame, kind_of, load
+from keyless.sources.extras import is_spark, needing
+from keyless.sources.files import read_file, type_text
+from keyless.sources.frames import Frame, file_fields, kind_of, load
 from keyless.sources.memory import FrameSource
 from keyless.sources.source import Field, Source
+from keyless.sources.stream import StreamSource, is_large
 from keyless.spec import Table
+
+_POSTGRESQL = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
 
 
 def open_source(table: Table) -> Source:
+    if (database := _database(table)) is not None:
+        if table.sheet is not None or table.encoding is not None:
+            raise KeylessError("sheet and encoding are for files. Leave them out.")
+        return database
     if table.table is not None:
-        raise KeylessError("table is for a database, and this source is not one. Leave it out.")
-    frame, fields, notes = load(table)
-    return FrameSource(_without_words(frame, fields, table), fields, notes)
+        raise KeylessError(
+            "table is for a postgresql:// URL or a DuckDB file, and this source is neither. "
+            "Check the source, or leave table out."
+        )
+    frame: Frame
+    if isinstance(table.source, str | os.PathLike):
+        file = read_file(table.source, sheet=table.sheet, encoding=table.encoding)
+        frame, fields, notes, height = file.frame, file_fields(file), file.notes, file.height
+    else:
+        (frame, fields, notes), height = load(table), None
+    frame = _without_words(frame, fields, table)
+    if isinstance(frame, pl.LazyFrame) and is_large(frame, height, len(table.columns or fields)):
+        return StreamSource(frame, fields, notes)
+    return FrameSource(frame, fields, notes)
+
+
+def _database(table: Table) -> Source | None:
+    source = table.source
+    if is_spark(source) and table.table is None:
+        with needing("spark"):
+            from keyless.sources.sql.spark import open_frame
+        return open_frame(source)
+    if isinstance(source, str) and _POSTGRESQL.match(source):
+        with needing("postgresql"):
+            from keyless.sources.sql.postgres import open_url
+        return open_url(source, table.table)
+    if isinstance(source, str | os.PathLike) and _is_duckdb(path := Path(source).expanduser()):
+        with needing("duckdb"):
+            from keyless.sources.sql.duck import open_file
+        return open_file(path, table.table)
+    return None
+
+
+def _is_duckdb(path: Path) -> bool:
+    """Whether a file starts as DuckDB's do: a checksum, its name, and a 64-bit version."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return bool(re.fullmatch(rb"(?s).{8}DUCK.{4}\0{4}", file.read(20)))
+    return False
 
 
 def _without_words(frame: Frame, fields: dict[str, Field], table: Table) -> Frame:

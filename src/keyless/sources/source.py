@@ -93,14 +93,19 @@ class Scope:
     cluster: tuple[str, ...] = ()
     replicates: tuple[str, ...] = ()
 
+    @property
+    def columns(self) -> list[str]:
+        amounts = [name for name in (self.weight, self.count) if name]
+        return [*amounts, *(c.column for c in self.filters), *self.cluster, *self.replicates]
+
 
 @dataclass(frozen=True)
 class Rounding:
     """Groups numbers by their first three digits, so that a profile of any column is small.
 
     With d = x - origin, a value has a group of its own if it is in `apart`, or if d is whole and
-    |d| < WHOLE_LIMIT. Otherwise, with p = floor(log10 |d|) held between LEAST_POWER and
-    MOST_POWER, and m = min(|d| * 10 ** (2 - p), 1000), its group is
+    |d| < WHOLE_LIMIT. Otherwise, with p = floor(log10 |d| + SLACK) held between LEAST_POWER
+    and MOST_POWER, and m = min(|d| * 10 ** (2 - p), 1000), its group is
     (sign of d, p, floor(m + SLACK) + ceil(m - SLACK)).
     A round number is thus never grouped with its neighbours, and a bin may end on either side.
     """
@@ -112,7 +117,7 @@ class Rounding:
         """Number the group of each finite value, from 0 to a few hundred thousand."""
         distance = values - self.origin
         size = np.abs(distance)
-        power = np.floor(np.log10(np.maximum(size, 1e-300))).clip(LEAST_POWER, MOST_POWER)
+        power = np.floor(np.log10(np.maximum(size, 1e-300)) + SLACK).clip(LEAST_POWER, MOST_POWER)
         decade = (power - LEAST_POWER).astype(np.int64)
         digits = np.minimum(size * _SCALES[decade], 1000)
         rounded = WHOLE_LIMIT + decade * 2001 + np.floor(digits + SLACK) + np.ceil(digits - SLACK)

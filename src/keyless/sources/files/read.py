@@ -1,6 +1,7 @@
 """Choosing the reader for a path, and wording what goes wrong."""
 
 import glob
+import re
 import zlib
 from pathlib import Path
 
@@ -65,6 +66,12 @@ def read_file(
         sheet: The name of a workbook's sheet, or its number counting from 1.
         encoding: That of the file's text, if it is not UTF-8, UTF-16 or Windows-1252.
     """
+    if url := re.match(r"([\w+]{2,})://", str(path)):
+        # Only the scheme is shown, because the rest may hold a password.
+        raise KeylessError(
+            f"Cannot read a {url[1]}:// address here. Save the rows to a file. "
+            "Only fit reads a database, from a postgresql:// URL or a DuckDB file."
+        )
     try:
         return _read(Path(path).expanduser(), sheet, encoding)
     except KeylessError as error:

@@ -1,0 +1,177 @@
+"""Taking parameters from exact counts of all rows, when the graph was found on a sample."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+
+from keyless.core.network import Conditional, Network, Term
+from keyless.core.rows import Floats, Rows, pooled
+from keyless.learn.cells import Cells, Group, bundled, expected
+from keyless.learn.counts import count
+from keyless.learn.layout import Block, Layout
+from keyless.learn.match import matched, totals
+from keyless.learn.plain import holders, table_of
+from keyless.learn.settings import Settings
+from keyless.progress import stage
+from keyless.threads import parallel_map
+
+_MOST_FAMILY_CELLS = 1 << 15
+_MOST_BUNDLE_CELLS = 1 << 13
+# A cell with so few rows keeps half of what the sample made of it.
+_FEW_ROWS = 10
+
+
+def recounted(
+    network: Network,
+    tables: Mapping[str, Rows],
+    filled: Mapping[str, Rows],
+    blocks: Sequence[Block],
+    layout: Layout,
+    settings: Settings,
+) -> tuple[Network, dict[int, float]]:
+    """Refit the nodes that were learned on a sample, with one pass over each sampled table.
+
+    Also return, for each such node, the factor by which its effective size has grown.
+    """
+    if not any(rows.whole for rows in tables.values()):
+        return network, {}
+    sizes, nodes = network.sizes, list(network.conditionals)
+    homes = {column: block.tables for block in blocks for column in block.columns}
+    if not settings.is_wide:
+        families = {child: (*node.parents, child) for child, node in enumerate(nodes)}
+        homes = {c: holders(tables, layout, settings.population, f) for c, f in families.items()}
+    homes = {c: names for c, names in homes.items() if any(tables[n].whole for n in names)}
+    wanted = {child: _groups(child, nodes[child], sizes) for child in homes}
+    counters = {}
+    for name in sorted({name for names in homes.values() for name in names}):
+        groups = {tuple(sorted(g)) for c in homes if name in homes[c] for g in wanted[c]}
+        counters[name] = _Counter.of(name, tables[name], filled[name], sizes, groups)
+
+    def refit(child: int) -> tuple[Conditional, float]:
+        """Return the new node, and the share of it that still rests on the sample."""
+        node, own = nodes[child], [counters[name] for name in homes[child]]
+        counts = [np.sum([c.count(group) for c in own], axis=0) for group in wanted[child]]
+        if len(counts) > 1:
+            rows = pooled([counter.filled for counter in own], (*node.parents, child))
+            return _matched(_raked(rows, sizes, node.terms, counts), sizes, node, counts), 1.0
+        sampled = max(counter.sampled_share(wanted[child][0]) for counter in own)
+        if len(node.terms) == 1:
+            return Conditional(
+                (Term(node.parents, table_of(counts[0], settings.smoothing)),)
+            ), sampled
+        rows, by_row = _as_rows(node.parents, counts[0])
+        return _matched(rows, sizes, node, totals(rows, sizes, node.terms, by_row), 20), sampled
+
+    gains = {}
+    for child, (node, sampled) in zip(homes, parallel_map(refit, homes), strict=True):
+        own = [tables[name] for name in homes[child]]
+        size = sum(rows.whole.size if rows.whole else rows.effective_size for rows in own)
+        seen = sum(rows.effective_size for rows in own) / size
+        nodes[child], gains[child] = node, 1 / (sampled + (1 - sampled) * seen)
+    return Network(tuple(nodes)), gains
+
+
+def _groups(child: int, node: Conditional, sizes: Sequence[int]) -> list[Group]:
+    """Return the node's whole family if that can be counted, and else each term's."""
+    family = (*node.parents, child)
+    if prod(sizes[column] for column in family) <= _MOST_FAMILY_CELLS:
+        return [family]
+    return [(*term.parents, child) for term in node.terms]
+
+
+@dataclass(frozen=True, eq=False)
+class _Counter:
+    """The count tables of one table, on the scale of its effective size.
+
+    Attributes:
+        exact: For each group, a wider one and the share of all rows in each of its cells.
+    """
+
+    rows: Rows
+    filled: Rows
+    sizes: Sequence[int]
+    exact: Mapping[Group, tuple[Group, Floats]]
+
+    @classmethod
+    def of(
+        cls, name: str, rows: Rows, filled: Rows, sizes: Sequence[int], groups: set[Group]
+    ) -> "_Counter":
+        counter = cls(rows, filled, sizes, {})
+        if rows.whole is None:
+            return counter
+        stage(f"Counting all the rows of {name}")
+        # A row with a missing cell must still count in the groups that lack that column.
+        full = {column for column in rows.columns if counter.complete([column]).all()}
+        homes = {group: group for group in groups}
+        homes |= bundled(filter(full.issuperset, groups), sizes, _MOST_BUNDLE_CELLS)
+        bundles = sorted(set(homes.values()))
+        places = [tuple(map(rows.columns.index, bundle)) for bundle in bundles]
+        shares = rows.whole.shares([sizes[column] for column in rows.columns], places)
+        found = {b: s.reshape([sizes[c] for c in b]) for b, s in zip(bundles, shares, strict=True)}
+        return replace(counter, exact={g: (home, found[home]) for g, home in homes.items()})
+
+    def complete(self, group: Sequence[int]) -> np.ndarray:
+        return np.all([self.rows[c].view(np.uint16) < self.sizes[c] for c in group], axis=0)
+
+    def count(self, group: Group) -> Floats:
+        """Count rows that hold the group exactly, and share out the rest as the sample did."""
+        rows, sizes = self.rows, self.sizes
+        if rows.whole is None:
+            return count(self.filled, sizes, group)
+        bundle, table = self.exact[tuple(sorted(group))]
+        shares = np.einsum(table, list(range(len(bundle))), [bundle.index(c) for c in group])
+        if not (complete := self.complete(group)).all():
+            rest = count(self.filled, sizes, group) / self.filled.effective_size
+            if complete.any():
+                held = rows.select(group).take(np.flatnonzero(complete))
+                part = float(rows.mass @ complete) / rows.effective_size
+                rest -= count(held, sizes, group) * (part / held.effective_size)
+            rest[rest < 1e-13] = 0
+            shares = shares + rest * (max(1 - shares.sum(), 0) / rest.sum())
+        counts: Floats = shares * rows.whole.size
+        return counts
+
+    def sampled_share(self, group: Group) -> float:
+        rows = self.rows
+        if rows.whole is None:
+            return 0.0
+        # Design effects are measured on the sample, and hold only for its size.
+        if rows.clusters is not None or rows.replicates is not None:
+            return 1.0
+        return float(rows.mass @ ~self.complete(group)) / rows.effective_size
+
+
+def _as_rows(parents: Group, counts: Floats) -> tuple[Rows, Floats]:
+    """Return the combinations of parents that occur, and their counts of the child's levels."""
+    flat = counts.reshape(-1, counts.shape[-1])
+    held = np.flatnonzero(mass := flat.sum(axis=1))
+    codes = np.array(np.unravel_index(held, counts.shape[:-1]), np.int16)
+    return Rows(parents, codes, mass[held], mass[held]), flat[held]
+
+
+def _raked(
+    rows: Rows, sizes: Sequence[int], terms: Sequence[Term], counts: Sequence[Floats]
+) -> Rows:
+    """Reweight a sample to the exact totals of each term's parents."""
+    mass = rows.mass.copy()
+    placed = [Cells(rows, sizes, [term.parents]).codes[:, 0] for term in terms]
+    for cells, table in list(zip(placed, counts, strict=True)) * 2:
+        wanted = table.sum(axis=-1).ravel() * (rows.effective_size / table.sum())
+        mass *= ((wanted + _FEW_ROWS) / (np.bincount(cells, mass, len(wanted)) + _FEW_ROWS))[cells]
+    return Rows(rows.columns, rows.codes, mass, mass)
+
+
+def _matched(
+    rows: Rows, sizes: Sequence[int], node: Conditional, counts: Sequence[Floats], sweeps: int = 4
+) -> Conditional:
+    """Rescale terms until, on some rows, each cell has the child's exact shares."""
+    fitted = totals(rows, sizes, node.terms, expected(rows, sizes, node.terms, rows.mass))
+    targets = []
+    for before, table in zip(fitted, counts, strict=True):
+        exact, held = table.reshape(before.shape), before.sum(axis=1, keepdims=True)
+        shares = exact / (exact.sum(axis=1, keepdims=True) + 1e-300)
+        trust = held / (held + _FEW_ROWS) * exact.any(axis=1, keepdims=True)
+        targets.append(before + trust * (shares * held - before))
+    return Conditional(matched(rows, sizes, node.terms, targets, sweeps, 1e-9))

@@ -1,0 +1,149 @@
+"""What all sources of large tables share: distinct rows, or a sample and exact counts.
+
+An engine gives its distinct rows as a frame with the columns that `Parts` names.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from keyless.core.rows import MISSING, Floats, Rows, Whole
+from keyless.sources.source import Coding, Field, Scope, Source, TableProfile
+
+MOST_DISTINCT_ROWS = 1_000_000
+MOST_DISTINCT_CELLS = 50_000_000
+SAMPLE_SHARE = 0.25
+# Products of two residues fit the 64-bit integers of every engine.
+PRIME = 2**31 - 1
+
+Group = tuple[int, ...]
+
+
+class Parts(NamedTuple):
+    """The columns of a frame of distinct rows. `sums` start with weights, squares and counts."""
+
+    codes: list[str]
+    clusters: list[str]
+    sums: list[str]
+
+    @classmethod
+    def of(cls, scope: Scope, codings: Sequence[Coding]) -> "Parts":
+        return cls(
+            [f"code{i}" for i in range(len(codings))],
+            [f"cluster{i}" for i in range(len(scope.cluster))],
+            ["weights", "squares", "counts", *(f"rep{i}" for i in range(len(scope.replicates)))],
+        )
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Past `most` distinct rows, keep those whose ticket is below their weight times `rate`.
+
+    A ticket depends on the row's codes and the seed alone, so every engine draws the same
+    sample, whatever the order of its rows. The arithmetic serves arrays and SQL alike.
+    """
+
+    most: int
+    rate: float
+    seed: int
+
+    def hashed(self, codes: Sequence[Any]) -> Any:
+        """Hash 64-bit codes to a number below PRIME."""
+        factors = np.random.default_rng(self.seed).integers(1, PRIME, len(codes) + 1).tolist()
+        terms = [code * factor for code, factor in zip(codes, factors, strict=False)]
+        while len(terms) > 1:  # A chain of a thousand sums is too deep for a parser.
+            pairs = zip(terms[::2], terms[1::2], strict=False)
+            terms = [a + b for a, b in pairs] + terms[len(terms) // 2 * 2 :]
+        return (terms[0] + (factors[-1] + 2 * sum(factors))) % PRIME
+
+    def keeps(self, hashes: Any, weights: Any) -> Any:
+        # Cubing breaks up the lattice of a linear hash.
+        return hashes * hashes % PRIME * hashes % PRIME < weights * (self.rate * PRIME)
+
+
+class LargeSource(Source, ABC):
+    """A table that is never held in memory."""
+
+    fields: Mapping[str, Field] = {}
+    notes: Sequence[str] = ()
+
+    @abstractmethod
+    def distinct(
+        self, scope: Scope, codings: Sequence[Coding], sampling: Sampling | None
+    ) -> tuple[pl.DataFrame, bool]:
+        """Return the distinct rows or those that are sampled, and whether they are a sample."""
+
+    @abstractmethod
+    def tally(
+        self, scope: Scope, codings: Sequence[Coding], sizes: Sequence[int], groups: Sequence[Group]
+    ) -> list[Floats]:
+        """Sum weights in the cells of each group of codings, flat, over rows with all its codes."""
+
+    def rows(self, scope: Scope, codings: Sequence[Coding]) -> Rows:
+        return _rows(self.distinct(scope, codings, None)[0], Parts.of(scope, codings))
+
+
+def bounded_rows(
+    source: Source,
+    scope: Scope,
+    codings: Sequence[Coding],
+    totals: TableProfile,
+    seed: int,
+    size: float,
+) -> Rows:
+    """Return the rows in scope, or a sample if a large source has too many distinct ones.
+
+    `size` is the effective size of all the rows.
+    """
+    width = len(codings) + 4 * len(scope.replicates)
+    most = min(MOST_DISTINCT_ROWS, MOST_DISTINCT_CELLS // max(width, 1))
+    if not isinstance(source, LargeSource) or totals.rows <= most:
+        return source.rows(scope, codings)
+    parts, wanted = Parts.of(scope, codings), most * SAMPLE_SHARE
+    sampling = Sampling(most, wanted / totals.weight, seed % 2**63)
+    frame, is_sample = source.distinct(scope, codings, sampling)
+    if not is_sample:
+        return _rows(frame, parts)
+
+    def shares(sizes: Sequence[int], groups: Sequence[Group]) -> list[Floats]:
+        to_levels = [_to_levels(*pair) for pair in zip(codings, sizes, strict=True)]
+        return [sums / totals.weight for sums in source.tally(scope, to_levels, sizes, groups)]
+
+    chance = (pl.col("weights") * sampling.rate).clip(upper_bound=1)
+    frame = frame.with_columns(pl.col(parts.sums) / chance)
+    # The sample must not pass for more evidence than it is.
+    frame = frame.with_columns(pl.col("squares") * max(size / wanted, 1))
+    return replace(_rows(frame, parts), whole=Whole(size, shares))
+
+
+def _rows(frame: pl.DataFrame, parts: Parts) -> Rows:
+    frame = frame.sort(*parts.codes, *parts.clusters)
+    codes = np.array([frame[name].to_numpy() for name in parts.codes], np.int16)
+    sums = np.array([frame[name].to_numpy() for name in parts.sums], np.float64)
+    clusters = None
+    if parts.clusters:
+        clusters = frame[parts.clusters].to_struct().rank("dense").to_numpy().astype(np.int64) - 1
+    return Rows(
+        tuple(range(len(codes))),
+        codes,
+        weights=sums[0],
+        squares=sums[1],
+        counts=sums[2],
+        clusters=clusters,
+        replicates=sums[3:] if len(sums) > 3 else None,
+    )
+
+
+def _to_levels(coding: Coding, size: int) -> Coding:
+    """Code as missing whatever is not a level."""
+
+    def level(code: int) -> int:
+        return code if 0 <= code < size else MISSING
+
+    values = {value: level(code) for value, code in coding.values.items()}
+    codes = tuple(map(level, coding.codes))
+    return replace(coding, values=values, codes=codes, null=level(coding.null))

@@ -1,0 +1,1 @@
+"""Tables in DuckDB, PostgreSQL and Spark, which are profiled, coded and counted where they are."""

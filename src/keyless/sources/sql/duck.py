@@ -1,0 +1,94 @@
+"""A table or view in a DuckDB file."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import polars as pl
+from sqlglot import exp
+
+from keyless.errors import KeylessError
+from keyless.sources.sql.engine import Cell, Engine, Schema, cell, find_table, first_line
+from keyless.sources.sql.expressions import Sql, call, double, named, typed
+from keyless.sources.sql.scoped import select
+from keyless.sources.sql.source import SqlSource
+
+_TABLES = """
+    SELECT table_schema, table_name, table_schema = current_schema()
+    FROM information_schema.tables WHERE table_catalog = current_database()
+"""
+_KINDS = {
+    **dict.fromkeys(("varchar", "boolean", "uuid"), "text"),
+    **dict.fromkeys(("double", "decimal"), "double"),
+    "float": "single",
+}
+_SECONDS = {"time": 3600, "interval": 1}
+
+
+def open_file(path: Path, table: str | None) -> SqlSource:
+    return SqlSource(DuckDB(path, table))
+
+
+class DuckDB(Engine):
+    dialect = "duckdb"
+
+    def __init__(self, path: Path, table: str | None) -> None:
+        self.path = path
+        with self._connected() as connection:
+            schema, name = find_table(table, connection.execute(_TABLES).fetchall())
+            # The catalog is named after the file, and so may be named like a schema.
+            catalog = connection.execute("SELECT current_database()").fetchone()[0]
+            self.table = exp.table_(name, schema, catalog, quoted=True)
+            rows = connection.sql(exp.select("*").from_(self.table).sql(self.dialect))
+            self.cells = {n: _cell(n, t) for n, t in zip(rows.columns, rows.types, strict=True)}
+
+    def fetch(self, query: str, schema: Schema) -> pl.DataFrame:
+        with self._connected() as connection:
+            return pl.DataFrame(connection.sql(query)).cast(pl.Schema(schema))
+
+    def stacked(
+        self, rows: exp.Select, lines: Mapping[str, Sequence[Sql]], kept: Sequence[str]
+    ) -> exp.Query:
+        # Each branch reads only its own columns, so together they are about one scan.
+        name = exp.table_("keyless_rows", quoted=True)
+        branches: list[exp.Query] = [
+            select(dict(zip(lines, line, strict=True)) | {k: named(k) for k in kept}, name.copy())
+            for line in zip(*lines.values(), strict=True)
+        ]
+        stack = (
+            branches[0] if len(branches) == 1 else exp.union(*branches, distinct=False, copy=False)
+        )
+        return stack.with_(
+            name.this, as_=rows, materialized=bool(rows.args.get("limit")), copy=False
+        )
+
+    @contextmanager
+    def _connected(self) -> Iterator[Any]:
+        try:
+            try:
+                connection = duckdb.connect(self.path, read_only=True)
+            except duckdb.ConnectionException:  # This process has it open for writing.
+                connection = duckdb.connect(self.path)
+            with connection:
+                connection.execute("SET enable_progress_bar = false; BEGIN TRANSACTION READ ONLY")
+                yield connection
+        except duckdb.Error as error:
+            raise KeylessError(
+                f"DuckDB cannot read {self.path}: {first_line(error)}. If another program has "
+                "the file open, close it there; then fit again."
+            ) from error
+
+
+def _cell(name: str, kind: Any) -> Cell:
+    raw = named(name)
+    if kind.id == "enum":
+        return cell("text", raw, levels=dict(kind.children)["values"])
+    if kind.id.startswith(("date", "timestamp")):
+        return cell("date", raw, call("EPOCH", typed(raw, "timestampntz")) / double(86400))
+    if kind.id in _SECONDS:
+        return cell("double", raw, call("EPOCH", raw.copy()) / double(_SECONDS[kind.id]))
+    return cell(
+        "whole" if kind.id.endswith(("int", "integer")) else _KINDS.get(kind.id, "other"), raw
+    )
