@@ -3,10 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
-
-from threadpoolctl import ThreadpoolController
 
 import keyless
 from keyless.core.provenance import Provenance
@@ -20,12 +17,11 @@ from keyless.learn.settings import Settings
 from keyless.model import Model
 from keyless.options import check_families, checked, settings_of
 from keyless.spec import is_study, read_study
+from keyless.threads import serial_matrices
 from keyless.trust.record import origins
 from keyless.validate.record import tallies
 
 Edges = Sequence[tuple[str, str]]
-
-_thread_pools = cache(ThreadpoolController)
 
 
 def fit(
@@ -69,8 +65,7 @@ def fit(
         raise KeylessError(f"fit has no option {name!r}. {suggest(name, given)}")
     tables, studied = read_study(tables) if is_study(tables) else (tables, {})
     options = checked(studied | {name: value for name, value in given.items() if value is not None})
-    # Matrix products must sum in one order, whatever the number of cores.
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with serial_matrices():
         return _fit(tables, options)
 
 

@@ -123,8 +123,9 @@ class Model:
     def validate(self) -> Validation:
         """Check the model against what its tables really show. Print the result for a verdict."""
         from keyless.validate.checks import validate
+        from keyless.validate.simulation import simulated
 
-        return validate(*self._parts)
+        return validate(self.codebook, self.provenance, simulated(self.network))
 
     def report(self, path: PathLike, *, title: str | None = None) -> None:
         """Write one offline web page with the findings, the validation and the methods."""

@@ -3,7 +3,9 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -13,6 +15,19 @@ def thread_count() -> int:
     """Return KEYLESS_THREADS if it is set, else the number of cores."""
     asked = os.environ.get("KEYLESS_THREADS", "")
     return max(1, int(asked)) if asked.isdecimal() else os.cpu_count() or 1
+
+
+def serial_matrices() -> AbstractContextManager[object]:
+    """Keep matrix products to one thread, so that they sum in one order on any machine."""
+    limit: AbstractContextManager[object] = _pools().limit(limits=1, user_api="blas")
+    return limit
+
+
+@cache
+def _pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

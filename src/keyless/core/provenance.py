@@ -140,6 +140,13 @@ class Provenance:
         """The columns that some others were learned conditionally on."""
         return frozenset(column for origin in self.origins for column in origin.given)
 
+    @property
+    def is_fusion(self) -> bool:
+        """Whether some answers rest on matching: no table but a bridge holds every column."""
+        bridges = {bridge.table for bridge in self.bridges}
+        widths = [len(columns) for name, columns in self.tables.items() if name not in bridges]
+        return max(widths, default=0) < len(self.origin_of)
+
     @cached_property
     def held(self) -> dict[str, frozenset[int]]:
         return {name: frozenset(columns) for name, columns in self.tables.items()}

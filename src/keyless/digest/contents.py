@@ -20,7 +20,6 @@ from keyless.validate.checks import validate
 from keyless.validate.simulation import distance, simulated
 from keyless.validate.validation import Validation
 
-_DRAWS = 400_000
 _MOST_LEVELS_COMPARED = 30
 
 
@@ -49,9 +48,9 @@ class Contents:
 
 
 def contents(codebook: Codebook, network: Network, provenance: Provenance) -> Contents:
-    validation = validate(codebook, network, provenance)
+    rows = simulated(network)
+    validation = validate(codebook, provenance, rows)
     stage("Answering every pair of columns")
-    rows = simulated(network, _DRAWS)
     pairs = all_pairs(codebook, network, provenance, rows)
     versions = {name: version(name) for name in ("keyless", "numpy", "numba", "polars")}
     return Contents(

@@ -28,12 +28,14 @@ class Highlight:
 
     Attributes:
         figures: The estimate and the ends of its ranges, by group.
-        lowest, highest: The groups, among those that are not tiny, that differ most.
+        groups: Those that are not tiny.
+        lowest, highest: The two of them that differ most.
     """
 
     answer: Answer
     subject: str
     figures: dict[str, Floats]
+    groups: list[int]
     lowest: int
     highest: int
 
@@ -78,12 +80,13 @@ def _highlight(
     # Of two levels, which vary alike, the last is more often the "yes".
     level = len(spread) - 1 - int(spread[::-1].round(9).argmax())
     subject = f"Share with {target.name} “{target.labels[level]}”"
-    sizeable = np.flatnonzero(groups >= min(_LEAST_GROUP, np.sort(groups)[-2]))
+    sizeable = np.flatnonzero(groups >= min(_LEAST_GROUP, 0.2 / len(groups), np.sort(groups)[-2]))
     ends = sizeable[np.argsort(estimate[sizeable, level])]
     return Highlight(
         answer,
         f"Mean {target.name}" if answer.mean_unit else subject,
         {name: values[:, level] for name, values in answer.figures.items()},
+        sizeable.tolist(),
         int(ends[0]),
         int(ends[-1]),
     )

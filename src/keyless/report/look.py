@@ -1,8 +1,10 @@
 """Colours and names that the page and the plots have in common."""
 
 from collections.abc import Iterator
+from math import ceil
 
 from keyless.digest.graph import Graph
+from keyless.digest.highlights import Highlight
 
 INK = "#1b2430"
 SHARED = "#4d5561"
@@ -31,6 +33,15 @@ def graph_key(graph: Graph) -> Iterator[tuple[str, int | None]]:
 def edge_look(strength: float) -> tuple[float, float]:
     """Return an edge's width and opacity."""
     return 0.5 + 2.5 * strength, 0.12 + 0.7 * strength
+
+
+def scale(found: Highlight) -> tuple[float, float]:
+    """Return the two ends of a scale that holds a highlight's likely ranges."""
+    low, high = (found.figures[f"likely_{end}"][found.groups] for end in ("low", "high"))
+    if found.answer.mean_unit is None:
+        return 0, ceil(high.max() * 5) / 5
+    margin = (high.max() - low.min()) / 8
+    return low.min() - margin, high.max() + margin
 
 
 def shortened(text: str, most: int) -> str:

@@ -12,8 +12,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from keyless.answer import Answer
 from keyless.atomic import PathLike, replacing
@@ -39,6 +40,11 @@ class _Picture(Figure):
         return image.getvalue()
 
 
+def _picture(width: float, height: float) -> Figure:
+    layout = ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.08)
+    return _Picture((width, height), dpi=110, layout=layout, facecolor="white")
+
+
 class _Line(NamedTuple):
     """A row of the answer, or with no row the heading of a group."""
 
@@ -61,9 +67,11 @@ def plot_answer(answer: Answer, path: PathLike | None = None) -> Figure:
     remarks = [
         textwrap.fill(shortened(r, 600), 14 * width) for r in (answer.rests_on, *answer.notes)
     ]
+    if answer.mean_unit and len(ranges) > 1:
+        remarks.append("Bounds that reach the edge go on beyond it.")
     remark = "\n".join(remarks)
-    height = 1.45 + pitch * length + 0.22 * title.count("\n") + 0.15 * remark.count("\n")
-    figure = _Picture((width, height), dpi=110, layout="constrained", facecolor="white")
+    height = 1.6 + pitch * length + 0.22 * title.count("\n") + 0.15 * remark.count("\n")
+    figure = _picture(width, height)
     all_axes = figure.subplots(1, len(panels), sharex=True, squeeze=False)[0]
     for axes, panel in zip(all_axes, panels, strict=True):
         _draw_rows(axes, answer, frame, panel, ranges)
@@ -88,9 +96,13 @@ def _panels(answer: Answer, frame: dict[str, list[Any]]) -> list[list[_Line]]:
     def heading(row: int) -> str:
         return ", ".join(f"{name}: {frame[name][row]}" for name in names[:cut])
 
+    # Under headings, a bare "no" would not say which column it answers.
+    is_short = cut and all(len(names[-1] + label) < _LABEL_WIDTH - 2 for label in frame[names[-1]])
+    prefix = f"{names[-1]}: " if is_short else ""
+    labels = [_label(prefix + label) for label in frame[names[-1]]] if names else ["all"]
     groups = []
     for words, rows in groupby(range(len(frame["estimate"])), heading):
-        lines = [_Line(_label(frame[names[-1]][row]) if names else "all", row) for row in rows]
+        lines = [_Line(labels[row], row) for row in rows]
         groups.append([_Line(_label(words), None), *lines] if words else lines)
     if len(groups) == 1:
         groups = [[line] for line in groups[0]]
@@ -124,13 +136,15 @@ def _draw_rows(
     axes.autoscale_view()
     beside = axes.get_yaxis_transform()
     for place, estimate in zip(places, values("estimate"), strict=True):
+        axes.axhline(place, color="#eef0f3", linewidth=0.8, zorder=0)
         axes.text(1.02, place, answer.formatted(estimate), transform=beside, va="center", size=9)
 
 
 def _scale(axes: Axes, answer: Answer, length: int) -> None:
-    axes.xaxis.set_major_locator(MaxNLocator(5 if answer.mean_unit in (None, "number") else 3))
+    ticks = 5 if answer.mean_unit in (None, "number") else 4
+    axes.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 2.5, 5, 10]))
     if answer.mean_unit is None:
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set_major_formatter(lambda value, _: f"{value * 100:g}%")
     elif answer.mean_unit == "number":
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.12g}"))
     else:
@@ -144,7 +158,7 @@ def plot_graph(graph: Graph, path: PathLike | None = None) -> Figure:
     """List the columns, coloured by table, with an arc from each parent down to its child."""
     count = len(graph.names)
     _check(path, count, "Write the graph with to_dot() instead.")
-    figure = _Picture((8, 1.5 + 0.24 * count), dpi=110, layout="constrained", facecolor="white")
+    figure = _picture(8, 1.7 + 0.24 * count)
     axes = figure.subplots()
     turn = np.linspace(0, np.pi, 40)
     longest = max((child - parent for parent, child, _ in graph.edges), default=1)

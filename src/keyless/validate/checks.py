@@ -1,29 +1,30 @@
 """Running every check that a model allows."""
 
 from keyless.codebook import Codebook
-from keyless.core.network import Network
 from keyless.core.provenance import Provenance
+from keyless.core.rows import Rows
 from keyless.progress import stage
+from keyless.threads import serial_matrices
 from keyless.validate import verdict
 from keyless.validate.carriers import carriers
 from keyless.validate.record import MOST_PLAIN_CELLS
-from keyless.validate.simulation import simulated
 from keyless.validate.tables import TableCheck
 from keyless.validate.validation import Validation
 
 
-def validate(codebook: Codebook, network: Network, provenance: Provenance) -> Validation:
-    """Check a network against the counts that its fit recorded."""
+def validate(codebook: Codebook, provenance: Provenance, population: Rows) -> Validation:
+    """Check rows simulated from a network against the counts that its fit recorded."""
     if not provenance.tallies:
         parts = ("hidden", "shared", "coarsening", "reproduction", "coverage")
         return Validation("untested", (_why_not(provenance),), dict.fromkeys(parts, ()))
     stage("Checking the model against its tables")
-    population = simulated(network)
+    with serial_matrices():
+        return _checked(codebook, provenance, population)
+
+
+def _checked(codebook: Codebook, provenance: Provenance, population: Rows) -> Validation:
     checks = [TableCheck(codebook, provenance, population, name) for name in provenance.tallies]
-    held = provenance.held.values()
-    is_fusion = all(len(columns) < len(codebook.columns) for columns in held) or bool(
-        provenance.bridges
-    )
+    is_fusion = provenance.is_fusion
     rebuilt = [found for check in checks for found in check.rebuilt()] if is_fusion else []
     reproduced = [found for check in checks for found in check.reproduced()]
     coverage = [check.coverage() for check in checks] if len(checks) > 1 else []

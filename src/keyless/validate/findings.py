@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
-# A gap counts when it passes the usual sampling noise by both these margins.
 _NOISE_FACTOR = 1.5
 _LEAST_GAP = 0.02
+
+
+def _stands_out(gap: float, noise: float) -> bool:
+    return gap > _NOISE_FACTOR * noise + _LEAST_GAP
 
 
 class Rebuilt(NamedTuple):
@@ -16,6 +19,11 @@ class Rebuilt(NamedTuple):
     error: float
     independence: float
     noise: float
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether there is a relationship to rebuild."""
+        return _stands_out(self.independence, self.noise)
 
 
 class Carrier(NamedTuple):
@@ -46,7 +54,7 @@ class Reproduced(NamedTuple):
 
     @property
     def is_off(self) -> bool:
-        return self.error > _NOISE_FACTOR * self.noise + _LEAST_GAP
+        return _stands_out(self.error, self.noise)
 
 
 class Coverage(NamedTuple):

@@ -49,14 +49,16 @@ def tallies(
 
 
 def _tally(rows: Rows, codebook: Codebook, empty: float | None) -> Tally:
-    margins = [count(rows, codebook.sizes, [column]) for column in rows.columns]
+    mass = None if rows.weights is None else rows.mass
+    margins = [np.bincount(rows[c], mass, codebook.sizes[c]).astype(float) for c in rows.columns]
     classes = [
         merged(margin, codebook.columns[column].ordered, MOST_CLASSES)
         for column, margin in zip(rows.columns, margins, strict=True)
     ]
-    codes = np.array(
-        [c.astype(np.int16)[held] for c, held in zip(classes, rows.codes, strict=True)]
-    )
+    codes = rows.codes.copy()
+    for held, of_level in zip(codes, classes, strict=True):
+        if len(of_level) > MOST_CLASSES:
+            held[:] = of_level.take(held)
     sizes = [int(of_level.max()) + 1 for of_level in classes]
     places = np.arange(len(sizes))
     counter = RowCounter(replace(rows, columns=tuple(places.tolist()), codes=codes), sizes)

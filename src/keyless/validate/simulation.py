@@ -13,7 +13,7 @@ from keyless.infer.rows import draw
 from keyless.learn.counts import count
 from keyless.validate.merging import indicators
 
-_ROWS = 200_000
+_ROWS = 250_000
 _MOST_CELLS = 20_000_000
 _MOST_PAIRS = 45
 _SWEEPS = 4
@@ -21,10 +21,10 @@ _SWEEPS = 4
 _UNSEEN = 0.1
 
 
-def simulated(network: Network, most: int = _ROWS) -> Rows:
+def simulated(network: Network) -> Rows:
     """Draw the same rows of every column each time."""
     columns = tuple(range(len(network.sizes)))
-    size = min(most, _MOST_CELLS // len(columns))
+    size = min(_ROWS, _MOST_CELLS // len(columns))
     return Rows(columns, draw(network, columns, no_evidence(size), 0))
 
 

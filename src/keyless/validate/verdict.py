@@ -9,7 +9,6 @@ from keyless.validate.findings import Carrier, Coverage, Rebuilt, Reproduced
 Grade = Literal["good", "fair", "poor", "untested"]
 
 _GOOD, _LITTLE = 2 / 3, 1 / 3
-_CLEAR = 2.0
 _NOTED_OUTSIDE = 0.01
 _MUCH_OUTSIDE = 0.1
 _MANY_OFF = 0.1
@@ -26,7 +25,7 @@ def recovered(rebuilt: Sequence[Rebuilt]) -> float | None:
 
     It is None if no relationship stands clear of the noise.
     """
-    clear = [found for found in rebuilt if found.independence > _CLEAR * found.noise]
+    clear = [found for found in rebuilt if found.is_clear]
     if not clear:
         return None
 
