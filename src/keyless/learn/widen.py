@@ -13,7 +13,7 @@ from keyless.learn.counts import WORK_WORTH_THREADS, RowCounter, count
 from keyless.learn.distinct import Views, distinct, grouped
 from keyless.learn.effects import main_effects, pair_bases, table_basis
 from keyless.learn.layout import Block
-from keyless.learn.logit import Logit, fit_logit
+from keyless.learn.logit import fit_logit
 from keyless.learn.profiles import MOST_LEVELS, Profiles, narrow, profile, scores
 from keyless.learn.refine import refined
 from keyless.learn.screen import STRONG_EVIDENCE, Signal, is_sparse, screen, verdict
@@ -30,9 +30,15 @@ _FREELY_KEPT = 10
 _FEW_LINKS = 4
 _PAIR_VARIANCE = 0.015
 _PAIR_RANK = 2
+_ROUNDS = (1, 2), (2, 1)
+_LEAST_EVIDENCE = 0
 _MARGIN = 0.2
+_LINK_BONUS = 30
 # A sparse graph on a lone table links nothing, so it is kept unless it is plainly wrong.
 _OVERWHELMING_EVIDENCE = 40
+
+# Terms, and their estimated held-out log-likelihood.
+Option = tuple[tuple[Term, ...], float]
 
 
 class Widening:
@@ -190,8 +196,8 @@ class _Part:
         wider = tuple(sorted([*parents, *node.flagged[:1]]))
         if wider != parents:
             options.append(self._plain(child, wider))
-        if node.tried and (logit := self._logit(node, profiles)):
-            options.append((logit.terms, logit.score - _MARGIN))
+        if node.tried and (found := self._logit(node, profiles, options[0][1])):
+            options.append(found)
         terms = max(options, key=lambda option: round(option[1], 6))[0]
         held = Conditional(terms).parents
         terms += tuple(
@@ -204,22 +210,26 @@ class _Part:
             terms = refined(self.views.distinct, sizes, child, terms, shared, strata)
         return Conditional(terms)
 
-    def _plain(self, child: int, parents: tuple[int, ...]) -> tuple[tuple[Term, ...], float]:
+    def _plain(self, child: int, parents: tuple[int, ...]) -> Option:
         table, score = smoothed(count(self.views.rows, self.sizes, (*parents, child)))
         return (Term(parents, table),), score
 
-    def _logit(self, node: _Node, profiles: Profiles) -> Logit | None:
+    def _logit(self, node: _Node, profiles: Profiles, plain_score: float) -> Option | None:
         """Fit main effects, drop those that earn nothing, and add interactions of the rest."""
         child, sizes, parents = node.child, self.sizes, self.parents[node.child]
         sample = self._merged(self.views.sample, child, node.tried)
-        first = fit_logit(sample, sizes, child, main_effects(child, node.tried, profiles), (1, 2))
+        first = fit_logit(
+            sample, sizes, child, main_effects(child, node.tried, profiles), _ROUNDS[0]
+        )
         evidence = {column: round(first.evidence(column), 6) for column in node.tried}
         ranked = sorted(node.tried, key=lambda column: -evidence[column])
         # A faint effect of a shared column still adds to the link, and its penalty is hard.
         faint = [column for column in ranked if column in node.links][:_FREELY_KEPT]
         is_thinned = self.views.sample is not self.views.distinct
         vouched = {*faint, *node.flagged, *parents} if is_thinned else set(faint)
-        kept = [column for column in ranked if evidence[column] > 0 or column in vouched]
+        kept = [
+            column for column in ranked if evidence[column] > _LEAST_EVIDENCE or column in vouched
+        ]
         if not kept:
             return None
 
@@ -232,13 +242,16 @@ class _Part:
         effects = main_effects(child, kept, profiles)
         effects = effects.plus("pair", pair_bases(leading), _PAIR_VARIANCE)
         family = tuple(parent for parent in parents if parent in kept)
-        if family and prod(sizes[parent] for parent in family) <= _MOST_TABLE_FEATURES:
+        room = _MOST_TABLE_FEATURES * (4 if plain_score > first.score else 1)
+        if family and prod(sizes[parent] for parent in family) <= room:
             effects = effects.plus("table", table_basis(family, sizes), 0.05)
-        logit = fit_logit(sample, sizes, child, effects, (2, 1), first)
+        logit = fit_logit(sample, sizes, child, effects, _ROUNDS[1], first)
         if is_thinned:
             rows = self._merged(self.views.distinct, child, kept)
             logit = fit_logit(rows, sizes, child, effects, (2,), logit)
-        return logit
+        # The link matters more than a slightly better fit among a table's own columns.
+        adds_link = any(evidence[column] > 0 for column in faint if column not in parents)
+        return logit.terms, logit.score + (_LINK_BONUS if adds_link else -_MARGIN)
 
     def _merged(self, rows: Rows, child: int, columns: Sequence[int]) -> Rows:
         """Merge rows further when a node's columns have fewer cells than there are rows."""
