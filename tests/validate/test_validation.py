@@ -113,6 +113,7 @@ def test_coverage_is_the_share_that_a_table_lacks():
     lacking = row(found.coverage, table="b")
     assert lacking["outside"] == pytest.approx(1 / 4, abs=0.02)
     assert lacking["empty_cells"] == pytest.approx(1 / 4 + 1 / 12, abs=0.02)
+    assert found.verdict.startswith("Poor: b has no rows for 2")
     assert found.grade == "poor" and "b has no rows (key '0')" in found.verdict
 
 

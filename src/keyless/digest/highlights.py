@@ -20,6 +20,7 @@ _MOST = 6
 _MOST_OF_A_COLUMN = 3
 _LEAST_STRENGTH = 0.005
 _LEAST_GROUP = 0.02
+_MOST_GROUPS = 20
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Highlight:
 
     Attributes:
         figures: The estimate and the ends of its ranges, by group.
-        groups: Those that are not tiny.
+        groups: The largest, leaving out any that are tiny.
         lowest, highest: The two of them that differ most.
     """
 
@@ -50,15 +51,21 @@ class Highlight:
 def highlights(
     codebook: Codebook, network: Network, provenance: Provenance, pairs: Pairs
 ) -> Iterator[Highlight]:
-    """Rank the pairs by their distance from independence, and ask the first few afresh."""
+    """Rank the pairs by their distance from independence, and ask the first few afresh.
+
+    Pairs in which some two groups have likely ranges that lie apart come before the rest.
+    """
     ranked = []
     for (a, b), answer in pairs.answers.items():
         if a < b and len(footing(network, provenance, Question((a,), (b,), {})).tables) > 1:
             shares = answer.figures["estimate"] * answer.groups
-            ranked.append((distance(shares, unrelated(shares)), a, b))
+            low, high = answer.figures["likely_low"], answer.figures["likely_high"]
+            is_clear = bool((low.max(axis=0) > high.min(axis=0)).any())
+            if (strength := distance(shares, unrelated(shares))) >= _LEAST_STRENGTH:
+                ranked.append((is_clear, strength, a, b))
     used = Counter[int]()
-    for strength, *pair in sorted(ranked, reverse=True):
-        if strength < _LEAST_STRENGTH or used.total() == 2 * _MOST:
+    for _, _, *pair in sorted(ranked, reverse=True):
+        if used.total() == 2 * _MOST:
             return
         if all(used[column] < _MOST_OF_A_COLUMN for column in pair):
             used.update(pair)
@@ -81,6 +88,7 @@ def _highlight(
     level = len(spread) - 1 - int(spread[::-1].round(9).argmax())
     subject = f"Share with {target.name} “{target.labels[level]}”"
     sizeable = np.flatnonzero(groups >= min(_LEAST_GROUP, 0.2 / len(groups), np.sort(groups)[-2]))
+    sizeable = np.sort(sizeable[np.argsort(-groups[sizeable], kind="stable")[:_MOST_GROUPS]])
     ends = sizeable[np.argsort(estimate[sizeable, level])]
     return Highlight(
         answer,

@@ -41,7 +41,7 @@ class _Picture(Figure):
 
 
 def _picture(width: float, height: float) -> Figure:
-    layout = ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.08)
+    layout = ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.08, wspace=0.07)
     return _Picture((width, height), dpi=110, layout=layout, facecolor="white")
 
 

@@ -30,7 +30,7 @@ def _checked(codebook: Codebook, provenance: Provenance, population: Rows) -> Va
     coverage = [check.coverage() for check in checks] if len(checks) > 1 else []
     ranked, costs = carriers(codebook, provenance, population)
     grade = verdict.grade(is_fusion, rebuilt, reproduced, coverage)
-    remarks = [verdict.opening(grade)]
+    remarks = [verdict.opening(grade, coverage)]
     if is_fusion:
         remarks += [verdict.on_hiding(rebuilt), verdict.on_carriers(ranked)]
     else:

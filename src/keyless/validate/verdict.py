@@ -15,7 +15,7 @@ _MANY_OFF = 0.1
 _OPENINGS = {
     "good": "Good: the model passes the checks that these tables allow.",
     "fair": "Fair: usable with care. Quote each answer with its likely range, not on its own.",
-    "poor": "Poor: the model misses its own tables, or a table misses much of the population.",
+    "poor": "Poor: the model misses many figures of its own tables.",
     "untested": "Untested: these tables cannot show whether matching works on them.",
 }
 
@@ -57,7 +57,10 @@ def grade(
     return "fair" if is_flawed else "good"
 
 
-def opening(found: Grade) -> str:
+def opening(found: Grade, coverage: Sequence[Coverage]) -> str:
+    for table in coverage:
+        if table.outside > _MUCH_OUTSIDE:
+            return f"Poor: {table.table} has no rows for {table.outside:.0%} of the population."
     return _OPENINGS[found]
 
 
@@ -121,7 +124,8 @@ def on_coverage(coverage: Sequence[Coverage]) -> Iterator[str]:
     for found in short:
         yield (
             f"{found.outside:.0%} of the population falls where {found.table} has no rows "
-            f"({found.lacks}). Answers about them are extrapolated."
+            f"({found.lacks}). Answers about them are extrapolated: leave them out with `where` "
+            "or `given`."
         )
     if not short:
         yield "Every table has rows at the levels of the shared columns where the population lies."
