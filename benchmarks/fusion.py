@@ -10,7 +10,6 @@ numeric columns.
 """
 
 import argparse
-import json
 import subprocess
 import sys
 import tempfile
@@ -21,6 +20,8 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from accuracy_baselines import nearest_donors
+from real_tables import real_tables, sample_size
 from scipy import stats
 
 import keyless as kl
@@ -29,18 +30,6 @@ from keyless.sources.files import write_file
 SHARED = ["age", "sex", "region", "education", "household"]
 OWN = ["channel", "visits"]
 DONATED = ["income", "job", "health", "tenure", "car"]
-
-
-def hot_deck(rows: pl.DataFrame, donors: pl.DataFrame, shared: list[str], seed: int) -> np.ndarray:
-    """Return each row's nearest donor by Gower's distance, with ties broken at random."""
-    distance = np.random.default_rng(seed).random((len(rows), len(donors))) * 1e-9
-    for name in shared:
-        both = pl.concat([rows[name], donors[name]])
-        numeric = both.dtype.is_numeric()
-        values = (both if numeric else both.rank("dense")).cast(pl.Float64).to_numpy()
-        gaps = np.abs(values[: len(rows), None] - values[len(rows) :])
-        distance += gaps / np.ptp(values) if numeric else gaps > 0
-    return distance.argmin(axis=1)
 
 
 def grouped(rows: pl.DataFrame, whole: pl.DataFrame) -> dict[str, np.ndarray]:
@@ -70,28 +59,24 @@ def pair_error(fused: pl.DataFrame, whole: pl.DataFrame, pairs: Iterable[tuple[s
 
 
 def fidelity_rows(folder: Path, seeds: int) -> Iterator[dict[str, object]]:
-    for name, spec in json.loads((folder / "index.json").read_text()).items():
-        whole = pl.read_parquet(folder / spec["file"])
-        shared, left, right = (
-            [column for column in spec[role] if whole[column].is_null().mean() < 0.25]
-            for role in ("shared", "left", "right")
-        )
-        labels = {c: pl.String for c in shared + left + right if c not in spec["numeric"]}
-        whole = whole.select(shared + left + right).drop_nulls().cast(labels)
+    for table in real_tables(folder):
+        shared, left, right = table.shared, table.left, table.right
+        labels = [column for column in table.rows.columns if column not in table.numeric]
+        whole = table.rows.drop_nulls()
         whole = whole.with_columns(pl.format("v{}", c).alias(c) for c in labels)
         kinds = {
             "cross": list(product(left, right)),
             "within": [*combinations(right, 2), *product(shared, right)],
         }
-        size = min(4000, len(whole) // 4)
+        size = sample_size(whole)
         for seed in range(seeds):
             shuffled = whole[np.random.default_rng(seed).permutation(len(whole))]
             rows, donors = shuffled[:size, shared + left], shuffled[size : 2 * size, shared + right]
             fused = {
                 "keyless": kl.fit({"rows": rows, "donors": donors}).fuse(rows, right, seed=seed),
-                "hot deck": rows.hstack(donors[hot_deck(rows, donors, shared, seed), right]),
+                "hot deck": rows.hstack(donors[nearest_donors(rows, donors, shared, seed), right]),
             }
-            yield {"table": name} | {
+            yield {"table": table.name} | {
                 f"{kind}: {method}": pair_error(file, whole, pairs)
                 for kind, pairs in kinds.items()
                 for method, file in fused.items()

@@ -3,7 +3,6 @@
 Each trains on 80% of the rows, projected onto the tables, and is judged on the other 20%.
 """
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, product
@@ -12,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
+from real_tables import level_numbers, real_tables
 
 import keyless as kl
 
@@ -211,25 +211,10 @@ def real_surveys(folder: Path, seed: int) -> Iterator[tuple[str, Experiment]]:
 
     The columns are the first of each role in `index.json` that at least 75% of rows answer.
     """
-    for name, spec in json.loads((folder / "index.json").read_text()).items():
-        table = pl.read_parquet(folder / spec["file"])
-        usable = [
-            [c for c in spec[role] if table[c].is_null().mean() < 0.25]
-            for role in ("shared", "left", "right")
-        ]
+    for table in real_tables(folder):
+        usable = table.shared, table.left, table.right
         for counts in ((2, 2, 1), (3, 2, 2)):
             shared, left, right = (role[:n] for role, n in zip(usable, counts, strict=True))
-            rows = _level_numbers(table.select(shared + left + right).drop_nulls(), spec["numeric"])
-            rows = rows[np.random.default_rng(seed).permutation(len(rows))]
+            rows = level_numbers(table.complete(seed, shared + left + right), table.numeric)
             queries = list(product(right, left))
-            yield name, Experiment.split(rows, [shared + left, shared + right], queries)
-
-
-def _level_numbers(rows: pl.DataFrame, numeric: Sequence[str]) -> pl.DataFrame:
-    """Number the levels, with numbers cut into fifths."""
-    fifths = [
-        pl.col(name).rank("min").sub(1) * 5 // len(rows)
-        for name in rows.columns
-        if name in numeric and rows[name].n_unique() > 6
-    ]
-    return rows.with_columns(fifths).select(pl.all().rank("dense").cast(pl.Int64) - 1)
+            yield table.name, Experiment.split(rows, [shared + left, shared + right], queries)

@@ -1,0 +1,41 @@
+"""Every example in the manual runs, and every link in it leads somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from keyless.cli import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(text_of(p))], ids=lambda p: p.name
+)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    for language, block in BLOCK.findall(text_of(page)):
+        if language == "python":
+            exec(compile(block, page.name, "exec"), namespace)
+            continue
+        for command in re.findall(r"^\$ keyless (.*)", block.replace("\\\n", " "), re.MULTILINE):
+            assert main(shlex.split(command, comments=True)) == 0, command
+
+
+def test_links_lead_to_files():
+    links = [
+        page.parent / target
+        for page in PAGES
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text_of(page))
+    ]
+    assert [link for link in links if not link.exists()] == []
+    assert set(PAGES[1:]) <= {link.resolve() for link in links}
