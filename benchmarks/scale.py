@@ -86,7 +86,7 @@ def opened(engine, folder, url, stack):
         connection = stack.enter_context(psycopg.connect(url, autocommit=True))
         connection.execute("SET work_mem = '64MB'; SET jit = off")  # As keyless sets them.
         return kl.Table(url, table="t"), lambda: connection.execute(query)
-    session = stack.enter_context(scale_servers.spark("local[2]", "4g"))
+    session = stack.enter_context(scale_servers.spark("local[2]", {"spark.driver.memory": "4g"}))
     frame = session.read.parquet(str(folder))
     frame.createTempView("t")
     frame.limit(20_000).groupBy(names).count().count()

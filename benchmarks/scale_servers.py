@@ -11,6 +11,14 @@ from pathlib import Path
 from urllib.parse import quote
 
 PASSWORD = "p@ss/w0rd-of-the-test"
+# On a small table, compiling takes longer than running.
+_QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+QUICK_START = {
+    "spark.driver.extraJavaOptions": _QUICK_JAVA,
+    "spark.executor.extraJavaOptions": _QUICK_JAVA,
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.codegen.wholeStage": "false",
+}
 
 
 def postgres_programs():
@@ -55,7 +63,7 @@ def copy_in(connection, table, frame):
 
 
 @contextmanager
-def spark(master, memory="1g"):
+def spark(master, tuning=QUICK_START):
     from pyspark.sql import SparkSession
 
     os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
@@ -63,14 +71,13 @@ def spark(master, memory="1g"):
         settings = {
             "spark.driver.host": "127.0.0.1",
             "spark.driver.bindAddress": "127.0.0.1",
-            "spark.driver.memory": memory,
             "spark.ui.enabled": "false",
             "spark.ui.showConsoleProgress": "false",
             "spark.sql.shuffle.partitions": "2",
             "spark.sql.session.timeZone": "UTC",
             "spark.sql.warehouse.dir": folder,
         }
-        session = SparkSession.builder.master(master).config(map=settings).getOrCreate()
+        session = SparkSession.builder.master(master).config(map=settings | tuning).getOrCreate()
         try:
             yield session
         finally:

@@ -97,3 +97,14 @@ def test_every_engine_draws_the_same_sample(engine, request, in_files, few_disti
     ours, theirs = (kl.fit({"t": table}, seed=5) for table in tables)
     assert "seeded sample" in str(ours)
     assert_same_answers(ours, theirs)
+
+
+def test_rows_that_repeat_are_merged_first_and_keep_their_means(stored):
+    frame = ROWS.select(QUOTED, "ratio", "joined", "n", "w't", age=pl.col("age").fill_null(-3))
+    frame = pl.concat([frame] * 34)
+    options = {"weight": "w't", "count": "n", "where": {"age": "<80"}}
+    ours, theirs = (kl.fit({"t": t.replace(**options)}) for t in (stored(frame), kl.Table(frame)))
+    assert_same_answers(ours, theirs)
+    kept = frame.filter(pl.col("age") < 80, ratio=0)
+    exact = np.average(kept["age"], weights=kept["w't"] * kept["n"])
+    assert ours.mean("age", by="ratio").to_polars()["estimate"][0] == pytest.approx(exact, abs=1e-9)

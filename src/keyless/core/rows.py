@@ -44,6 +44,7 @@ class Rows:
         clusters: The sampling cluster of each row, numbered from 0.
         replicates: (replicates, rows) replicate weights.
         replicate_scale: A variance is this times the sum of squared replicate deviations.
+        sums: (numbers, rows) weighted sums of raw numbers, if the source was asked for them.
         whole: The table, if these rows are only a sample of it.
     """
 
@@ -56,6 +57,7 @@ class Rows:
     clusters: Indices | None = None
     replicates: Floats | None = None
     replicate_scale: float = 1.0
+    sums: Floats | None = None
     whole: Whole | None = None
 
     def __len__(self) -> int:
@@ -98,7 +100,7 @@ class Rows:
 
     def take(self, index: NDArray[Any]) -> "Rows":
         """Keep the rows at some positions."""
-        by_row = ("codes", "weights", "squares", "counts", "clusters", "replicates")
+        by_row = ("codes", "weights", "squares", "counts", "clusters", "replicates", "sums")
         held = {name: getattr(self, name) for name in by_row}
         taken: dict[str, Any] = {
             name: values.take(index, axis=-1) for name, values in held.items() if values is not None

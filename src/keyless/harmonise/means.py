@@ -9,9 +9,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from keyless.codebook import Column
-from keyless.core.rows import Floats
+from keyless.core.rows import Rows
 from keyless.harmonise.intake import Intake
-from keyless.sources.source import Coding
 
 GroupMeans = dict[str, dict[str, list[float | None]]]
 
@@ -19,38 +18,44 @@ _MOST_ROWS = 2_000_000
 _MOST_LEVELS = 200
 _MOST_WORK = 2e8
 _SMALL_WORK = 3e6
-_STEPS = 2000
 # The mean of fewer rows would come close to publishing them.
 _LEAST_ROWS = 5
 
 
-def group_means(intake: Intake, codings: Mapping[Column, Coding]) -> GroupMeans:
-    """Return means by number, then by grouping column, for columns with no missing cells."""
-    holdings = {column: intake.holdings[coding.column] for column, coding in codings.items()}
-    whole = [
-        c for c, held in holdings.items() if not held.missing and not (c.numeric and held.words)
-    ]
-    groups = [column for column in whole if 1 < column.size <= _MOST_LEVELS]
-    work = intake.profile.rows * len(groups)
-    numbers = [c for c in whole if c.numeric and (c.binned or work * len(whole) <= _SMALL_WORK)]
-    steps = {c: found for c in numbers if (found := _steps(intake, codings[c].column))}
-    if not steps or intake.profile.rows > _MOST_ROWS or work * len(steps) > _MOST_WORK:
-        return {}
-    wanted = [*(codings[column] for column in groups), *(coding for coding, _ in steps.values())]
-    rows = intake.source.rows(intake.scope, wanted)
-    sums = {
-        number: rows.mass * values[codes]
-        for (number, (_, values)), codes in zip(
-            steps.items(), rows.codes[len(groups) :], strict=True
-        )
+def worth_summing(intake: Intake, names: Mapping[Column, str]) -> dict[Column, str]:
+    """Choose the numbers to keep means of, given each column's name in the table."""
+    whole = _complete(intake, names)
+    work = intake.profile.rows * sum(1 < column.size <= _MOST_LEVELS for column in whole)
+    numbers = {
+        column: names[column]
+        for column in whole
+        if column.numeric
+        and (column.binned or work * len(whole) <= _SMALL_WORK)
+        and _is_as_read(intake, names[column])
     }
-    means: GroupMeans = {number.name: {} for number in steps}
-    for group, codes in zip(groups, rows.codes, strict=False):
-        if codes.max() >= group.size:
+    return (
+        numbers if intake.profile.rows <= _MOST_ROWS and work * len(numbers) <= _MOST_WORK else {}
+    )
+
+
+def group_means(intake: Intake, names: Mapping[Column, str], rows: Rows) -> GroupMeans:
+    """Return means by number, then by grouping column, for columns with no missing cells.
+
+    `rows` have the columns of `names`, and the sums of those that `worth_summing` chose.
+    """
+    if rows.sums is None:
+        return {}
+    sums = dict(zip(worth_summing(intake, names), rows.sums, strict=True))
+    whole = _complete(intake, names)
+    means: GroupMeans = {number.name: {} for number in sums}
+    for group, codes in zip(names, rows.codes, strict=True):
+        if group not in whole or not 1 < group.size <= _MOST_LEVELS or codes.max() >= group.size:
             continue
         levels = codes.astype(np.intp)
-        counts, weights = (np.bincount(levels, by, group.size) for by in (rows.counts, rows.mass))
-        for number in (number for number in steps if number is not group):
+        counts, weights = (
+            np.bincount(levels, by, group.size) for by in (rows.counts, rows.weights)
+        )
+        for number in (number for number in sums if number is not group):
             totals = np.bincount(levels, sums[number], group.size)
             means[number.name][group.name] = [
                 float(f"{total / weight:.11g}") if count >= _LEAST_ROWS else None
@@ -59,16 +64,17 @@ def group_means(intake: Intake, codings: Mapping[Column, Coding]) -> GroupMeans:
     return means
 
 
-def _steps(intake: Intake, name: str) -> tuple[Coding, Floats] | None:
-    """Code a number in very fine steps, and give each one's mean; None if it was recoded."""
+def _complete(intake: Intake, names: Mapping[Column, str]) -> list[Column]:
+    holdings = {column: intake.holdings[name] for column, name in names.items()}
+    return [
+        c for c, held in holdings.items() if not held.missing and not (c.numeric and held.words)
+    ]
+
+
+def _is_as_read(intake: Intake, name: str) -> bool:
+    """Whether a column holds numbers that no rule has changed."""
     profile, held = intake.profile.columns[name], intake.holdings[name].groups
     reading = intake.selection.readings[name]
     if profile is None or not np.array_equal(np.sort(profile.lows), held.lows):
-        return None
-    if any(reading.read(point) != point for point in reading.points if point in held.lows):
-        return None
-    evenly = np.linspace(0, held.size, _STEPS, endpoint=False).astype(int)
-    starts = np.union1d(evenly, np.arange(held.size)[-_STEPS:])
-    sums, weights = (np.add.reduceat(a, starts) for a in (held.means * held.weights, held.weights))
-    edges = tuple(held.lows[starts[1:]].tolist())
-    return Coding(name, edges=edges, codes=tuple(range(len(starts)))), sums / weights
+        return False
+    return all(reading.read(point) == point for point in reading.points if point in held.lows)

@@ -18,7 +18,7 @@ from keyless.harmonise.coding import Coder
 from keyless.harmonise.intake import Intake, naming
 from keyless.harmonise.levels import MOST_BINS, UNBINNED, build_column, check_levels
 from keyless.harmonise.matching import Holders, check_shared, match_columns
-from keyless.harmonise.means import group_means
+from keyless.harmonise.means import GroupMeans, group_means, worth_summing
 from keyless.harmonise.notes import column_notes, table_notes
 from keyless.harmonise.padding import restore_zeros
 from keyless.harmonise.reading import MISSING_LABEL, Reading
@@ -94,13 +94,16 @@ def prepare(
             differing += _compare(column, [(i, n, plans[i.name][n]) for i, n in holders], chosen)
     if differing and population is None:
         raise _ask_for_population(differing, list(named))
-    rows = {i.name: _rows(i, list(plans[i.name].values()), seed) for i in intakes}
-    records = tuple(
-        _record(intake, plans[intake.name], columns, intake.name == chosen or len(intakes) == 1)
-        for intake in intakes
-    )
+    rows, records = {}, []
+    for intake in intakes:
+        own = plans[intake.name]
+        names = {columns[plan.position]: name for name, plan in own.items()}
+        summed = worth_summing(intake, names) if intake.name == chosen or len(intakes) == 1 else {}
+        coded = _coded(intake, list(own.values()), tuple(summed.values()), seed)
+        rows[intake.name] = _placed(intake, list(own.values()), coded)
+        records.append(_record(intake, own, columns, group_means(intake, names, coded)))
     notes = [note for intake in intakes for note in table_notes(intake)] + notes
-    return Prepared(Codebook(columns, records, chosen, tuple(notes)), rows, chosen)
+    return Prepared(Codebook(columns, tuple(records), chosen, tuple(notes)), rows, chosen)
 
 
 def usable_columns(intakes: Sequence[Intake], wanted: Iterable[str] = ()) -> dict[str, Holders]:
@@ -230,17 +233,21 @@ def _ask_for_population(differing: list[tuple[float, str]], tables: list[str]) -
     )
 
 
-def _rows(intake: Intake, plans: Sequence[_Plan], seed: int) -> Rows:
+def _coded(intake: Intake, plans: Sequence[_Plan], summed: tuple[str, ...], seed: int) -> Rows:
     stage(f"Coding {intake.name}")
     with naming(intake.name):
-        codings = [plan.coding for plan in plans]
-        rows = bounded_rows(intake.source, intake.scope, codings, intake.profile, seed, intake.size)
+        scope, codings = replace(intake.scope, summed=summed), [plan.coding for plan in plans]
+        rows = bounded_rows(intake.source, scope, codings, intake.profile, seed, intake.size)
         for plan, codes in zip(plans, rows.codes, strict=True):
             if codes.min() == UNKNOWN:
                 raise KeylessError(
                     f"Some values of {plan.coding.column!r} have no level. If recode gives it "
                     "ranges, leave no gaps between them; if the table was changing, fit again."
                 )
+    return rows
+
+
+def _placed(intake: Intake, plans: Sequence[_Plan], rows: Rows) -> Rows:
     scaled = {
         part: values * intake.scale
         for part in ("weights", "squares", "counts", "replicates")
@@ -251,14 +258,14 @@ def _rows(intake: Intake, plans: Sequence[_Plan], seed: int) -> Rows:
         columns=tuple(plan.position for plan in plans),
         bands={p.position: bands for p in plans if (bands := p.coder.bands) is not None},
         replicate_scale=intake.table.variance_scale(len(intake.scope.replicates)),
+        sums=None,
         **scaled,
     )
 
 
 def _record(
-    intake: Intake, plans: Mapping[str, _Plan], columns: Sequence[Column], is_population: bool
+    intake: Intake, plans: Mapping[str, _Plan], columns: Sequence[Column], means: GroupMeans
 ) -> TableRecord:
-    codings = {columns[plan.position]: plan.coding for plan in plans.values()}
     profile, names = intake.profile, {n: columns[plan.position].name for n, plan in plans.items()}
     return TableRecord(
         intake.name,
@@ -271,5 +278,5 @@ def _record(
         left_out=dict(sorted(intake.left_out.items())),
         missing={names[n]: int(lost) for n in plans if (lost := intake.holdings[n].missing)},
         differences={names[n]: p.difference for n, p in plans.items() if p.difference is not None},
-        means=group_means(intake, codings) if is_population else {},
+        means=means,
     )

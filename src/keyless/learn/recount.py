@@ -113,7 +113,8 @@ class _Counter:
         return replace(counter, exact={g: (home, found[home]) for g, home in homes.items()})
 
     def complete(self, group: Sequence[int]) -> np.ndarray:
-        return np.all([self.rows[c].view(np.uint16) < self.sizes[c] for c in group], axis=0)
+        is_level = [self.rows[c].view(np.uint16) < self.sizes[c] for c in group]
+        return np.asarray(np.all(is_level, axis=0))
 
     def count(self, group: Group) -> Floats:
         """Count rows that hold the group exactly, and share out the rest as the sample did."""
@@ -121,7 +122,8 @@ class _Counter:
         if rows.whole is None:
             return count(self.filled, sizes, group)
         bundle, table = self.exact[tuple(sorted(group))]
-        shares = np.einsum(table, list(range(len(bundle))), [bundle.index(c) for c in group])
+        leading = np.moveaxis(table, [bundle.index(c) for c in group], range(len(group)))
+        shares = leading.sum(axis=tuple(range(len(group), len(bundle))))
         if not (complete := self.complete(group)).all():
             rest = count(self.filled, sizes, group) / self.filled.effective_size
             if complete.any():

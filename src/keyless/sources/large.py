@@ -24,7 +24,10 @@ Group = tuple[int, ...]
 
 
 class Parts(NamedTuple):
-    """The columns of a frame of distinct rows. `sums` start with weights, squares and counts."""
+    """The columns of a frame of distinct rows.
+
+    `sums` are weights, squares and counts, then the scope's replicates and summed numbers.
+    """
 
     codes: list[str]
     clusters: list[str]
@@ -32,10 +35,11 @@ class Parts(NamedTuple):
 
     @classmethod
     def of(cls, scope: Scope, codings: Sequence[Coding]) -> "Parts":
+        further = len(scope.replicates) + len(scope.summed)
         return cls(
             [f"code{i}" for i in range(len(codings))],
             [f"cluster{i}" for i in range(len(scope.cluster))],
-            ["weights", "squares", "counts", *(f"rep{i}" for i in range(len(scope.replicates)))],
+            ["weights", "squares", "counts", *(f"sum{i}" for i in range(further))],
         )
 
 
@@ -84,7 +88,7 @@ class LargeSource(Source, ABC):
         """Sum weights in the cells of each group of codings, flat, over rows with all its codes."""
 
     def rows(self, scope: Scope, codings: Sequence[Coding]) -> Rows:
-        return _rows(self.distinct(scope, codings, None)[0], Parts.of(scope, codings))
+        return _rows(self.distinct(scope, codings, None)[0], scope, codings)
 
 
 def bounded_rows(
@@ -107,7 +111,7 @@ def bounded_rows(
     sampling = Sampling(most, wanted / totals.weight, seed % 2**63)
     frame, is_sample = source.distinct(scope, codings, sampling)
     if not is_sample:
-        return _rows(frame, parts)
+        return _rows(frame, scope, codings)
 
     def shares(sizes: Sequence[int], groups: Sequence[Group]) -> list[Floats]:
         to_levels = [_to_levels(*pair) for pair in zip(codings, sizes, strict=True)]
@@ -117,10 +121,11 @@ def bounded_rows(
     frame = frame.with_columns(pl.col(parts.sums) / chance)
     # The sample must not pass for more evidence than it is.
     frame = frame.with_columns(pl.col("squares") * max(size / wanted, 1))
-    return replace(_rows(frame, parts), whole=Whole(size, shares))
+    return replace(_rows(frame, scope, codings), sums=None, whole=Whole(size, shares))
 
 
-def _rows(frame: pl.DataFrame, parts: Parts) -> Rows:
+def _rows(frame: pl.DataFrame, scope: Scope, codings: Sequence[Coding]) -> Rows:
+    parts, end = Parts.of(scope, codings), 3 + len(scope.replicates)
     frame = frame.sort(*parts.codes, *parts.clusters)
     codes = np.array([frame[name].to_numpy() for name in parts.codes], np.int16)
     sums = np.array([frame[name].to_numpy() for name in parts.sums], np.float64)
@@ -134,7 +139,8 @@ def _rows(frame: pl.DataFrame, parts: Parts) -> Rows:
         squares=sums[1],
         counts=sums[2],
         clusters=clusters,
-        replicates=sums[3:] if len(sums) > 3 else None,
+        replicates=sums[3:end] if scope.replicates else None,
+        sums=sums[end:] if scope.summed else None,
     )
 
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from keyless.core.rows import Floats, Indices, Rows
 from keyless.errors import KeylessError
-from keyless.sources.cells import Cells, cells_of
+from keyless.sources.cells import Cells, NumberCells, cells_of
 from keyless.sources.frames import Frame
 from keyless.sources.source import Coding, Field, Rounding, Scope, TableProfile, bad_cell
 from keyless.threads import parallel_map
@@ -83,6 +83,10 @@ class FrameSource:
                 [self._amounts(view, "replicate weight", name) for name in scope.replicates]
             )
             replicates *= 1 if view.counts is None else view.counts
+        sums = None
+        if scope.summed:
+            sums = np.array([NumberCells(self._column(view, name)).values for name in scope.summed])
+            sums *= 1 if view.weights is None else view.weights
         return Rows(
             tuple(range(len(codings))),
             codes,
@@ -91,6 +95,7 @@ class FrameSource:
             counts=view.counts,
             clusters=self._clusters(view) if scope.cluster else None,
             replicates=replicates,
+            sums=sums,
         )
 
     def cluster_cells(self, scope: Scope) -> list[pl.Series]:
@@ -99,7 +104,7 @@ class FrameSource:
 
     def _in_scope(self, scope: Scope, columns: Iterable[str]) -> _View:
         self._collect([*columns, *scope.columns])
-        if self._view and self._view.scope is scope:
+        if self._view and self._view.scope == scope:
             return self._view
         view = _View(scope, None, len(next(iter(self._series.values()), ())))
         for coding in scope.filters:

@@ -79,12 +79,13 @@ class Coding:
         return codes
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Scope:
     """Which rows count, and for how much.
 
     A row is in scope if each of `filters` codes it 1, and its weight and count are not zero.
     It stands for `count` observations of weight `weight`; either is 1 if it has no column.
+    `summed` are numbers, null in no row in scope, for `Rows.sums`.
     """
 
     filters: tuple[Coding, ...] = ()
@@ -92,11 +93,13 @@ class Scope:
     count: str | None = None
     cluster: tuple[str, ...] = ()
     replicates: tuple[str, ...] = ()
+    summed: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def columns(self) -> list[str]:
         amounts = [name for name in (self.weight, self.count) if name]
-        return [*amounts, *(c.column for c in self.filters), *self.cluster, *self.replicates]
+        filtered = [coding.column for coding in self.filters]
+        return [*amounts, *filtered, *self.cluster, *self.replicates, *self.summed]
 
 
 @dataclass(frozen=True)
@@ -189,7 +192,8 @@ class Source(Protocol):
         """Return the rows in scope, with a column for each coding, numbered from 0.
 
         Rows that agree in codes and cluster may be merged, summing their counts, weights
-        (weight * count), squares (weight ** 2 * count) and replicates (replicate * count).
+        (weight * count), squares (weight ** 2 * count), replicates (replicate * count) and sums
+        (number * weight * count).
         """
 
 

@@ -116,7 +116,9 @@ class StreamSource(LargeSource):
             rows = batch.rows(scope, codings)
             ones = np.ones(len(rows))
             sums = [ones if s is None else s for s in (rows.weights, rows.squares, rows.counts)]
-            sums += [] if rows.replicates is None else list(rows.replicates)
+            sums += [
+                line for more in (rows.replicates, rows.sums) if more is not None for line in more
+            ]
             values = [*rows.codes, *batch.cluster_cells(scope), *sums]
             names = [*parts.codes, *parts.clusters, *parts.sums]
             yield pl.DataFrame(dict(zip(names, values, strict=True)))

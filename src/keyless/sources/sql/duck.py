@@ -11,8 +11,7 @@ from sqlglot import exp
 
 from keyless.errors import KeylessError
 from keyless.sources.sql.engine import Cell, Engine, Schema, cell, find_table, first_line
-from keyless.sources.sql.expressions import Sql, call, double, named, typed
-from keyless.sources.sql.scoped import select
+from keyless.sources.sql.expressions import Sql, by_name, call, double, named, select, typed
 from keyless.sources.sql.source import SqlSource
 
 _TABLES = """
@@ -53,16 +52,23 @@ class DuckDB(Engine):
     ) -> exp.Query:
         # Each branch reads only its own columns, so together they are about one scan.
         name = exp.table_("keyless_rows", quoted=True)
-        branches: list[exp.Query] = [
-            select(dict(zip(lines, line, strict=True)) | {k: named(k) for k in kept}, name.copy())
-            for line in zip(*lines.values(), strict=True)
-        ]
-        stack = (
-            branches[0] if len(branches) == 1 else exp.union(*branches, distinct=False, copy=False)
+        sums = {column: call("SUM", named(column)) for column in kept}
+        branches = []
+        for line in zip(*lines.values(), strict=True):
+            values = select(dict(zip(lines, line, strict=True)) | by_name(kept), name.copy())
+            branches.append(select(by_name(lines) | sums, values).group_by(*map(named, lines)))
+        stack: exp.Query = branches[0]
+        if len(branches) > 1:
+            stack = exp.union(*branches, distinct=False, copy=False)
+        is_reduced = rows.find(exp.Limit, exp.Group) is not None
+        return stack.with_(name.this, as_=rows, materialized=is_reduced, copy=False)
+
+    def search(self, value: Sql, codes: Sequence[tuple[Sql, int]]) -> Sql:
+        # A function runs once for each entry of a column's dictionary; a CASE, for each row.
+        known, their_codes = (
+            exp.array(*map(exp.convert, part)) for part in zip(*codes, strict=True)
         )
-        return stack.with_(
-            name.this, as_=rows, materialized=bool(rows.args.get("limit")), copy=False
-        )
+        return call("LIST_EXTRACT", their_codes, call("LIST_POSITION", known, value))
 
     @contextmanager
     def _connected(self) -> Iterator[Any]:

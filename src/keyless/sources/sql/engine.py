@@ -8,17 +8,25 @@ import polars as pl
 from sqlglot import exp
 
 from keyless.errors import KeylessError, suggest
+from keyless.progress import log
 from keyless.sources.source import Field
-from keyless.sources.sql.expressions import Sql, call, double, finite, single, text
+from keyless.sources.sql.expressions import Sql, call, double, finite, single, text, when
 
 Schema = Mapping[str, Any]
 
 
 class Cell(NamedTuple):
-    """A column as `Source` presents it: text, or a finite double, or null."""
+    """A column.
+
+    Attributes:
+        value: As `Source` presents it: text, or a finite double, or null.
+        bare: The same wherever `value` is not null, and quicker.
+        raw: As the table has it.
+    """
 
     field: Field
     value: Sql
+    bare: Sql
     raw: Sql
     whole: bool = False
 
@@ -28,15 +36,13 @@ def cell(kind: str, raw: Sql, value: Sql | None = None, levels: Sequence[str] = 
 
     `value` is the number that stands for a date or a time.
     """
-    if kind == "text":
-        return Cell(Field("text", categorical=bool(levels), levels=tuple(levels)), text(raw), raw)
-    if kind == "other":
-        return Cell(Field("other"), text(raw), raw)
+    if kind in ("text", "other"):
+        held = Field("text" if kind == "text" else "other", bool(levels), tuple(levels))
+        return Cell(held, text(raw), text(raw), raw)
     number = double(raw if value is None else value)
-    if kind == "whole":
-        return Cell(Field("number"), number, raw, whole=True)
-    held = Field("date" if kind == "date" else "number")
-    return Cell(held, single(number) if kind == "single" else finite(number), raw)
+    number = single(number) if kind == "single" else number
+    known = number if kind in ("whole", "single") else finite(number)
+    return Cell(Field("date" if kind == "date" else "number"), known, number, raw, kind == "whole")
 
 
 class Engine(ABC):
@@ -54,7 +60,20 @@ class Engine(ABC):
     def stacked(
         self, rows: exp.Select, lines: Mapping[str, Sequence[Sql]], kept: Sequence[str]
     ) -> exp.Query:
-        """Turn each row into several, the nth with the nth value of each line, and `kept`."""
+        """Turn each row into several, the nth with the nth value of each line, and `kept`.
+
+        Rows that agree in the lines may be merged, summing `kept`.
+        """
+
+    def run(self, query: exp.Query, schema: Schema) -> pl.DataFrame:
+        sql = query.sql(self.dialect, identify=True, copy=False)
+        frame = self.fetch(sql, schema)
+        log.debug("A query gave %d rows: %s", len(frame), sql)
+        return frame
+
+    def search(self, value: Sql, codes: Sequence[tuple[Sql, int]]) -> Sql:
+        """Return the code that goes with a value, or null."""
+        return when(*codes, of=value)
 
     def hash(self, words: Sql) -> Sql:
         """Return a 64-bit hash of some text."""

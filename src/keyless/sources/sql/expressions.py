@@ -1,12 +1,11 @@
 """The rules of `Coding` and `Rounding` as SQL. Users' text enters only as literals and names."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from sqlglot import exp
 
-from keyless.sources.source import LEAST_POWER, MOST_POWER, SLACK, WHOLE_LIMIT, Coding, Value
+from keyless.sources.source import LEAST_POWER, MOST_POWER, SLACK, WHOLE_LIMIT
 
 # sqlglot's operators build expressions, but are typed only on some of its classes.
 Sql = Any
@@ -14,6 +13,16 @@ Sql = Any
 
 def named(name: str) -> Sql:
     return exp.Column(this=exp.to_identifier(name, quoted=True))
+
+
+def by_name(names: Iterable[str]) -> dict[str, Sql]:
+    return {name: named(name) for name in names}
+
+
+def select(values: Mapping[str, Sql], source: exp.Query | exp.Table) -> exp.Select:
+    rows = source if isinstance(source, exp.Table) else source.subquery("t", copy=False)
+    columns = [exp.alias_(value, name, quoted=True) for name, value in values.items()]
+    return exp.Select(expressions=columns).from_(rows, copy=False)
 
 
 def call(function: str, *arguments: Any) -> Sql:
@@ -32,6 +41,10 @@ def text(value: Any) -> Sql:
 def double(value: Any) -> Sql:
     """Cast to a double. A number goes as text, since engines read `0.1` as a decimal."""
     return typed(repr(float(value)) if isinstance(value, int | float) else value, "double")
+
+
+def total(amount: Any) -> Sql:
+    return double(call("SUM", amount))
 
 
 def when(*cases: tuple[Sql, Any], otherwise: Any = None, of: Sql = None) -> Sql:
@@ -73,24 +86,11 @@ def rounding_group(distance: Sql) -> Sql:
     return when((is_null(distance), None), (is_whole, distance.copy()), otherwise=group)
 
 
-def code_of(value: Sql, coding: Coding, literal: Callable[[Value], Sql], listed: Sql = None) -> Sql:
-    """Return a value's code. `listed` is its code in `coding.values`, if a join has found that."""
-    rest = _bisected(value, coding.edges, coding.codes)
-    if listed is not None:
-        rest = call("COALESCE", listed, rest)
-    else:
-        by_code = defaultdict(list)
-        for known, code in coding.values.items():
-            by_code[code].append(literal(known))
-        cases = [(value.isin(*known), code) for code, known in by_code.items()]
-        rest = when(*cases, otherwise=rest)
-    return when((is_null(value), coding.null), otherwise=rest)
-
-
-def _bisected(value: Sql, edges: Sequence[float], codes: Sequence[int]) -> Sql:
+def bisected(value: Sql, edges: Sequence[float], codes: Sequence[int | None]) -> Sql:
+    """Return `codes[i]`, where i edges are less than or equal to a number."""
     if len(set(codes)) == 1:
         return exp.convert(codes[0])
     middle = len(edges) // 2
-    below = _bisected(value, edges[:middle], codes[: middle + 1])
-    above = _bisected(value, edges[middle + 1 :], codes[middle + 1 :])
+    below = bisected(value, edges[:middle], codes[: middle + 1])
+    above = bisected(value, edges[middle + 1 :], codes[middle + 1 :])
     return when((value < double(edges[middle]), below), otherwise=above)

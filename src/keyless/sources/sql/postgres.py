@@ -15,8 +15,7 @@ from sqlglot import exp
 
 from keyless.errors import KeylessError
 from keyless.sources.sql.engine import Cell, Engine, Schema, cell, find_table, first_line
-from keyless.sources.sql.expressions import Sql, call, double, named, typed
-from keyless.sources.sql.scoped import select
+from keyless.sources.sql.expressions import Sql, by_name, call, double, named, select, typed
 from keyless.sources.sql.source import SqlSource
 
 # Compiling a long CASE takes longer than it saves, and the default memory spills every grouping.
@@ -78,7 +77,7 @@ class PostgreSQL(Engine):
         zipped = {
             name: call("UNNEST", exp.array(*line, copy=False)) for name, line in lines.items()
         }
-        return select(zipped | {name: named(name) for name in kept}, self.once(rows))
+        return select(zipped | by_name(kept), self.once(rows))
 
     def hash(self, words: Sql) -> Sql:
         return call("HASHTEXTEXTENDED", words, 0)
