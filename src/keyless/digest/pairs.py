@@ -42,15 +42,20 @@ def all_pairs(codebook: Codebook, network: Network, provenance: Provenance, rows
     questions = {(a, b): Question((a,), (b,), {}) for a, b in permutations(columns, 2)}
     split = {p for p, q in questions.items() if len(footing(network, provenance, q).tables) > 1}
     is_simulated = len(columns) > _MOST_ASKED_AFRESH
-    across: Inference = AFRESH
-    within: Inference = AFRESH
-    if is_simulated:
-        cells = sum(sizes[a] * sizes[b] for a, b in split)
-        across = Remembering(rows, int(min(max(_LINKED_WORK / (cells + 1), 64), AFRESH.drawn)))
-        within = Counting(rows, _OBSERVED_STRATA)
-    parts = codebook, network, provenance
+    cells = sum(sizes[a] * sizes[b] for a, b in split)
+    across = Remembering(rows, int(min(max(_LINKED_WORK / (cells + 1), 64), AFRESH.drawn)))
+    within, by_shared = Counting(rows, _OBSERVED_STRATA), Counting(rows, 4 * _OBSERVED_STRATA)
+
+    def inference(pair: tuple[int, int]) -> Inference:
+        if not is_simulated:
+            return AFRESH
+        if pair in split:
+            return across
+        # The levels of a shared column divide the strata among them, so it needs more.
+        return by_shared if len(provenance.shared.intersection(pair)) == 1 else within
+
     answers = {
-        pair: ask(*parts, question, {}, True, across if pair in split else within)
+        pair: ask(codebook, network, provenance, question, {}, True, inference(pair))
         for pair, question in questions.items()
     }
     return Pairs(columns, answers, len(rows) if is_simulated else 0)

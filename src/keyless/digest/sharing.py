@@ -82,7 +82,15 @@ class Counting(Remembering):
 
         codes = self._once(("copies", _key(rows)), completed)
         places = np.ravel_multi_index((cells, *np.maximum(codes[list(targets)], 0)), shape)
-        return np.asarray(np.bincount(places, None, prod(shape)).reshape(shape) / copies, float)
+        shares = np.bincount(places, None, prod(shape)).reshape(shape) / copies
+        if len(targets) != 2:
+            return np.asarray(shares, float)
+        # A rare cell of a pair gets too few copies, so it is scaled to the larger population's.
+        whole = self.joint(network, targets, {}).shares
+        shares = shares + whole / copies
+        held = np.tensordot(rows.mass / rows.effective_size, shares, 1)
+        shares *= whole / (held + 1e-300)
+        return np.asarray(shares / shares.sum(axis=(1, 2), keepdims=True))
 
 
 def _key(rows: Rows) -> Hashable:

@@ -5,7 +5,7 @@ columns. An axis of length 1 means that the array does not vary along it.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
@@ -148,7 +148,9 @@ class Strata:
         if not columns:
             flat = np.ones(prod(shape))
         elif self.columns:
-            flat = self.infer.posterior(self.network, columns, _rows(self.codes, shape), _EFFORT)
+            weights = self.weights.ravel()
+            rows = replace(_rows(self.codes, shape), weights=weights, squares=weights**2)
+            flat = self.infer.posterior(self.network, columns, rows, _EFFORT)
         else:
             flat = self.infer.joint(self.network, columns, {}, _EFFORT * 5).shares
         # Each column's axis takes the place of the strata's axis of length 1 for it.
