@@ -97,7 +97,7 @@ def ranges(table: RealTable, seed: int) -> Iterator[dict]:
         scored["conditional"].append(within.with_columns(pl.col("truth") / pl.col("group")))
     for numbers, groups in ((table.left, table.right), (table.right, table.left)):
         numbers = [name for name in numbers if name in table.numeric]
-        mixed = labels.with_columns(raw[numbers])
+        mixed = labels.with_columns(raw[name] for name in numbers)
         parts = split(table, mixed)
         model = kl.fit({"left": parts.left, "right": parts.right})
         for y, z in ((y, z) for y in numbers for z in groups):

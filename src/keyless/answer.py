@@ -128,7 +128,10 @@ class Answer:
         if self.mean_unit is None:
             return f"{value:.1%}" if value == 0 or value >= 0.0005 else "<0.1%"
         if self.mean_unit != "number":
-            return value_text(round(value), self.mean_unit)
+            return value_text(
+                round(value) if self.mean_unit == "date" else round(value * 1440) / 1440,
+                self.mean_unit,
+            )
         size = float(np.abs(self.figures["estimate"]).max())
         return f"{value:,.{max(0, 3 - int(np.floor(np.log10(size or 1))))}f}"
 

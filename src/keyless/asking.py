@@ -1,6 +1,6 @@
 """Questions in the user's labels, answered from a network."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,12 @@ from keyless.core.network import Network
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Floats
 from keyless.errors import KeylessError, listed
+from keyless.remarks import extrapolations, finer_than_bands, sentence
 from keyless.rowwise.checks import clash
 from keyless.trust.inference import AFRESH, Inference
-from keyless.trust.question import Footing, Question, Values, footing
-from keyless.trust.ranges import Ranges, ranges
+from keyless.trust.question import Question, Values, footing
+from keyless.trust.ranges import ranges
 
-_NOTED_SHARE = 0.01
 _CUT_POINTS = 1000
 
 
@@ -53,7 +53,8 @@ def ask(
         spans = ranges(network, provenance, question, rests_on, estimate, noise, infer)
         for name, span in (("ci", spans.ci), ("likely", spans.likely), ("bound", spans.bound)):
             figures |= {f"{name}_low": span.low, f"{name}_high": span.high}
-        notes += _extrapolations(codebook, spans, groups > 0)
+        notes += extrapolations(codebook, spans, groups > 0)
+        notes += finer_than_bands(codebook, provenance, question)
     elif uncertainty:
         ends = [f"{name}_{end}" for name in ("ci", "likely", "bound") for end in ("low", "high")]
         figures |= dict.fromkeys(ends, np.full(estimate.shape, np.nan))
@@ -74,7 +75,7 @@ def ask(
         figures=figures,
         groups=groups,
         basis=rests_on.basis,
-        rests_on=_sentence(codebook, provenance, question, rests_on),
+        rests_on=sentence(codebook, provenance, question, rests_on),
         notes=tuple(notes),
     )
 
@@ -135,44 +136,3 @@ def _values(column: Column, condition: object) -> Values:
         numbers = inside.to_physical().to_numpy() / (86400e6 if column.unit == "datetime" else 1)
         means[cut], variances[cut] = numbers.mean(), numbers.var()
     return Values(means, variances, np.minimum(least, most), most)
-
-
-def _sentence(codebook: Codebook, provenance: Provenance, question: Question, on: Footing) -> str:
-    if not provenance.tables:
-        return "Computed from the network as given. With no tables behind it, it has no ranges."
-    if on.holder and len(on.tables) == 1:
-        which = "this column" if len(question.columns) == 1 else "all these columns"
-        return f"Observed: {on.holder} holds {which}."
-    tables = " and ".join(on.tables)
-    if on.holder:
-        return f"Observed in {on.holder}, which corrects the link between {tables}."
-    through = ", ".join(codebook.names[c] for c in sorted(on.through)) or "a chain of tables"
-    if on.basis == "unlinked":
-        return (
-            f"Unlinked: no table holds these columns together, and no link between {tables} was "
-            f"found through {through}, so the estimate treats them as unrelated."
-        )
-    return (
-        f"Linked: no table holds these columns together. The estimate joins {tables} through "
-        f"{through}, and assumes that nothing else ties them."
-    )
-
-
-def _extrapolations(codebook: Codebook, spans: Ranges, exists: Floats) -> Iterator[str]:
-    for table, gaps, shares in spans.gaps:
-        shares = np.broadcast_to(shares, exists.shape)[exists]
-        if (most := float(shares.max())) < _NOTED_SHARE:
-            continue
-        reasons = []
-        for gap in gaps:
-            first = codebook.columns[gap.columns[0]]
-            where = f"some combinations of {listed(codebook.names[c] for c in gap.columns)}"
-            if len(gap.columns) == 1:
-                labels = (first.labels[level] for level in np.flatnonzero(gap.known == 0))
-                where = f"{first.name} {listed(labels, 4)}"
-            what = f"no {codebook.names[gap.children[0]]}" if len(gap.children) == 1 else "no rows"
-            reasons.append(f"{what} for {where}")
-        part = f"{most:.0%} of " + (
-            "the people asked about" if len(shares) == 1 else "a group, at most"
-        )
-        yield f"The answer is extrapolated for {part}: {table} has {'; '.join(reasons)}."

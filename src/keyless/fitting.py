@@ -15,7 +15,7 @@ from keyless.learn.learner import learn
 from keyless.learn.rules import breaking
 from keyless.learn.settings import Settings
 from keyless.model import Model
-from keyless.options import check_families, checked, settings_of
+from keyless.options import check_families, check_rules, checked, settings_of
 from keyless.spec import is_study, read_study
 from keyless.threads import serial_matrices
 from keyless.trust.record import origins
@@ -80,7 +80,8 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
     settings = settings_of(options, codebook)
     layout = lay_out(rows, population, settings.require)
     check_families(settings, rows, layout, codebook)
-    network, blocks, bridges, whole, gains = learn(rows, codebook.sizes, layout, settings)
+    network, blocks, bridges, whole, gains, untied = learn(rows, codebook.sizes, layout, settings)
+    check_rules(settings, options["impossible"], rows, codebook, untied, network)
     recorded = json.loads(json.dumps(options, default=str, sort_keys=True), parse_constant=str)
     provenance = Provenance(
         {name: rows[name].columns for name in layout.order},
@@ -103,6 +104,8 @@ def _notes(
     for name, held in rows.items():
         if name in layout.bridges and settings.is_wide:
             yield f"{name}: a bridge, used for how columns of different tables go together"
+        elif name in layout.bridges:
+            yield f"{name}: closes a cycle of tables, but only the default method uses bridges"
         elif name not in used and settings.edges is None:
             yield f"{name}: not used, because other tables already bring all its columns"
         if held.whole:

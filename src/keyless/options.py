@@ -1,6 +1,6 @@
 """Checking the options of a fit, and putting them on column positions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from math import isfinite
 from numbers import Real
@@ -8,13 +8,17 @@ from typing import Any
 
 from keyless.codebook import Codebook
 from keyless.codebook.column import items_of
+from keyless.core.network import Network
 from keyless.core.rows import Rows
 from keyless.errors import KeylessError, listed, suggest
+from keyless.infer.joint import joint
 from keyless.learn.layout import Edge, Layout
 from keyless.learn.plain import holders
 from keyless.learn.scores import SCORES
 from keyless.learn.settings import Rule, Settings
 from keyless.rowwise.checks import whole_number
+
+_MOST_OVERRULED = 0.05
 
 
 def checked(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -129,3 +133,26 @@ def check_families(
                 f"{codebook.names[child]!r} is learned from {block.tables[0]!r}, which does not "
                 f"hold {names} together. Turn the edge round, or name another population."
             )
+
+
+def check_rules(
+    settings: Settings,
+    written: Sequence[object],
+    tables: Mapping[str, Rows],
+    codebook: Codebook,
+    before: Network,
+    after: Network,
+) -> None:
+    """Refuse a rule across tables that can hold only by overruling what one of them shows."""
+    for rule, conditions in zip(settings.rules, written, strict=True):
+        if any(rule.keys() <= set(rows.columns) for rows in tables.values()):
+            continue
+        for column, covered in rule.items():
+            shown, left = (joint(n, [column], {}).shares @ covered for n in (before, after))
+            if abs(shown - left) > _MOST_OVERRULED:
+                raise KeylessError(
+                    f"The rule {conditions!r} cannot hold with these tables: they show that "
+                    f"{shown:.0%} meet its condition on {codebook.names[column]!r}, and the rules "
+                    f"leave room for {left:.0%}. Check the rules, and how the tables define "
+                    "these columns."
+                )

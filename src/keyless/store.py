@@ -14,7 +14,7 @@ import numpy as np
 from keyless.atomic import PathLike, replacing
 from keyless.codebook import Codebook
 from keyless.core.network import Conditional, Network, Term
-from keyless.core.provenance import Bridge, Gap, Origin, Provenance, Tally
+from keyless.core.provenance import Banding, Bridge, Gap, Origin, Provenance, Response, Tally
 from keyless.core.rows import Floats
 from keyless.errors import KeylessError
 
@@ -99,8 +99,10 @@ def _provenance(stored: dict[str, Any]) -> Provenance:
     def origin(entry: dict[str, Any]) -> Origin:
         for name in ("tables", "columns", "given"):
             entry[name] = tuple(entry[name])
-        for name in ("inflation", "answered", "hidden"):
+        for name in ("inflation", "hidden"):
             entry[name] = {int(column): value for column, value in entry[name].items()}
+        for name, kind in (("responses", Response), ("bandings", Banding)):
+            entry[name] = {int(column): kind(**value) for column, value in entry[name].items()}
         gaps = (Gap(tuple(g["children"]), tuple(g["columns"]), g["known"]) for g in entry["gaps"])
         return Origin(**entry | {"gaps": tuple(gaps)})
 
@@ -117,7 +119,7 @@ def _provenance(stored: dict[str, Any]) -> Provenance:
             Bridge(b["table"], b["size"], tuple(map(tuple, b["pairs"]))) for b in stored["bridges"]
         ),
         stored["settings"],
-        {name: tally(entry) for name, entry in stored.get("tallies", {}).items()},
+        {name: tally(entry) for name, entry in stored["tallies"].items()},
     )
 
 

@@ -106,8 +106,28 @@ def test_a_rule_on_a_number_cuts_its_bins_and_rows_that_break_it_are_reported():
 
 
 def test_rules_that_close_every_level_rule_out_their_cause():
-    tables = two_samples(linked_world(0), 1000)
+    tables = two_samples(linked_world(0).tilted(y=[0.02, 1, 1]), 1000)
     rules = [{"y": "v0", "z": "v0"}, {"y": "v0", "z": "v1"}]
     assert figures(kl.fit(tables, impossible=rules).query("y"))[0] == 0
     with pytest.raises(kl.KeylessError, match="nothing possible"):
         kl.fit(tables, impossible=[{"z": "v0"}, {"z": "v1"}])
+
+
+def test_a_rule_that_the_tables_contradict_is_refused():
+    world = linked_world(0).tilted(y=[20, 1, 1], z=[1, 20])
+    with pytest.raises(kl.KeylessError, match="cannot hold with these tables"):
+        kl.fit(two_samples(world, 2000), impossible=[{"y": "v0", "z": "v1"}])
+
+
+def test_a_rule_holds_in_the_ranges_of_a_mean():
+    tables = two_samples(linked_world(0, strength=0.2).tilted(y=[9, 1, 1]), 3000)
+    tables["a"] = tables["a"].with_columns(pl.col("y").str.slice(1).cast(int) * 500)
+    model = kl.fit(tables, impossible=[{"z": "v0", "y": ">0"}])
+    assert model.mean("y", {"z": "v0"}).to_polars().row(0) == (0,) * 7
+
+
+def test_plain_methods_say_that_they_leave_a_bridge_aside():
+    world = linked_world(0)
+    model = kl.fit(two_samples(world, 2000) | {"c": world.rows(300, 9)}, smoothing=1)
+    assert "only the default method" in model.query(["y", "z"]).rests_on
+    assert any("only the default method" in note for note in model.notes)

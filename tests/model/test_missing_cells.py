@@ -1,7 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from worlds import figures, linked_world, two_samples
+from worlds import figures, linked_world, two_samples, width
 
 import keyless as kl
 
@@ -69,3 +69,24 @@ def test_bands_in_one_table_link_to_years_in_another():
     assert model.mean("age", {"y": "yes"}).to_polars()["estimate"].item() == pytest.approx(
         age[0][y == "yes"].mean(), rel=0.01
     )
+
+
+def test_the_interval_counts_only_those_of_a_group_who_answered():
+    world = linked_world(0, (2,))
+    rows = world.rows(4000, 0, ["x0", "y"])
+    rows = blanked(rows, "y", np.where(rows["x0"] == "v1", 0.9, 0.05))
+    model = kl.fit(rows)
+    for level in ("v0", "v1"):
+        alone = kl.fit(rows.filter(x0=level).select("y").drop_nulls()).query("y")
+        found = width(model.query("y", {"x0": level}), "ci")
+        assert found == pytest.approx(width(alone, "ci"), rel=0.15)
+
+
+def test_a_banded_census_is_exact_only_about_whole_bands():
+    random = np.random.default_rng(0)
+    survey = pl.DataFrame({"age": random.integers(20, 80, 3000), "y": random.integers(0, 2, 3000)})
+    census = pl.DataFrame({"age": ["20-39", "40-59", "60-79"], "people": [10**6] * 3})
+    model = kl.fit({"s": survey, "c": kl.Table(census, count="people")}, population="c")
+    assert width(model.query("age"), "ci").min() > 0.01
+    assert "only in bands" in model.query("y", {"age": "20-29"}).notes[0]
+    assert not model.query("y", {"age": "20-39"}).notes

@@ -142,7 +142,8 @@ def test_threads_and_forks_get_the_same_answer(saved):
         answers = list(pool.map(lambda _: model.query("y", by="z").to_dict(), range(16)))
     assert all(answer == answers[0] for answer in answers)
     script = (
-        "import os, sys, keyless as kl; m = kl.load(sys.argv[1]); a = m.query('y', by='z').to_dict()\n"
+        "import os, sys, keyless as kl; m = kl.load(sys.argv[1])\n"
+        "a = m.query('y', by='z').to_dict()\n"
         "if os.fork() == 0: os._exit(m.query('y', by='z').to_dict() != a)\n"
         "sys.exit(os.wait()[1] != 0)"
     )

@@ -257,9 +257,39 @@ def test_a_thousand_observed_columns_do_not_underflow():
 def test_weights_act_on_ranges_through_their_shape_alone():
     tables = two_samples(linked_world(2), 800)
     weights = np.random.default_rng(0).lognormal(size=800)
-    frames = [
-        kl.fit({n: kl.Table(t.with_columns(w=weights * scale), weight="w") for n, t in tables.items()})
-        .query("y", by="z").to_polars().drop("y", "z").to_numpy()
-        for scale in (1, 1000)
-    ]  # fmt: skip
+    frames = []
+    for scale in (1, 1000):
+        weighted = {name: rows.with_columns(w=weights * scale) for name, rows in tables.items()}
+        model = kl.fit({name: kl.Table(rows, weight="w") for name, rows in weighted.items()})
+        frames.append(model.query("y", by="z").to_polars().drop("y", "z").to_numpy())
     assert frames[0] == pytest.approx(frames[1], abs=1e-9)
+
+
+def test_a_group_that_the_population_lacks_is_extrapolated():
+    tables = two_samples(linked_world(0), 2000)
+    model = kl.fit(tables | {"a": tables["a"].filter(x1="v0")}, population="a")
+    answer = model.query("z", {"x1": "v1"})
+    assert "extrapolated" in answer.notes[0]
+    assert width(answer, "bound") == pytest.approx([1, 1])
+
+
+@pytest.mark.filterwarnings("error")
+def test_evidence_on_a_group_or_a_target_leaves_no_doubt_about_it():
+    model = kl.fit(two_samples(linked_world(0), 500))
+    assert model.query("y", {"y": "v1"}).to_polars().drop("y").row(1) == pytest.approx((1,) * 7)
+    grouped, alone = model.query("z", {"y": "v1"}, by="y"), model.query("z", {"y": "v1"})
+    assert width(grouped, "ci")[0] == pytest.approx(width(alone, "ci"))
+
+
+def test_a_unanimous_group_still_has_an_interval():
+    rows = pl.DataFrame({"x": ["p"] * 30 + ["q"] * 70, "y": ["u"] * 50 + ["v"] * 50})
+    answer = kl.fit(rows, method="lrbn").query("y", {"x": "p"})
+    assert figures(answer, "ci_low")[0] == pytest.approx(30 / (30 + 1.96**2), abs=1e-3)
+
+
+def test_groups_of_tables_that_share_nothing_are_unlinked():
+    first = two_samples(linked_world(0), 500)
+    second = {f"{name}2": rows.rename(lambda c: f"other {c}") for name, rows in first.items()}
+    answer = kl.fit(first | second).query(["y", "other z"])
+    assert answer.basis == "unlinked"
+    assert (width(answer, "bound") > width(answer, "likely")).all()

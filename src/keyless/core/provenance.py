@@ -5,12 +5,12 @@ Nothing here is a row of a table: only sizes, figures for each level, and rounde
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from keyless.core.rows import Floats, Indices
+from keyless.threads import cached
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +28,29 @@ class Gap:
 
 
 @dataclass(frozen=True, eq=False)
+class Response:
+    """Who answered a column that has missing cells.
+
+    Attributes:
+        share: The harmonic mean of the share who answered, over the levels of `column`.
+        column: The column across which that share varies most.
+        inflation: By its levels, how much fewer answered than `share` says.
+    """
+
+    share: float
+    column: int
+    inflation: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Banding:
+    """A column held in bands: a number for each level's band, and the rows that split them."""
+
+    bands: Floats
+    size: float
+
+
+@dataclass(frozen=True, eq=False)
 class Origin:
     """Columns that were learned together, and how noisy their rows were.
 
@@ -37,7 +60,6 @@ class Origin:
         size: The effective number of rows, after matching `given` to the population.
         inflation: By column and level, factors whose product says how much noisier than
             average such rows are, through uneven weights or being under-sampled.
-        answered: The share of rows that hold a column, where some do not.
         design: With clusters or replicate weights, the design effect of each margin (on the
             diagonal) and of each pair's association, for `given` and `columns` in sorted order.
         hidden: By column and level, the typical correlation with the table's other own
@@ -49,10 +71,11 @@ class Origin:
     given: tuple[int, ...]
     size: float
     inflation: Mapping[int, Floats] = field(default_factory=dict)
-    answered: Mapping[int, float] = field(default_factory=dict)
+    responses: Mapping[int, Response] = field(default_factory=dict)
     design: Floats | None = None
     hidden: Mapping[int, Floats] = field(default_factory=dict)
     gaps: tuple[Gap, ...] = ()
+    bandings: Mapping[int, Banding] = field(default_factory=dict)
 
     def design_effect(self, first: Iterable[int], second: Iterable[int] | None = None) -> float:
         """The mean design effect of some margins, or of their associations with other columns."""
@@ -65,7 +88,8 @@ class Origin:
 
     def size_for(self, column: int) -> float:
         """The number of independent, complete rows that would tell as much about a column."""
-        return self.size * self.answered.get(column, 1.0) / self.design_effect([column])
+        share = self.responses[column].share if column in self.responses else 1.0
+        return self.size * share / self.design_effect([column])
 
 
 @dataclass(frozen=True)
@@ -110,7 +134,7 @@ class Tally:
     def pair(self, a: int, b: int) -> Floats:
         return self.pair(b, a).T if a > b else self.pairs[self._places[a], self._places[b]]
 
-    @cached_property
+    @cached
     def _places(self) -> dict[int, slice]:
         starts = np.cumsum([0, *(max(classes) + 1 for classes in self.classes)])
         return {c: slice(*starts[place : place + 2]) for place, c in enumerate(self.columns)}
@@ -131,11 +155,11 @@ class Provenance:
     settings: Mapping[str, Any] = field(default_factory=dict)
     tallies: Mapping[str, Tally] = field(default_factory=dict)
 
-    @cached_property
+    @cached
     def origin_of(self) -> dict[int, Origin]:
         return {column: origin for origin in self.origins for column in origin.columns}
 
-    @cached_property
+    @cached
     def shared(self) -> frozenset[int]:
         """The columns that some others were learned conditionally on."""
         return frozenset(column for origin in self.origins for column in origin.given)
@@ -147,6 +171,6 @@ class Provenance:
         widths = [len(columns) for name, columns in self.tables.items() if name not in bridges]
         return max(widths, default=0) < len(self.origin_of)
 
-    @cached_property
+    @cached
     def held(self) -> dict[str, frozenset[int]]:
         return {name: frozenset(columns) for name, columns in self.tables.items()}

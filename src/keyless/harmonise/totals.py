@@ -72,6 +72,10 @@ def find_totals(
     if counted:
         labels = {value: label_of(value) for value in weights}
         named = [value for value, label in labels.items() if _SURELY.fullmatch(label)]
+        # "Total" beside a larger "Partial" is an answer, not a sum.
+        largest = max((w for value, w in weights.items() if value not in named), default=0)
+        if sum(weights[value] for value in named) < largest:
+            named = []
         if found := named + _wider_bands(labels):
             return found
     value = max(weights, key=lambda value: weights[value])

@@ -15,6 +15,7 @@ _SMOOTH_SHARE = 0.25
 _ALIKE_SHARE = 0.4
 _RARITY = 0.2
 _FEW_LEVELS = 6
+_MOST_PAIR_FEATURES = 120
 # The variance from which the tuning of each kind of component starts.
 _START = {"free": 0.2, "shared": 0.03, "alike": 0.2, "index": 0.2, "smooth": 0.05, "trend": 0.2}
 
@@ -129,7 +130,10 @@ def _indices(responses: Mapping[int, Floats], shares: Mapping[int, Floats]) -> C
 
 
 def pair_bases(leading: Mapping[int, Floats]) -> dict[Group, Floats]:
-    """Let the leading scores of each pair of columns multiply."""
+    """Let the leading scores of each pair of columns multiply: fewer of them, if there are many."""
+    widths = [found.shape[1] for found in leading.values()]
+    if sum(a * b for a, b in combinations(widths, 2)) > _MOST_PAIR_FEATURES:
+        leading = {column: found[:, :2] for column, found in leading.items()}
     bases: dict[Group, Floats] = {}
     for a, b in combinations(sorted(c for c in leading if leading[c].size), 2):
         products = leading[a][:, None, :, None] * leading[b][None, :, None, :]

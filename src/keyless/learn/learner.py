@@ -24,7 +24,8 @@ from keyless.progress import stage
 class Learned(NamedTuple):
     """A network, the complete rows of each block and table, and what each bridge gave.
 
-    `gains` are those of `recounted`, for the columns that were searched on a sample.
+    `gains` are those of `recounted`, for the columns that were searched on a sample. `untied` is
+    the network before any bridge or rule.
     """
 
     network: Network
@@ -32,6 +33,7 @@ class Learned(NamedTuple):
     bridges: tuple[Bridge, ...]
     tables: dict[str, Rows]
     gains: dict[int, float]
+    untied: Network
 
 
 def learn(
@@ -50,10 +52,10 @@ def learn(
         )
     network, gains = recounted(network, tables, whole, list(blocks), layout, settings)
     if not settings.rules and not (settings.is_wide and layout.bridges):
-        return Learned(network, blocks, (), whole, gains)
+        return Learned(network, blocks, (), whole, gains, network)
     stage("Tying the tables together")
-    network, bridges = _tied(network, whole, layout, settings)
-    return Learned(network, blocks, bridges, whole, gains)
+    tied, bridges = _tied(network, whole, layout, settings)
+    return Learned(tied, blocks, bridges, whole, gains, network)
 
 
 def _graph(

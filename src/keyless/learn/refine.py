@@ -17,6 +17,9 @@ from keyless.learn.cells import Cells, Group, expected, folded, odds_of
 _MOST_VALUES = 2_000_000
 _MOST_WORK = 20_000_000
 _MOST_ADDED = 6
+_RIDGE_STEPS, _TUNED_STEPS = 9, 5
+# A link multiplies two tables' effects, so what is best for each alone shrinks it twice over.
+_LOOSENING = 5
 
 
 def refined(
@@ -108,7 +111,7 @@ def _ridge(table: Cells, seen: Floats, fitted: Floats, prior: float) -> tuple[Fl
     mass, levels = seen.sum(axis=1, keepdims=True), seen.shape[1]
     target = table.total(seen)
     logits, moved = np.zeros_like(target), fitted
-    for _ in range(8):
+    for turn in range(_RIDGE_STEPS):
         reached = table.total(moved)
         precision = reached + 1 / prior
         # Newton's step under the cell's mean shares, whose Hessian is diagonal less rank one.
@@ -121,5 +124,8 @@ def _ridge(table: Cells, seen: Floats, fitted: Floats, prior: float) -> tuple[Fl
         moved *= mass / moved.sum(axis=1, keepdims=True)
         information = reached * (1 - shares) * prior
         determined = (information / (information + 1 - 1 / levels)).sum() * (1 - 1 / levels)
-        prior = float(np.clip((logits**2).sum() / determined, 1e-8, 25))
+        if turn < _TUNED_STEPS:
+            prior = float(np.clip((logits**2).sum() / determined, 1e-8, 25))
+        elif turn == _TUNED_STEPS:
+            prior *= _LOOSENING
     return odds_of(logits), moved

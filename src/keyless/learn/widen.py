@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -21,7 +20,7 @@ from keyless.learn.search import search_block
 from keyless.learn.settings import Settings
 from keyless.learn.smooth import smoothed
 from keyless.progress import stage
-from keyless.threads import parallel_map
+from keyless.threads import cached, parallel_map
 
 _MOST_FEATURES = 200
 _MOST_TABLE_FEATURES = 36
@@ -29,9 +28,8 @@ _MOST_INTERACTING = 7
 _FREELY_KEPT = 10
 _FEW_LINKS = 4
 _PAIR_VARIANCE = 0.015
-_PAIR_RANK = 2
+_PAIR_RANK = 3
 _ROUNDS = (1, 2), (2, 1)
-_LEAST_EVIDENCE = 0
 _MARGIN = 0.2
 _LINK_BONUS = 30
 # A sparse graph on a lone table links nothing, so it is kept unless it is plainly wrong.
@@ -110,15 +108,15 @@ class _Part:
     shared: Collection[int]
     settings: Settings
 
-    @cached_property
+    @cached
     def parents(self) -> dict[int, tuple[int, ...]]:
         return thorough_graph(self.block, self.views.rows, self.sizes, self.settings)
 
-    @cached_property
+    @cached
     def profiles(self) -> Profiles:
         return profile(self.views.sample, self.sizes, self.block.columns, self.block.given)
 
-    @cached_property
+    @cached
     def earlier(self) -> dict[int, list[int]]:
         """Order the columns along the graph, and list for each the possible parents before it."""
 
@@ -140,7 +138,7 @@ class _Part:
             for place, child in enumerate(order)
         }
 
-    @cached_property
+    @cached
     def signals(self) -> dict[int, Signal]:
         rows = self.views.rows
         counter = RowCounter(rows, self.sizes)
@@ -227,9 +225,7 @@ class _Part:
         faint = [column for column in ranked if column in node.links][:_FREELY_KEPT]
         is_thinned = self.views.sample is not self.views.distinct
         vouched = {*faint, *node.flagged, *parents} if is_thinned else set(faint)
-        kept = [
-            column for column in ranked if evidence[column] > _LEAST_EVIDENCE or column in vouched
-        ]
+        kept = [column for column in ranked if evidence[column] > 0 or column in vouched]
         if not kept:
             return None
 

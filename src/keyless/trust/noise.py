@@ -5,7 +5,8 @@ columns that they were given. No shape is assumed for the conditionals, so the v
 covers effects that the penalty shrank or the search left out.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -33,21 +34,42 @@ def sampling_variance(
 ) -> Floats:
     """Add up the variance from each origin that the question involves."""
     variance = np.zeros(1)
-    for origin in involved(provenance, question):
+    for whole in involved(provenance, question):
+        origin = _as_asked(whole, question)
         passed_on = provenance.shared.intersection(origin.columns)
         strata = stratify({*origin.given, *passed_on})
         inside = question.columns.intersection(origin.columns)
         part = np.zeros(1)
         if inside.difference(strata.columns):
-            part = _within(strata, origin, estimate, _rest(strata, provenance, origin))
+            part = _within(strata, origin, estimate, _rest(strata, provenance, whole))
         if passed_on:
             between = _between(strata, provenance, origin, estimate)
             if origin.given:
                 between = between - _between(stratify(origin.given), provenance, origin, estimate)
             part = part + np.maximum(between, 0)
-        answered = np.prod([origin.answered.get(column, 1.0) for column in inside])
-        variance = variance + part * _design_effect(strata, origin) / (origin.size * answered)
+        variance = variance + part * _design_effect(strata, origin) / origin.size
     return variance
+
+
+def _as_asked(origin: Origin, question: Question) -> Origin:
+    """Count only the rows that hold the question's columns, in the detail that it asks for."""
+    size, inflation = origin.size, dict(origin.inflation)
+    for column in sorted(question.columns.intersection(origin.responses)):
+        response = origin.responses[column]
+        size *= response.share
+        inflation[response.column] = inflation.get(response.column, 1) * response.inflation
+    for column in set(split_bands(origin, question)).intersection(origin.columns):
+        size = min(size, origin.bandings[column].size)
+    return replace(origin, size=size, inflation=inflation)
+
+
+def split_bands(origin: Origin, question: Question) -> Iterator[int]:
+    """Yield the columns on which a question is finer than the origin's bands."""
+    for column, banding in origin.bandings.items():
+        met = question.evidence.get(column, np.ones(len(banding.bands)))
+        pieces = set(zip(banding.bands.tolist(), met.tolist(), strict=True))
+        if column in question.axes or len(pieces) > len(set(banding.bands.tolist())):
+            yield column
 
 
 def _rest(strata: Strata, provenance: Provenance, without: Origin | None = None) -> Moments:

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import combinations
 from typing import Literal, NamedTuple
 
 from keyless.core.network import Network
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Floats
+from keyless.threads import cached
 
 Basis = Literal["observed", "linked", "unlinked"]
 
@@ -35,7 +35,7 @@ class Question:
     def axes(self) -> tuple[int, ...]:
         return self.by + self.targets
 
-    @cached_property
+    @cached
     def columns(self) -> frozenset[int]:
         return frozenset((*self.by, *self.targets, *self.evidence))
 

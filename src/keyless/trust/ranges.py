@@ -1,10 +1,11 @@
 """The three ranges of an answer."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from keyless.core.network import Network
 from keyless.core.provenance import Gap, Provenance
@@ -12,12 +13,14 @@ from keyless.core.rows import Floats
 from keyless.trust.bounds import Span, bounds, margin, unknown_share
 from keyless.trust.hidden import Doubt, doubts
 from keyless.trust.inference import Inference
+from keyless.trust.moments import Moments, group_share
 from keyless.trust.noise import involved, sampling_variance
 from keyless.trust.question import Footing, Question
 from keyless.trust.strata import Strata
 
 Z95 = 1.959964
 _MOST_FREEDOM = 20
+_CERTAIN = 1e-9
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Ranges:
     likely: Span
     bound: Span
     gaps: Sequence[tuple[str, Sequence[Gap], Floats]]
+    is_void: NDArray[np.bool_]
 
 
 def ranges(
@@ -47,7 +51,7 @@ def ranges(
         return cached(frozenset(columns))
 
     variance = sampling_variance(provenance, question, estimate, stratify) + simulation_variance
-    whole = _whole_range(question)
+    whole = _possible(network, question, estimate)
     gaps = [_gaps(provenance, question, footing, name) for name in footing.tables]
     is_split = len(footing.tables) > 1
     bound, unknown, hidden = Span(estimate, estimate), [], Span(np.zeros(1), np.zeros(1))
@@ -64,11 +68,10 @@ def ranges(
                 variance = variance + left
             else:
                 hidden = Span(np.hypot(hidden.low, doubt.down), np.hypot(hidden.high, doubt.up))
-    if question.values is None and (ruled := _ruled_out(network, question)) is not None:
-        allowed = np.broadcast_to(ruled, estimate.shape)
-        count = allowed.sum(tuple(range(1 + len(question.by), allowed.ndim)), keepdims=True)
-        whole = Span(allowed * (count == 1), allowed)
-    ci = _interval(question, estimate, variance)
+    ci = _interval(question, estimate, variance, lambda: _rows_in_groups(provenance, stratify(())))
+    # So wide an interval means a group in which the tables would not have one row.
+    is_void = (variance > 25 * (whole.high - whole.low) ** 2) & (whole.high > whole.low)
+    bound = Span(*(np.where(is_void, *ends) for ends in zip(whole, bound, strict=True)))
     lost = np.minimum(sum(unknown), 1)
     ends = zip(ci, bound, whole, hidden, strict=True)
     low, high = (_reach(*end, estimate, lost) for end in ends)
@@ -80,13 +83,44 @@ def ranges(
         return Span(*(np.broadcast_to(end.clip(*whole), estimate.shape)[0] for end in span))
 
     found = [(n, g, u[0]) for n, g, u in zip(footing.tables, gaps, unknown, strict=False) if g]
-    return Ranges(shaped(ci), shaped(likely), shaped(bound), found)
+    return Ranges(shaped(ci), shaped(likely), shaped(bound), found, is_void[0])
 
 
-def _whole_range(question: Question) -> Span:
-    if question.values is None:
-        return Span(np.zeros(1), np.ones(1))
-    return Span(question.values.least.min(keepdims=True), question.values.most.max(keepdims=True))
+def _possible(network: Network, question: Question, estimate: Floats) -> Span:
+    """The range that the rules, and any evidence on the targets, leave to each cell."""
+    allowed = np.ones([1, *(network.sizes[column] for column in question.axes)], bool)
+    for columns, mask in _masks(network, question):
+        for axis, column in reversed(list(enumerate(columns))):
+            if column not in question.axes:
+                mask = mask.compress(question.evidence[column] > 0, axis).any(axis)
+        kept = [question.axes.index(column) for column in columns if column in question.axes]
+        shape = [network.sizes[column] if column in columns else 1 for column in question.axes]
+        allowed &= mask.transpose(np.argsort(kept)).reshape(shape)
+    if question.values:
+        _, _, least, most = question.values
+        low = np.where(allowed, least, most.max()).min(axis=-1, keepdims=True)
+        high = np.where(allowed, most, least.min()).max(axis=-1, keepdims=True)
+        return Span(np.minimum(low, estimate), np.maximum(high, estimate))
+    count = allowed.sum(tuple(range(1 + len(question.by), allowed.ndim)), keepdims=True)
+    return Span(1.0 * allowed * (count == 1), 1.0 * allowed)
+
+
+def _masks(
+    network: Network, question: Question
+) -> Iterator[tuple[tuple[int, ...], NDArray[np.bool_]]]:
+    for child in question.columns:
+        if child in question.targets and child in question.evidence:
+            yield (child,), question.evidence[child] > 0
+        for term in network.conditionals[child].terms[1:]:
+            if question.columns.issuperset(term.parents) and not term.values.all():
+                yield (*term.parents, child), term.values > 0
+
+
+def _rows_in_groups(provenance: Provenance, strata: Strata) -> Floats:
+    """About how many rows the smallest table involved has in each group."""
+    question = strata.question
+    share = group_share(strata, Moments.of(question, strata.side(question.columns)).met)
+    return share * min(provenance.origin_of[c].size_for(c) for c in question.targets)
 
 
 def _divided(provenance: Provenance, question: Question, footing: Footing) -> list[frozenset[int]]:
@@ -132,34 +166,18 @@ def _after_bridges(provenance: Provenance, doubt: Doubt) -> Floats | None:
     return None
 
 
-def _ruled_out(network: Network, question: Question) -> Floats | None:
-    """Return 0 for the cells that a rule forbids and 1 for the others, if there are any."""
-    masks = []
-    for child in question.columns:
-        for term in network.conditionals[child].terms[1:]:
-            columns = (*term.parents, child)
-            if question.columns.issuperset(columns) and not term.values.all():
-                allowed = 1.0 * (term.values > 0)
-                for axis, column in reversed(list(enumerate(columns))):
-                    if column not in question.axes:
-                        allowed = allowed.compress(question.evidence[column] > 0, axis).max(axis)
-                kept = [question.axes.index(c) for c in columns if c in question.axes]
-                shape = [network.sizes[c] if c in columns else 1 for c in question.axes]
-                masks.append(allowed.transpose(np.argsort(kept)).reshape(1, *shape))
-    return reduce(np.multiply, masks) if masks else None
-
-
-def _interval(question: Question, estimate: Floats, variance: Floats) -> Span:
+def _interval(
+    question: Question, estimate: Floats, variance: Floats, rows: Callable[[], Floats]
+) -> Span:
     """A normal interval for a mean, and Wilson's for a share, at the size its variance implies."""
     if question.values:
         return Span(estimate - Z95 * np.sqrt(variance), estimate + Z95 * np.sqrt(variance))
     spread = estimate * (1 - estimate)
-    targets = tuple(range(1 + len(question.by), estimate.ndim))
-    variance = np.broadcast_to(variance, estimate.shape)
-    # A share of 0 or 1 has no variance of its own, so it takes the size of its group.
-    usual = variance.sum(targets, keepdims=True) / (spread.sum(targets, keepdims=True) + 1e-300)
-    pull = Z95**2 * np.where(spread > 1e-9, variance / np.maximum(spread, 1e-9), usual)
-    pull = np.minimum(pull, 1e12)
+    inverse = variance / np.maximum(spread, _CERTAIN)
+    if (spread <= _CERTAIN).any():
+        # A share of 0 or 1 has no variance of its own, so it takes the size of its group.
+        inverse = np.where(spread > _CERTAIN, inverse, 1 / rows())
+    pull = np.minimum(Z95**2 * inverse, 1e12)
     centre = (estimate + pull / 2) / (1 + pull)
     half = np.sqrt(pull * np.maximum(spread, 0) + pull**2 / 4) / (1 + pull)
     return Span(np.minimum(centre - half, estimate), np.maximum(centre + half, estimate))

@@ -85,7 +85,7 @@ def _rounded(counts: Floats) -> Floats:
 
 def _empty(rows: Rows, earlier: Sequence[Rows], sizes: Sequence[int]) -> float | None:
     """The share of the nearest earlier table in combinations of levels that these rows lack."""
-    if not earlier:
+    if not any({*other.columns} & {*rows.columns} for other in earlier):
         return 0.0
     nearest = max(earlier, key=lambda other: len({*other.columns} & {*rows.columns}))
     common = sorted({*nearest.columns} & {*rows.columns})
