@@ -5,10 +5,30 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Generic, Self, TypeVar, overload
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class cached(Generic[Result]):
+    """A property computed once. If threads race, all get the first result.
+
+    On Python 3.11, `functools.cached_property` holds one lock for all instances, so threads take
+    turns and a fork can inherit it locked. Later versions hand racing threads different objects.
+    """
+
+    def __init__(self, compute: Callable[[Any], Result]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type) -> Result: ...
+    def __get__(self, instance: object, owner: type) -> Any:
+        if instance is None:
+            return self
+        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
 
 
 def thread_count() -> int:

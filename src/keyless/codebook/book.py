@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
 from typing import Any
 
 from keyless.codebook.column import Column
 from keyless.codebook.labels import name_key
 from keyless.core.rows import Floats
 from keyless.errors import KeylessError, suggest
+from keyless.threads import cached
 
 
 @dataclass(frozen=True)
@@ -51,15 +51,15 @@ class Codebook:
     def __post_init__(self) -> None:
         object.__setattr__(self, "columns", tuple(self.columns))
 
-    @cached_property
+    @cached
     def sizes(self) -> tuple[int, ...]:
         return tuple(column.size for column in self.columns)
 
-    @cached_property
+    @cached
     def names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns)
 
-    @cached_property
+    @cached
     def _positions(self) -> tuple[dict[str, int], dict[str, int]]:
         exact = {name: position for position, name in enumerate(self.names)}
         return exact, {name_key(name): position for name, position in exact.items()}

@@ -6,7 +6,6 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from keyless.codebook.numbers import Numbers
 from keyless.codebook.spans import Span, Unit, is_point, parse_condition, value_text
 from keyless.core.rows import Codes, Floats
 from keyless.errors import KeylessError, listed, suggest
+from keyless.threads import cached
 
 if TYPE_CHECKING:
     import polars as pl
@@ -50,7 +50,7 @@ class Column:
     def unit(self) -> Unit:
         return self.numbers.unit if self.numbers else "number"
 
-    @cached_property
+    @cached
     def binned(self) -> bool:
         """Whether some level stands for a range of numbers."""
         return not all(map(is_point, self.spans))
@@ -77,7 +77,7 @@ class Column:
         exact, folded = self._levels
         return exact.get(label if isinstance(label, str) else "", folded.get(label_key(label)))
 
-    @cached_property
+    @cached
     def _levels(self) -> tuple[dict[str, int], dict[str, int]]:
         exact = {label: level for level, label in enumerate(self.labels)}
         return exact, {label_key(label): level for label, level in reversed(exact.items())}
@@ -158,7 +158,7 @@ class Column:
             shares[level] = 1
         return shares
 
-    @cached_property
+    @cached
     def _whole(self) -> bool:
         return all(end.is_integer() for span in self.spans for end in span if np.isfinite(end))
 

@@ -1,12 +1,12 @@
 """Where a column's numbers lie inside each of its levels."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from keyless.codebook.spans import Unit
 from keyless.core.rows import Codes, Floats
+from keyless.threads import cached
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Numbers:
     decimals: int | None = 0
     unit: Unit = "number"
 
-    @cached_property
+    @cached
     def _curves(self) -> tuple[Floats, Floats, Floats]:
         """Each piece as start + width * uniform ** power, before rounding."""
         _, low, high, mean, _ = self.pieces.T

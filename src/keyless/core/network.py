@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from graphlib import TopologicalSorter
 from heapq import heappop, heappush
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from keyless.core.rows import Floats
+from keyless.threads import cached
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Conditional:
 
     terms: tuple[Term, ...]
 
-    @cached_property
+    @cached
     def parents(self) -> tuple[int, ...]:
         return tuple(sorted({parent for term in self.terms for parent in term.parents}))
 
@@ -55,12 +55,12 @@ class Network:
 
     conditionals: tuple[Conditional, ...]
 
-    @cached_property
+    @cached
     def sizes(self) -> tuple[int, ...]:
         """The number of levels of each column."""
         return tuple(node.terms[0].values.shape[-1] for node in self.conditionals)
 
-    @cached_property
+    @cached
     def order(self) -> tuple[int, ...]:
         """The columns, parents before children. A cycle raises graphlib.CycleError."""
         graph = {child: node.parents for child, node in enumerate(self.conditionals)}

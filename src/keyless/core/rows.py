@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from keyless.threads import cached
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int16]
@@ -67,14 +68,14 @@ class Rows:
         codes: Codes = self.codes[self.columns.index(column)]
         return codes
 
-    @cached_property
+    @cached
     def effective_size(self) -> float:
         """Kish's effective sample size, which the scale of the weights does not change."""
         if self.weights is None or self.squares is None:
             return float(len(self))
         return float(self.weights.sum() ** 2 / self.squares.sum())
 
-    @cached_property
+    @cached
     def mass(self) -> Floats:
         """Each row's weight, scaled so that they sum to the effective size."""
         if self.weights is None:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from keyless.codebook.spans import Span, is_point, parse_bands, parse_span, valu
 from keyless.core.rows import Floats
 from keyless.harmonise.reading import MISSING_LABEL, Reading
 from keyless.sources.source import Field, Profile, TableProfile, Value
+from keyless.threads import cached
 
 # Whole numbers with up to so many values keep them as levels.
 FEW_VALUES = 24
@@ -108,7 +108,7 @@ class Holding:
     def distinct(self) -> int:
         return len(self.words) + self.groups.size
 
-    @cached_property
+    @cached
     def labels(self) -> dict[str, Tally]:
         """The words, and the numbers written as labels."""
         if not self.groups.size:
@@ -117,7 +117,7 @@ class Holding:
         texts = (value_text(v, "datetime") if self.dated else label_text(v) for v in values)
         return dict(zip(texts, map(Tally, rows, weights), strict=True)) | self.words
 
-    @cached_property
+    @cached
     def bands(self) -> dict[str, Span]:
         """The span of each label, if the labels are bands. Many lone numbers stay numbers."""
         if not self.words or self.dated:

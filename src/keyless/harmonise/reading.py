@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 from keyless.codebook.column import items_of
 from keyless.codebook.labels import as_number, label_key, label_text
 from keyless.codebook.spans import Span, is_point, parse_bands, parse_condition
 from keyless.sources.source import Field, Value
+from keyless.threads import cached
 
 MISSING_LABEL = "missing"
 
@@ -81,7 +81,7 @@ class Reading:
         labels = {code: text for code, text in labels.items() if text}
         return cls(labels, tuple(codes), recoded, keep_missing, held.kind == "date")
 
-    @cached_property
+    @cached
     def _matchers(self) -> tuple[Matcher, Matcher, Matcher]:
         return (
             Matcher(self.labels, ranges=False),
@@ -89,7 +89,7 @@ class Reading:
             Matcher(self.recode, self.dated),
         )
 
-    @cached_property
+    @cached
     def is_plain(self) -> bool:
         return not (self.labels or self.missing or self.recode or self.digits)
 

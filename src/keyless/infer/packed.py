@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from keyless.core.network import Conditional, Network, Term
 from keyless.core.rows import Floats
+from keyless.threads import cached
 
 Records = NDArray[Any]
 
@@ -75,7 +75,7 @@ class Packed:
             start += shares.size
         return replace(self, nodes=nodes, values=np.concatenate(parts))
 
-    @cached_property
+    @cached
     def cumulative(self) -> Floats:
         """The running sums along each row of the plain tables, at the places of their values."""
         sums = np.zeros(len(self.values))

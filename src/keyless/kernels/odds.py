@@ -34,3 +34,18 @@ def scatter(cells: Cells, values: Floats, out: Floats) -> None:
             value = values[row, level]
             for term in range(cells.shape[1]):
                 out[cells[row, term], level] += value
+
+
+@kernel
+def crossed(cells: Cells, term: int, features: Floats, mass: Floats, out: Floats) -> None:
+    """Add the `features` of each row's cell in one term to its cells in that and earlier terms.
+
+    The term's cells are the last of `out`.
+    """
+    first = np.uint64(len(out) - len(features))
+    for row in range(cells.shape[0]):
+        source, weight = cells[row, term] - first, mass[row]
+        for earlier in range(term + 1):
+            cell = cells[row, earlier]
+            for feature in range(out.shape[1]):
+                out[cell, feature] += weight * features[source, feature]

@@ -95,15 +95,17 @@ class _Residuals:
             [self._held(a, later) for a in earlier]
         )
         places = placed(earlier, self.sizes)
-        penalty = Penalty(
-            main_effects(later, earlier, self.profiles), {(c,): p for c, p in places.items()}
-        )
-        penalty.variances *= _START_SCALE
         curvature = self.moments.among([later])
         # In a thin table, single rows in rare cells are noisier than a Gaussian allows for.
         cells = len(slope) * self.sizes[later] / len(earlier)
         credit = self.rows.effective_size / (self.rows.effective_size + _ROWS_PER_CELL * cells)
-        found = penalty.tune(credit * weighted @ features, curvature, credit * slope, _TUNING_STEPS)
+        penalty = Penalty(
+            main_effects(later, earlier, self.profiles),
+            {(c,): p for c, p in places.items()},
+            credit * weighted @ features,
+        )
+        penalty.variances *= _START_SCALE
+        found = penalty.tune(curvature, credit * slope, _TUNING_STEPS)
         shift = self.moments.among(earlier) @ found.coefficients(found.mean) @ curvature
         freedom = (len(shift) - len(earlier)) * (self.sizes[later] - 1)
         return {c: shift[place] for c, place in places.items()}, min(found.freedom / freedom, 1)

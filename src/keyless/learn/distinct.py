@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from keyless.core.rows import Indices, Rows
+from keyless.threads import cached
 
 _SAMPLE_ROWS = 16_000
 
@@ -60,10 +60,10 @@ class Views:
 
     rows: Rows
 
-    @cached_property
+    @cached
     def distinct(self) -> Rows:
         return distinct(self.rows)
 
-    @cached_property
+    @cached
     def sample(self) -> Rows:
         return thinned(self.distinct, _SAMPLE_ROWS)

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from keyless.core.network import Term
 from keyless.core.rows import Floats, Rows
+from keyless.kernels.odds import crossed
 from keyless.learn.cells import Cells, Group, bundled, observed, odds_of
 from keyless.learn.effects import Effects
 from keyless.learn.penalty import Penalty, Posterior
 from keyless.learn.smooth import UNSEEN
+from keyless.threads import cached
 
 _CURVATURE_ROWS = 8000
 _MOST_STEPS = 40
@@ -72,15 +73,20 @@ class _Design:
         parts = zip(self.bases, self.cells.split(totals), strict=True)
         return np.concatenate([basis.T @ part for (_, basis), part in parts])
 
-    @cached_property
+    @cached
     def gram(self) -> Floats:
         """The centred cross-products of the features; on many rows, from the first of them."""
         codes, mass = self.cells.codes[:_CURVATURE_ROWS], self.mass[:_CURVATURE_ROWS]
-        placed = zip(self.bases, codes.T, self.cells.starts, strict=False)
-        features = np.hstack([basis[cell - start] for (_, basis), cell, start in placed])
-        features -= self.means
-        features *= np.sqrt(mass * (self.mass.sum() / mass.sum()))[:, None]
-        gram: Floats = features.T @ features
+        mass = mass * (self.mass.sum() / mass.sum())
+        centred = [basis - self.means[features] for features, basis in self.bases]
+        gram = np.empty((self.width, self.width))
+        for term, (own, _) in enumerate(self.bases):
+            sums = np.zeros((self.cells.starts[term + 1], own.stop - own.start))
+            crossed(codes, term, centred[term], mass, sums)
+            for earlier, part in zip(range(term + 1), self.cells.split(sums), strict=False):
+                other = self.bases[earlier][0]
+                gram[other, own] = centred[earlier].T @ part
+                gram[own, other] = gram[other, own].T
         if len(codes) < len(self.mass):
             parts = zip(self.bases, self.cells.split(self.held), strict=True)
             squares = np.concatenate([part[:, 0] @ basis**2 for (_, basis), part in parts])
@@ -134,7 +140,7 @@ def fit_logit(
 ) -> Logit:
     """Fit on distinct rows. Each round retunes the penalty that many times, then refits."""
     design = _Design(rows, sizes, child, effects)
-    penalty = Penalty(effects, design.features, start.penalty if start else None)
+    penalty = Penalty(effects, design.features, design.gram, start.penalty if start else None)
     coefficients = np.zeros((design.width, sizes[child]))
     for group, features in design.features.items():
         known = start.coefficients.get(group) if start else None
@@ -145,7 +151,7 @@ def fit_logit(
     for steps in rounds:
         curvature = design.curvature(point)
         slope = point.slope + design.gram @ point.coefficients @ curvature
-        posterior = penalty.tune(design.gram, curvature, slope, steps)
+        posterior = penalty.tune(curvature, slope, steps)
         point = _refit(design, posterior, curvature, point)
     return Logit(
         design.cells.terms(design.odds(point.intercept, point.coefficients)),

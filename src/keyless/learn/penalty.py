@@ -14,6 +14,7 @@ import numpy as np
 from keyless.core.rows import Floats
 from keyless.learn.cells import Group
 from keyless.learn.effects import Effects
+from keyless.threads import cached
 
 _LEVELS_PRIOR_WEIGHT = 2.0
 
@@ -52,11 +53,16 @@ class Penalty:
 
     Args:
         features: Where each effect's coefficients lie.
+        gram: The centred cross-products of the features.
         start: A penalty for the same child whose tuning carries over.
     """
 
     def __init__(
-        self, effects: Effects, features: Mapping[Group, slice], start: "Penalty | None" = None
+        self,
+        effects: Effects,
+        features: Mapping[Group, slice],
+        gram: Floats,
+        start: "Penalty | None" = None,
     ) -> None:
         width = max(place.stop for place in features.values())
         loadings = []
@@ -74,24 +80,31 @@ class Penalty:
             [known.get(c.name, c.variance) for c in effects.components]
         )
         self.levels: Floats = start.levels if start else effects.levels
+        self._gram = gram
 
-    def tune(self, gram: Floats, curvature: Floats, slope: Floats, steps: int) -> Posterior:
+    def tune(self, curvature: Floats, slope: Floats, steps: int) -> Posterior:
         """Retune on a quadratic log-likelihood, and return the posterior that results.
 
         Its Hessian is `gram ⊗ curvature`, and `slope` is its gradient at zero.
         """
         for step in range(steps + 1):
-            scaled = self._loadings * np.sqrt(self.variances[self._component])
-            covariance = scaled @ scaled.T
-            covariance.flat[:: len(gram) + 1] += 1e-9 * covariance.diagonal().max()
-            left, feature_information = _whiten(covariance, gram)
+            scaled, left, feature_information = self._whitened
             right, level_information = _whiten(self.levels, curvature)
             precision = 1 + np.outer(feature_information, level_information)
             posterior = Posterior(left, right, precision, left.T @ slope @ right / precision)
             if step < steps:
                 self._update_variances(posterior, np.linalg.solve(left, scaled).T)
                 self._update_levels(posterior)
+                del self._whitened
         return posterior
+
+    @cached
+    def _whitened(self) -> tuple[Floats, Floats, Floats]:
+        """The scaled loadings, and what `_whiten` makes of their covariance."""
+        scaled = self._loadings * np.sqrt(self.variances[self._component])
+        covariance = scaled @ scaled.T
+        covariance.flat[:: len(covariance) + 1] += 1e-9 * covariance.diagonal().max()
+        return scaled, *_whiten(covariance, self._gram)
 
     def _update_variances(self, posterior: Posterior, directions: Floats) -> None:
         determined = (1 - 1 / posterior.precision).sum(axis=1)

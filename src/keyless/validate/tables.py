@@ -1,7 +1,6 @@
 """The model against each table: its margins and pairs, hidden columns, and coverage."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -11,6 +10,7 @@ from keyless.core.provenance import Provenance
 from keyless.core.rows import Floats, Rows
 from keyless.errors import listed
 from keyless.learn.counts import count
+from keyless.threads import cached
 from keyless.validate.carriers import fine_classes, partners
 from keyless.validate.findings import Coverage, Rebuilt, Reproduced
 from keyless.validate.link import Link
@@ -27,7 +27,7 @@ class TableCheck:
         self.name, self.tally = name, provenance.tallies[name]
         self.own = [c for c in self.tally.columns if provenance.origin_of[c].tables == (name,)]
 
-    @cached_property
+    @cached
     def rows(self) -> Rows:
         inherited = [column for column in self.tally.columns if column not in self.own]
         sizes = self.codebook.sizes
