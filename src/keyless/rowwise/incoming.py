@@ -1,7 +1,6 @@
 """The rows that a user hands in, and handing them back with columns added."""
 
 import os
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +18,7 @@ from keyless.harmonise.selection import Names
 from keyless.rowwise.keyed import Keyed
 from keyless.sources.extras import is_spark, needing
 from keyless.sources.files import FileTable, read_file, write_file
-from keyless.sources.frames import Frame, file_fields, load
+from keyless.sources.frames import Frame, file_fields, is_pandas, load
 from keyless.spec.table import as_table
 
 _BATCH_CELLS = 2**21
@@ -76,7 +75,7 @@ class Incoming:
         if isinstance(rows, pl.DataFrame):
             joined = pl.concat([rows] * len(jobs)).hstack(added)
             return joined.lazy() if isinstance(self.source, pl.LazyFrame) else joined
-        if _is_pandas(rows):
+        if is_pandas(rows):
             return _beside_pandas(rows, added, len(jobs), self.encoder.codebook)
         return _beside_arrow(rows, added, len(jobs))
 
@@ -166,10 +165,6 @@ def free_names(wanted: Iterable[str], taken: Iterable[str], suffix: str) -> list
 
 def _stream(frame: pl.LazyFrame, size: int) -> Iterable[pl.DataFrame]:
     return frame.collect_batches(chunk_size=size, engine="streaming")
-
-
-def _is_pandas(rows: Any) -> bool:
-    return "pandas" in sys.modules and isinstance(rows, sys.modules["pandas"].DataFrame)
 
 
 def _beside_pandas(rows: Any, added: pl.DataFrame, copies: int, codebook: Codebook) -> Any:

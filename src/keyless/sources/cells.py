@@ -1,7 +1,6 @@
 """Profiling and coding one column that is in memory."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from keyless.core.rows import Codes, Floats
-from keyless.sources.frames import kind_of
+from keyless.sources.frames import Categories, kind_of
 from keyless.sources.source import MOST_VALUES, WHOLE_LIMIT, Coding, Profile, Rounding
+from keyless.threads import cached
 
 Index = NDArray[Any]
 
@@ -23,12 +23,15 @@ _FEW = 12
 class TextCells:
     """Text, as each row's place among the distinct values. Null takes the place after them."""
 
-    def __init__(self, series: pl.Series) -> None:
+    def __init__(self, series: pl.Series | Categories) -> None:
         self.series = series
 
-    @cached_property
+    @cached
     def _indexed(self) -> tuple[list[str], Index] | None:
         series = self.series
+        if isinstance(series, Categories):
+            codes, null = series.codes.view(np.uint8), len(series.labels)
+            return series.labels, codes if codes.max(initial=0) < null else codes.clip(max=null)
         if isinstance(series.dtype, pl.Enum):
             return _index_enum(series)
         if isinstance(series.dtype, pl.Categorical):
@@ -47,12 +50,18 @@ class TextCells:
         return Profile(rows, totals, [texts[place] for place in held.tolist()])
 
     def distinct(self) -> Sequence[str]:
-        profile = self.profile(None)
-        return profile.texts if profile else self.series.drop_nulls().unique().to_list()
+        if profile := self.profile(None):
+            return profile.texts
+        return self._whole().drop_nulls().unique().to_list()
 
     def code(self, coding: Coding, out: Codes) -> None:
-        texts, index = self._indexed or _index_enum(self.series.cast(pl.Enum(self.distinct())))
+        texts, index = self._indexed or _index_enum(self._whole().cast(pl.Enum(self.distinct())))
         _translate(index, np.append(coding.of_text(texts), np.int16(coding.null)), out)
+
+    def _whole(self) -> pl.Series:
+        """Return a column with too many values to index, which categories never have."""
+        assert isinstance(self.series, pl.Series)
+        return self.series
 
 
 class NumberCells:
@@ -61,7 +70,7 @@ class NumberCells:
     def __init__(self, series: pl.Series) -> None:
         self.series = series
 
-    @cached_property
+    @cached
     def values(self) -> Floats:
         """The numbers, with NaN for null."""
         series = self.series
@@ -80,7 +89,7 @@ class NumberCells:
             np.where(infinite, np.nan, values) if (infinite := np.isinf(values)).any() else values
         )
 
-    @cached_property
+    @cached
     def _indexed(self) -> tuple[Floats, Index] | None:
         if not self.series.dtype.is_integer() or self.series.null_count() == len(self.series):
             return None

@@ -4,10 +4,12 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from keyless.codebook.column import labelled
 from keyless.codebook.labels import label_text
@@ -17,6 +19,20 @@ from keyless.sources.source import Field, Kind, Value
 from keyless.spec import Table
 
 Frame = pl.DataFrame | pl.LazyFrame
+
+
+@dataclass(frozen=True, eq=False)
+class Categories:
+    """A pandas categorical as it is stored: positions among its labels, of which -1 is null."""
+
+    codes: NDArray[np.int8]
+    labels: list[str]
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def series(self, name: str) -> pl.Series:
+        return labelled(self.codes, self.labels).alias(name)
 
 
 def load(table: Table) -> tuple[Frame, dict[str, Field], tuple[str, ...]]:
@@ -34,9 +50,10 @@ def to_polars(source: Any) -> tuple[Frame, set[str]]:
     """Return a frame as polars, and the names of its ordered categories."""
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return source, set()
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(source, pandas.DataFrame):
-        return _from_pandas(source)
+    if is_pandas(source):
+        columns, ordered = _from_pandas(source)
+        series = {n: c.series(n) if isinstance(c, Categories) else c for n, c in columns.items()}
+        return pl.DataFrame(series), ordered
     if hasattr(source, "__arrow_c_stream__") and not hasattr(source, "dtype"):
         return _from_arrow(source)
     raise KeylessError(
@@ -45,18 +62,35 @@ def to_polars(source: Any) -> tuple[Frame, set[str]]:
     )
 
 
-def _from_pandas(source: Any) -> tuple[pl.DataFrame, set[str]]:
+def is_pandas(source: Any) -> bool:
+    return "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame)
+
+
+def load_pandas(source: Any) -> tuple[pl.DataFrame, dict[str, Categories], dict[str, Field]]:
+    """Like `load`, but keep categoricals beside the frame: converting them can outlast a fit."""
+    columns, ordered = _from_pandas(source)
+    frame = pl.DataFrame({n: c for n, c in columns.items() if isinstance(c, pl.Series)})
+    categories = {n: c for n, c in columns.items() if isinstance(c, Categories)}
+    fields = schema_fields(frame.schema, ordered) | {
+        name: Field("text", categorical=True, levels=tuple(held.labels), ordered=name in ordered)
+        for name, held in categories.items()
+    }
+    return frame, categories, {name: fields[name] for name in columns}
+
+
+def _from_pandas(source: Any) -> tuple[dict[str, pl.Series | Categories], set[str]]:
     from pandas.api.types import infer_dtype
 
     if levels := [n for n in source.index.names if n is not None and n not in source.columns]:
         source = source.reset_index(levels)
     check_names(names := [str(name) for name in source.columns])
-    columns, ordered = {}, set()
+    columns, ordered = dict[str, pl.Series | Categories](), set()
     for name, (_, values) in zip(names, source.items(), strict=True):
         if values.dtype.name == "category":
             held = values.array
             labels = [v if isinstance(v, str) else label_text(v) for v in held.categories.tolist()]
-            columns[name] = labelled(held.codes, labels)
+            is_plain = held.codes.itemsize == 1 and len(set(labels)) == len(labels)
+            columns[name] = (Categories if is_plain else labelled)(held.codes, labels)
             ordered |= {name} if held.ordered else set()
         elif values.dtype.name.startswith(("period", "interval", "complex", "Sparse")) or (
             values.dtype == object and infer_dtype(values) in ("mixed", "mixed-integer")
@@ -64,7 +98,7 @@ def _from_pandas(source: Any) -> tuple[pl.DataFrame, set[str]]:
             columns[name] = pl.Series(values.astype("string"))
         else:
             columns[name] = pl.Series(values)
-    return pl.DataFrame(columns), ordered
+    return columns, ordered
 
 
 def _from_arrow(source: Any) -> tuple[pl.DataFrame, set[str]]:

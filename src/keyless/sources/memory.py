@@ -10,8 +10,8 @@ import polars as pl
 
 from keyless.core.rows import Floats, Indices, Rows
 from keyless.errors import KeylessError
-from keyless.sources.cells import Cells, NumberCells, cells_of
-from keyless.sources.frames import Frame
+from keyless.sources.cells import Cells, NumberCells, TextCells, cells_of
+from keyless.sources.frames import Categories, Frame
 from keyless.sources.source import Coding, Field, Rounding, Scope, TableProfile, bad_cell
 from keyless.threads import parallel_map
 
@@ -45,13 +45,20 @@ class FrameSource:
     """A polars frame. Of a lazy one, only the columns in use are collected.
 
     `start` is the number of rows before these, when they are one batch of a table.
+    `categories` are further columns of the same rows.
     """
 
     def __init__(
-        self, frame: Frame, fields: Mapping[str, Field], notes: Sequence[str] = (), start: int = 0
+        self,
+        frame: Frame,
+        fields: Mapping[str, Field],
+        notes: Sequence[str] = (),
+        start: int = 0,
+        categories: Mapping[str, Categories] | None = None,
     ):
         self.frame, self.fields, self.notes, self.start = frame, fields, notes, start
         self._series = frame.to_dict() if isinstance(frame, pl.DataFrame) else {}
+        self._categories = categories or {}
         self._view: _View | None = None
 
     def profile(self, scope: Scope, columns: Mapping[str, Rounding | None]) -> TableProfile:
@@ -106,7 +113,8 @@ class FrameSource:
         self._collect([*columns, *scope.columns])
         if self._view and self._view.scope == scope:
             return self._view
-        view = _View(scope, None, len(next(iter(self._series.values()), ())))
+        heights = [*map(len, self._series.values()), *map(len, self._categories.values())]
+        view = _View(scope, None, max(heights, default=0))
         for coding in scope.filters:
             codes = np.empty(view.size, np.int16)
             self._cells(view, coding.column).code(coding, codes)
@@ -124,18 +132,25 @@ class FrameSource:
 
     def _collect(self, columns: Iterable[str]) -> None:
         # All are collected together, because a query may give its rows in a new order each time.
-        wanted = list(dict.fromkeys([*self._series, *columns]))
+        wanted = [n for n in dict.fromkeys([*self._series, *columns]) if n not in self._categories]
         if len(wanted) > len(self._series):
             with reading_rows():
                 frame = self.frame.lazy().select(pl.selectors.by_name(wanted)).collect()
             self._series, self._view = frame.to_dict(), None
 
     def _column(self, view: _View, name: str) -> pl.Series:
-        return self._series[name] if view.kept is None else self._series[name].gather(view.kept)
+        held = self._categories.get(name)
+        series = self._series[name] if held is None else held.series(name)
+        return series if view.kept is None else series.gather(view.kept)
 
     def _cells(self, view: _View, name: str) -> Cells:
-        if name not in view.cells:
+        if name in view.cells:
+            return view.cells[name]
+        if (held := self._categories.get(name)) is None:
             view.cells[name] = cells_of(self._column(view, name))
+        else:
+            codes = held.codes if view.kept is None else held.codes[view.kept]
+            view.cells[name] = TextCells(Categories(codes, held.labels))
         return view.cells[name]
 
     def _amounts(self, view: _View, role: str, name: str | None) -> Floats:

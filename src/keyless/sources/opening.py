@@ -13,7 +13,7 @@ from keyless.codebook.labels import name_key
 from keyless.errors import KeylessError
 from keyless.sources.extras import is_spark, needing
 from keyless.sources.files import read_file, type_text
-from keyless.sources.frames import Frame, file_fields, kind_of, load
+from keyless.sources.frames import Frame, file_fields, is_pandas, kind_of, load, load_pandas
 from keyless.sources.memory import FrameSource
 from keyless.sources.source import Field, Source
 from keyless.sources.stream import StreamSource, is_large
@@ -36,6 +36,9 @@ def open_source(table: Table) -> Source:
     if isinstance(table.source, str | os.PathLike):
         file = read_file(table.source, sheet=table.sheet, encoding=table.encoding)
         frame, fields, notes, height = file.frame, file_fields(file), file.notes, file.height
+    elif is_pandas(table.source) and table.sheet is None and table.encoding is None:
+        frame, categories, fields = load_pandas(table.source)
+        return FrameSource(_without_words(frame, fields, table), fields, categories=categories)
     else:
         (frame, fields, notes), height = load(table), None
     frame = _without_words(frame, fields, table)
