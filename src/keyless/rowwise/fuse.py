@@ -83,9 +83,10 @@ def fusions(
     encoder, several = incoming.encoder, copies > 1
     wanted = [encoder.codebook.names[position] for position in columns] + ["copy"] * several
     names = free_names(wanted, incoming.names, "fused")
+    used = [*columns, *encoder.columns]
     for copy in range(1, copies + 1):
         for_parameters, for_draws = streams(seed, np.array([-copy, copy])).tolist()
-        drawn_from = vary(network, provenance, for_parameters) if several else network
+        drawn_from = vary(network, provenance, for_parameters, used) if several else network
         yield Fusion(
             merged(drawn_from), encoder, columns, names, for_draws, copy if several else None
         )
