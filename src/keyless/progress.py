@@ -1,4 +1,4 @@
-"""Telling whoever watches what a long job is doing. The library itself prints nothing."""
+"""Telling whoever watches what a long job is doing. Steps are logged at the INFO level."""
 
 import logging
 

@@ -32,6 +32,7 @@ def build_app() -> App:
         version=lambda: version("keyless"),
         help_format="plaintext",
         result_action="return_value",
+        suppress_keyboard_interrupt=False,
     )
     for place, (name, module) in enumerate(_COMMANDS.items()):
         app.command(getattr(import_module(f"keyless.cli.{module}"), name), sort_key=place)

@@ -14,7 +14,10 @@ class _Relay(logging.Handler):
         self.show = show
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.show(record.getMessage())
+        if record.levelno < logging.WARNING:
+            self.show(record.getMessage())
+        else:
+            print(record.getMessage(), file=sys.stderr)
 
 
 @contextmanager

@@ -7,12 +7,17 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import event
 
-from keyless.progress import stage
+from keyless.progress import log, stage
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Threads come from keyless.threads: numba's own pool dies after a fork.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_ONCE = "keyless: compiling for this machine. It takes some seconds, and later runs reuse it."
+_EVERY_RUN = (
+    "keyless: compiling for this machine. No cache folder is writable, so every run will. "
+    "Set NUMBA_CACHE_DIR to a folder that is."
+)
 
 
 def kernel(function: Function) -> Function:
@@ -30,9 +35,18 @@ def inner(function: Function) -> Function:
 
 
 class _CompileNotice(event.Listener):
+    """Warns the first time, which reaches standard error unless logging is set up otherwise."""
+
+    is_first = True
+
     def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"].py_func.__module__.startswith("keyless."):
-            stage("Compiling for this machine (once after installing)")
+        compiled = started.data["dispatcher"]
+        if not str(compiled.py_func.__module__).startswith("keyless."):
+            return
+        if self.is_first:
+            self.is_first = False
+            log.warning(_ONCE if compiled.stats.cache_path else _EVERY_RUN)
+        stage("Compiling for this machine")
 
     def on_end(self, ended: Any) -> None:
         pass
