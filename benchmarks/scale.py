@@ -3,7 +3,7 @@
     python benchmarks/scale.py files 1e6 1e7 1e8
     python benchmarks/scale.py duckdb|postgresql|spark 1e6 1e7
 
-The table has 20 columns, and nearly every row is distinct. `--distinct N` repeats N rows instead.
+The table has 20 columns, and nearly every row is distinct. With `--columns 6`, few are.
 Each measurement runs in a new process, after a small fit that compiles and imports.
 """
 
@@ -15,6 +15,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -42,14 +43,9 @@ def part(rows, seed):
     return pl.DataFrame({f"v{place:02}": values for place, values in enumerate(columns)})
 
 
-def store(engine, rows, distinct, folder, url):
+def store(engine, rows, columns, folder, url):
     for number, start in enumerate(range(0, rows, PART_ROWS)):
-        size = min(PART_ROWS, rows - start)
-        frame = (
-            part(distinct, 0).sample(size, with_replacement=True, seed=number)
-            if distinct
-            else part(size, number)
-        )
+        frame = part(min(PART_ROWS, rows - start), number)[:, :columns]
         frame.write_parquet(folder / f"{number:04}.parquet")
     if engine == "duckdb":
         import duckdb
@@ -61,8 +57,8 @@ def store(engine, rows, distinct, folder, url):
 
         kinds = {pl.String: "text", pl.Int32: "int", pl.Float64: "float8"}
         with psycopg.connect(url, autocommit=True) as connection:
-            columns = ", ".join(f"{name} {kinds[kind]}" for name, kind in frame.schema.items())
-            connection.execute(f"CREATE TABLE t ({columns})")
+            typed = ", ".join(f"{name} {kinds[kind]}" for name, kind in frame.schema.items())
+            connection.execute(f"CREATE TABLE t ({typed})")
             for path in sorted(folder.glob("*.parquet")):
                 scale_servers.copy_in(connection, "t", pl.read_parquet(path))
             connection.execute("VACUUM ANALYZE t")
@@ -70,7 +66,7 @@ def store(engine, rows, distinct, folder, url):
 
 def opened(engine, folder, url, stack):
     """Return the table, and a function that groups it by all its columns inside the engine."""
-    names = part(1, 0).columns
+    names = list(pl.read_parquet_schema(folder / "0000.parquet"))
     query = f"SELECT max(n) FROM (SELECT count(*) n FROM t GROUP BY {', '.join(names)}) g"
     if engine == "files":
         groups = pl.scan_parquet(folder).group_by(names).len().select(pl.max("len"))
@@ -78,6 +74,7 @@ def opened(engine, folder, url, stack):
     if engine == "duckdb":
         import duckdb
 
+        import_module("keyless.sources.sql.duck")
         path = folder / "shop.duckdb"
         return kl.Table(path, table="t"), lambda: duckdb.connect(path, True).sql(query).fetchall()
     if engine == "postgresql":
@@ -109,7 +106,7 @@ def machine_seconds():
 
 
 def measure(task, engine, folder, url):
-    kl.fit(part(20_000, 0))
+    kl.fit(kl.Table(part(100_000, 0), weight="v19"))
     logger, traffic = logging.getLogger("keyless"), Traffic()
     logger.addHandler(traffic)
     logger.setLevel(logging.DEBUG)
@@ -134,7 +131,7 @@ def main():
     )
     parser.add_argument("engine", choices=["files", "duckdb", "postgresql", "spark"])
     parser.add_argument("rows", nargs="+", type=lambda text: int(float(text)))
-    parser.add_argument("--distinct", type=int)
+    parser.add_argument("--columns", type=int, default=20)
     options = parser.parse_args()
     engine = options.engine
     print(
@@ -145,10 +142,10 @@ def main():
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="keyless-scale-")))
             url = stack.enter_context(scale_servers.postgres()) if engine == "postgresql" else None
-            apart(store, engine, rows, options.distinct, folder, url)
+            apart(store, engine, rows, options.columns, folder, url)
             wall, own, machine, peak, queries, moved = apart(measure, "fit", engine, folder, url)
             scan = cpu = float("nan")
-            if engine != "files" or options.distinct or rows <= MOST_GROUPED_ROWS:
+            if engine != "files" or options.columns < 10 or rows <= MOST_GROUPED_ROWS:
                 scan, _, cpu, *_ = apart(measure, "group", engine, folder, url)
         print(
             f"| {engine} | {rows:,} | {wall:.1f} | {own:.1f} | {machine:.1f} | {peak:.2f} "

@@ -159,3 +159,8 @@ def test_without_an_extra_the_error_gives_the_install_command(extra, module, mon
     (file := tmp_path / "shop.duckdb").write_bytes(b"checksumDUCK@" + bytes(100))
     source = file if extra == "duckdb" else f"postgresql:///shop?host={tmp_path}"
     assert f"pip install 'keyless[{extra}]'" in refusal(kl.Table(source, table="t"))
+
+
+def test_a_wide_table_is_read(in_database):
+    frame = chain(200, 100)
+    assert_same_rows(in_database(frame), frame)

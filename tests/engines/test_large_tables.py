@@ -9,6 +9,8 @@ import keyless as kl
 from keyless.harmonise.prepare import prepare
 from keyless.learn import recount
 from keyless.sources import large
+from keyless.sources.opening import open_source
+from keyless.sources.stream import StreamSource
 
 
 def shares(model, target, by=None):
@@ -25,7 +27,7 @@ def test_csv_globs_and_lazy_frames_are_streamed(in_files, tmp_path):
     folder = in_files(frame).source
     frame.write_csv(tmp_path / "rows.csv")
     for source in (folder / "*.parquet", tmp_path / "rows.csv", frame.lazy()):
-        assert prepare({"t": source}).rows["t"].counts is not None
+        assert isinstance(open_source(kl.Table(source)), StreamSource)
         assert_same_rows(source, frame)
 
 

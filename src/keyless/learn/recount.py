@@ -58,9 +58,8 @@ def recounted(
             return _matched(_raked(rows, sizes, node.terms, counts), sizes, node, counts), 1.0
         sampled = max(counter.sampled_share(wanted[child][0]) for counter in own)
         if len(node.terms) == 1:
-            return Conditional(
-                (Term(node.parents, table_of(counts[0], settings.smoothing)),)
-            ), sampled
+            table = table_of(counts[0], settings.smoothing)
+            return Conditional((Term(node.parents, table),)), sampled
         rows, by_row = _as_rows(node.parents, counts[0])
         return _matched(rows, sizes, node, totals(rows, sizes, node.terms, by_row), 20), sampled
 

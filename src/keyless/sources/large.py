@@ -126,18 +126,22 @@ def bounded_rows(
 
 def _rows(frame: pl.DataFrame, scope: Scope, codings: Sequence[Coding]) -> Rows:
     parts, end = Parts.of(scope, codings), 3 + len(scope.replicates)
-    frame = frame.sort(*parts.codes, *parts.clusters)
+    # Engines give groups in any order, and sums of floats depend on it.
+    frame = frame[frame[[*parts.codes, *parts.clusters]].hash_rows().arg_sort()]
     codes = np.array([frame[name].to_numpy() for name in parts.codes], np.int16)
     sums = np.array([frame[name].to_numpy() for name in parts.sums], np.float64)
     clusters = None
     if parts.clusters:
         clusters = frame[parts.clusters].to_struct().rank("dense").to_numpy().astype(np.int64) - 1
+    # Rows that each count once are counted much faster.
+    is_plain = not (scope.weight or scope.count) and (sums[0] == 1).all()
+    weights, squares, counts = (None,) * 3 if is_plain else sums[:3]
     return Rows(
         tuple(range(len(codes))),
         codes,
-        weights=sums[0],
-        squares=sums[1],
-        counts=sums[2],
+        weights=weights,
+        squares=squares,
+        counts=counts,
         clusters=clusters,
         replicates=sums[3:end] if scope.replicates else None,
         sums=sums[end:] if scope.summed else None,

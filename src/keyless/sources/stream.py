@@ -125,7 +125,7 @@ class StreamSource(LargeSource):
 
 
 class _Distinct:
-    """Gathers distinct rows, merging whenever the new ones outnumber the old."""
+    """Gathers distinct rows, merging whenever the new ones are half as many as the old."""
 
     def __init__(self, parts: Parts) -> None:
         self.parts, self.frames, self.at_least = parts, list[pl.DataFrame](), 0
@@ -133,7 +133,7 @@ class _Distinct:
     def add(self, batch: pl.DataFrame) -> pl.DataFrame:
         """Take a batch in, and return its own distinct rows."""
         self.frames.append(batch := self._merged(batch))
-        if sum(map(len, self.frames)) > 2 * self.at_least:
+        if sum(map(len, self.frames)) > 1.5 * self.at_least:
             self.frames = [self._merged(pl.concat(self.frames))]
             self.at_least = len(self.frames[0])
         return batch

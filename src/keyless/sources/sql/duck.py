@@ -23,6 +23,8 @@ _KINDS = {
     **dict.fromkeys(("double", "decimal"), "double"),
     "float": "single",
 }
+# Planning takes the square of their number.
+_MOST_BRANCHES = 64
 _SECONDS = {"time": 3600, "interval": 1}
 
 
@@ -50,6 +52,8 @@ class DuckDB(Engine):
     def stacked(
         self, rows: exp.Select, lines: Mapping[str, Sequence[Sql]], kept: Sequence[str]
     ) -> exp.Query:
+        if len(next(iter(lines.values()))) > _MOST_BRANCHES:
+            return super().stacked(rows, lines, kept)
         # Each branch reads only its own columns, so together they are about one scan.
         name = exp.table_("keyless_rows", quoted=True)
         sums = {column: call("SUM", named(column)) for column in kept}

@@ -10,7 +10,17 @@ from sqlglot import exp
 from keyless.errors import KeylessError, suggest
 from keyless.progress import log
 from keyless.sources.source import Field
-from keyless.sources.sql.expressions import Sql, call, double, finite, single, text, when
+from keyless.sources.sql.expressions import (
+    Sql,
+    by_name,
+    call,
+    double,
+    finite,
+    select,
+    single,
+    text,
+    when,
+)
 
 Schema = Mapping[str, Any]
 
@@ -56,7 +66,6 @@ class Engine(ABC):
     def fetch(self, query: str, schema: Schema) -> pl.DataFrame:
         """Run a query, read-only."""
 
-    @abstractmethod
     def stacked(
         self, rows: exp.Select, lines: Mapping[str, Sequence[Sql]], kept: Sequence[str]
     ) -> exp.Query:
@@ -64,6 +73,8 @@ class Engine(ABC):
 
         Rows that agree in the lines may be merged, summing `kept`.
         """
+        zipped = {name: call("UNNEST", exp.array(*line)) for name, line in lines.items()}
+        return select(zipped | by_name(kept), self.once(rows))
 
     def run(self, query: exp.Query, schema: Schema) -> pl.DataFrame:
         sql = query.sql(self.dialect, identify=True, copy=False)

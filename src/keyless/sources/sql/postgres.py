@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import unquote
@@ -15,7 +15,7 @@ from sqlglot import exp
 
 from keyless.errors import KeylessError
 from keyless.sources.sql.engine import Cell, Engine, Schema, cell, find_table, first_line
-from keyless.sources.sql.expressions import Sql, by_name, call, double, named, select, typed
+from keyless.sources.sql.expressions import Sql, call, double, named, typed
 from keyless.sources.sql.source import SqlSource
 
 # Compiling a long CASE takes longer than it saves, and the default memory spills every grouping.
@@ -70,14 +70,6 @@ class PostgreSQL(Engine):
         ):
             text.writelines(out)
         return pl.read_csv(text.getvalue(), schema=schema)
-
-    def stacked(
-        self, rows: exp.Select, lines: Mapping[str, Sequence[Sql]], kept: Sequence[str]
-    ) -> exp.Query:
-        zipped = {
-            name: call("UNNEST", exp.array(*line, copy=False)) for name, line in lines.items()
-        }
-        return select(zipped | by_name(kept), self.once(rows))
 
     def hash(self, words: Sql) -> Sql:
         return call("HASHTEXTEXTENDED", words, 0)
