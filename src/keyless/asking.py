@@ -45,7 +45,7 @@ def ask(
         means, variances, _, _ = question.values
         square, estimate = (estimate @ v[:, None] for v in (means**2 + variances, means))
     rests_on = footing(network, provenance, question)
-    figures, notes = {"estimate": estimate}, []
+    figures, notes = {"estimate": estimate}, list[str]()
     if uncertainty and provenance.origins:
         noise = np.zeros(1)
         if found.draws:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from keyless.codebook import Codebook
 from keyless.core.provenance import Provenance
-from keyless.core.rows import Floats
 from keyless.errors import listed
 from keyless.trust.noise import involved, split_bands
 from keyless.trust.question import Footing, Question
@@ -39,7 +39,7 @@ def sentence(codebook: Codebook, provenance: Provenance, question: Question, on:
     )
 
 
-def extrapolations(codebook: Codebook, spans: Ranges, exists: Floats) -> Iterator[str]:
+def extrapolations(codebook: Codebook, spans: Ranges, exists: NDArray[np.bool_]) -> Iterator[str]:
     if (spans.is_void & exists).any():
         yield (
             "The answer is extrapolated where its range covers everything: the population has "

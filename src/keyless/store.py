@@ -104,7 +104,8 @@ def _provenance(stored: dict[str, Any]) -> Provenance:
         for name, kind in (("responses", Response), ("bandings", Banding)):
             entry[name] = {int(column): kind(**value) for column, value in entry[name].items()}
         gaps = (Gap(tuple(g["children"]), tuple(g["columns"]), g["known"]) for g in entry["gaps"])
-        return Origin(**entry | {"gaps": tuple(gaps)})
+        entry["gaps"] = tuple(gaps)
+        return Origin(**entry)
 
     def tally(entry: dict[str, Any]) -> Tally:
         entry["classes"] = map(tuple, entry["classes"])

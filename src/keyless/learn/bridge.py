@@ -41,7 +41,8 @@ def shifts(
         population: Rows drawn from the network.
         homes: For each column, the columns of the table that it was learned from.
     """
-    found, trusts = {}, []
+    found: dict[Edge, Floats] = {}
+    trusts = []
 
     def job(pair: Edge) -> tuple[tuple[int, ...], tuple[int, ...]]:
         return homes[pair[0]], homes[pair[1]]

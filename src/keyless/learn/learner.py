@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from keyless.core.network import Network, parents_first
 from keyless.core.provenance import Bridge
-from keyless.core.rows import Rows
+from keyless.core.rows import Floats, Rows
 from keyless.learn.bridge import shifts
 from keyless.learn.couple import coupled, simulated
 from keyless.learn.default import default_network
@@ -88,7 +88,8 @@ def _tied(
     graph = dict(enumerate(node.parents for node in network.conditionals))
     order = parents_first(graph, lambda column: layout.blocks.index(home[column]))
     population = simulated(network, settings.seed)
-    found, bridges = {}, []
+    found: dict[Edge, Floats] = {}
+    bridges = []
     for name, pairs in layout.bridges.items() if settings.is_wide else ():
         turned: list[Edge] = [
             (a, b) if order.index(a) < order.index(b) else (b, a) for a, b in pairs

@@ -15,7 +15,7 @@ from keyless.core.rows import MISSING, Codes, Floats, Rows
 from keyless.infer.rows import draw
 from keyless.learn.cells import chosen, expected
 from keyless.learn.counts import count
-from keyless.learn.distinct import Views, distinct
+from keyless.learn.distinct import Views, distinct, thinned
 from keyless.learn.layout import Block
 from keyless.learn.settings import Settings
 from keyless.learn.smooth import smoothed
@@ -24,6 +24,8 @@ from keyless.progress import stage
 
 _WANTED_COPIES = 30_000
 _MOST_COPIES_OF_ONE = 8
+_LEAST_ROWS_TO_LEARN_FROM = 100_000
+_SHARE_THAT_NEEDS_ALL_ROWS = 0.1
 
 
 def completed(
@@ -50,7 +52,7 @@ def _copied(rows: Rows, sizes: Sequence[int]) -> tuple[Rows, Floats]:
     assert rows.weights is not None and rows.squares is not None and rows.counts is not None
     limits = np.array([sizes[column] for column in rows.columns])[:, None]
     wanted = rows.counts * ((rows.codes < 0) | (rows.codes >= limits)).any(axis=0)
-    room = max(_WANTED_COPIES, 2 * np.count_nonzero(wanted))
+    room = max(_WANTED_COPIES, 2 * int(np.count_nonzero(wanted)))
     share = min(_MOST_COPIES_OF_ONE, room / max(wanted.sum(), 1))
     copies = np.maximum(np.round(wanted * share), 1).astype(np.int64)
     source = np.repeat(np.arange(len(rows)), copies)
@@ -69,10 +71,10 @@ def _fine_shares(tables: Mapping[str, Rows], sizes: Sequence[int], column: int) 
         parts.append((held / held.sum(), bands))
     shares = np.full(size, 1 / size)
     for _ in range(50):
-        shares = 1e-9 + sum(
-            held[:size] + (held[size:] / (bands @ shares + 1e-300)) @ bands * shares
-            for held, bands in parts
-        )
+        split = [
+            h[:size] + (h[size:] / (bands @ shares + 1e-300)) @ bands * shares for h, bands in parts
+        ]
+        shares = np.sum(split, axis=0) + 1e-9
     return shares
 
 
@@ -104,12 +106,13 @@ class _Filling:
         self.incomplete = np.flatnonzero((rows.codes < 0).any(axis=0))
         self.evidence = rows.take(self.incomplete)
         self.seed = settings.seed
+        self.share = {
+            c: round(float(np.average(gap, weights=rows.mass)), 9) for c, gap in self.gaps.items()
+        }
         self.parents = _graph_within(rows.columns, settings)
 
     def run(self, random: np.random.Generator) -> None:
-        share = {
-            c: round(float(np.average(g, weights=self.rows.mass)), 9) for c, g in self.gaps.items()
-        }
+        share = self.share
         order = sorted(self.rows.columns, key=lambda column: share[column])
         if self.parents is not None:
             self._redraw(self._counted(self.parents), 0)
@@ -132,7 +135,7 @@ class _Filling:
                 continue
             rows = self.rows.select(order[: place + 1])
             block = Block((column,), tuple(sorted(order[:place])), (self.name,))
-            held = Views(rows.take(np.flatnonzero(~gap)))
+            held = self._enough(rows.take(np.flatnonzero(~gap)))
             node = Widening({block: held}, self.sizes, self.shared, Settings()).conditionals()[
                 column
             ]
@@ -142,8 +145,18 @@ class _Filling:
 
     def _learned(self) -> dict[int, Conditional]:
         block = Block(self.rows.columns, (), (self.name,))
-        blocks = {block: Views(self.rows)}
+        blocks = {block: self._enough(self.rows)}
         return Widening(blocks, self.sizes, self.shared, Settings(seed=self.seed)).conditionals()
+
+    def _enough(self, rows: Rows) -> Views:
+        """Thin many rows when few cells are missing.
+
+        The error of what fills the cells counts only by their share, so it stays about a tenth
+        of the table's own sampling error.
+        """
+        part = (max(self.share.values()) / _SHARE_THAT_NEEDS_ALL_ROWS) ** 2
+        size = max(_LEAST_ROWS_TO_LEARN_FROM, round(part * rows.effective_size))
+        return Views(thinned(distinct(rows), size) if len(rows) > 2 * size else rows)
 
     def _counted(self, parents: Mapping[int, tuple[int, ...]]) -> dict[int, Conditional]:
         """Count each family on the rows that hold all of it."""

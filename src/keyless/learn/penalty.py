@@ -93,7 +93,7 @@ class Penalty:
             precision = 1 + np.outer(feature_information, level_information)
             posterior = Posterior(left, right, precision, left.T @ slope @ right / precision)
             if step < steps:
-                self._update_variances(posterior, np.linalg.solve(left, scaled).T)
+                self._update_variances(posterior, np.asarray(np.linalg.solve(left, scaled).T))
                 self._update_levels(posterior)
                 del self._whitened
         return posterior

@@ -40,7 +40,7 @@ def rule_terms(
         parents = tuple(sorted({parent for term in own for parent in term.parents}))
         table_cells([sizes[column] for column in (*parents, child)])
         allowed = reduce(np.multiply, (term.spread(parents) for term in own))
-        is_dead_end = ~allowed.any(axis=-1, keepdims=True)
+        is_dead_end = (allowed.max(axis=-1, keepdims=True) == 0).astype(float)
         if is_dead_end.any():
             terms[child] = [Term(parents, allowed + is_dead_end)]
             add(parents, 1.0 - is_dead_end[..., 0])

@@ -26,13 +26,11 @@ def responses(
         share = sum(map(np.sum, answers)) / sum(rows.effective_size for rows in sources)
         found[child], skips = Response(float(share), child, np.ones(sizes[child])), []
         for column in narrow((c for c in columns if c != child), sizes, 10**6):
-            held = sum(_by_level(rows, column, sizes, rows.mass) for rows in sources)
-            asked = sum(
-                _by_level(r, column, sizes, a) for r, a in zip(sources, answers, strict=True)
-            )
+            held = _by_level(sources, column, sizes, [rows.mass for rows in sources])
+            asked = _by_level(sources, column, sizes, answers)
             skipped = (asked == 0) & (held * share > _ROWS_MISSED)
             if skipped.any():
-                skips.append((round(held[skipped].sum(), 6), -column, 1.0 - skipped))
+                skips.append((round(held[skipped].sum(), 6), -column, np.where(skipped, 0.0, 1.0)))
             rows_per_answer = np.where(skipped, 1 / share, (held + 1) / (asked + share))
             mean = float(np.average(rows_per_answer, weights=held + 1e-9))
             if 1 / mean < found[child].share - 1e-6:
@@ -43,12 +41,16 @@ def responses(
     return found, gaps
 
 
-def _by_level(rows: Rows, column: int, sizes: Sequence[int], mass: Floats) -> Floats:
-    """Sum mass by level, counting a band under each of its levels."""
-    size = sizes[column]
-    bands = rows.bands.get(column, np.empty((0, size)))
-    sums = np.bincount(rows[column] + 1, mass, 1 + size + len(bands))[1:]
-    return np.asarray(sums[:size] + sums[size:] @ bands)
+def _by_level(
+    sources: Sequence[Rows], column: int, sizes: Sequence[int], masses: Sequence[Floats]
+) -> Floats:
+    """Sum the tables' masses by level, counting a band under each of its levels."""
+    size, totals = sizes[column], np.zeros(sizes[column])
+    for rows, mass in zip(sources, masses, strict=True):
+        bands = rows.bands.get(column, np.empty((0, size)))
+        sums = np.bincount(rows[column] + 1, mass, 1 + size + len(bands))[1:]
+        totals += sums[:size] + sums[size:] @ bands
+    return totals
 
 
 def bandings(owner: Rows, tables: Mapping[str, Rows]) -> dict[int, Banding]:
@@ -81,4 +83,4 @@ def empty(block: Block, rows: Rows, network: Network) -> Iterator[Gap]:
     for child in block.columns:
         parents = tuple(p for p in network.conditionals[child].parents if p in block.given)
         if len(parents) > 1 and not (seen := count(rows, network.sizes, parents) > 0).all():
-            yield Gap((child,), parents, 1.0 * seen)
+            yield Gap((child,), parents, seen.astype(float))

@@ -106,6 +106,6 @@ def _of_column(origin: Origin, strata: Strata, side: Side, column: int) -> Float
 
 def _of_table(origin: Origin) -> float:
     """A table's typical correlation, pulled toward the usual one when it has few columns."""
-    squares = [np.mean(found[:-1] ** 2) for found in origin.hidden.values()]
+    squares = [float(np.mean(found[:-1] ** 2)) for found in origin.hidden.values()]
     pairs = len(squares) * (len(squares) - 1) / 2
     return float(np.sqrt((pairs * np.mean(squares or [0]) + _USUAL**2 / 2) / (pairs + 1 / 2)))

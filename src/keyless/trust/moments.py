@@ -25,7 +25,8 @@ def valued(question: Question, array: Floats, columns: tuple[int, ...], power: i
     if question.values is None or question.targets[0] not in columns:
         return array
     means, variances, _, _ = question.values
-    return (array * (means if power == 1 else means**2 + variances)).sum(axis=-1, keepdims=True)
+    values = means if power == 1 else means**2 + variances
+    return np.asarray((array * values).sum(axis=-1, keepdims=True))
 
 
 @dataclass(frozen=True)

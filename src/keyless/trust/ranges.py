@@ -92,7 +92,7 @@ def _possible(network: Network, question: Question, estimate: Floats) -> Span:
     for columns, mask in _masks(network, question):
         for axis, column in reversed(list(enumerate(columns))):
             if column not in question.axes:
-                mask = mask.compress(question.evidence[column] > 0, axis).any(axis)
+                mask = np.asarray(mask.compress(question.evidence[column] > 0, axis).any(axis))
         kept = [question.axes.index(column) for column in columns if column in question.axes]
         shape = [network.sizes[column] if column in columns else 1 for column in question.axes]
         allowed &= mask.transpose(np.argsort(kept)).reshape(shape)

@@ -75,7 +75,9 @@ def _noise(
     unit /= shares @ (rows.squares / rows.weights) * views.rows.effective_size
     variance = float(moved @ unit)
     spread = moved * unit / variance
-    _, factors = raked(moved, {c: np.bincount(codes[c], spread, sizes[c]) for c in columns})
+    _, factors = raked(
+        moved, {c: np.bincount(codes[c], spread, sizes[c]).astype(float) for c in columns}
+    )
     return 1 / variance, factors
 
 

@@ -113,7 +113,7 @@ class Strata:
     def _listed(self, rest: list[int], axes: list[int], evidence: Mapping[int, Floats]) -> Floats:
         shares = self.infer.joint(self.network, [*rest, *axes], evidence, _EFFORT * 5).shares
         weights = shares.reshape(-1, *self.shape)
-        (kept,) = weights.reshape(len(weights), -1).any(axis=1).nonzero()
+        kept = np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1))
         levels = np.unravel_index(kept, shares.shape[: len(rest)]) if rest else ()
         for column, codes in zip(rest, levels, strict=True):
             self.codes[column] = codes.reshape(-1, *[1] * len(self.shape))
