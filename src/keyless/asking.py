@@ -12,7 +12,7 @@ from keyless.core.network import Network
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Floats
 from keyless.errors import KeylessError, listed
-from keyless.remarks import extrapolations, finer_than_bands, sentence
+from keyless.remarks import beyond_pairs, extrapolations, finer_than_bands, sentence
 from keyless.rowwise.checks import clash
 from keyless.trust.inference import AFRESH, Inference
 from keyless.trust.question import Question, Values, footing
@@ -55,6 +55,7 @@ def ask(
             figures |= {f"{name}_low": span.low, f"{name}_high": span.high}
         notes += extrapolations(codebook, spans, groups > 0)
         notes += finer_than_bands(codebook, provenance, question)
+        notes += beyond_pairs(provenance, question)
     elif uncertainty:
         ends = [f"{name}_{end}" for name in ("ci", "likely", "bound") for end in ("low", "high")]
         figures |= dict.fromkeys(ends, np.full(estimate.shape, np.nan))

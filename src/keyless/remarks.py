@@ -23,7 +23,7 @@ def sentence(codebook: Codebook, provenance: Provenance, question: Question, on:
         return f"Observed: {on.holder} holds {which}."
     tables = " and ".join(on.tables)
     if on.holder:
-        return f"Observed in {on.holder}, which corrects the link between {tables}."
+        return f"Observed in {on.holder}, a bridge, with the margins of the other tables."
     through = ", ".join(codebook.names[c] for c in sorted(on.through)) or "a chain of tables"
     apart = "no table holds these columns together"
     for name in (name for name, held in provenance.held.items() if question.columns <= held):
@@ -62,6 +62,16 @@ def extrapolations(codebook: Codebook, spans: Ranges, exists: NDArray[np.bool_])
             "the people asked about" if len(shares) == 1 else "a group, at most"
         )
         yield f"The answer is extrapolated for {part}: {table} has {'; '.join(reasons)}."
+
+
+def beyond_pairs(provenance: Provenance, question: Question) -> Iterator[str]:
+    for bridge in provenance.bridges:
+        held = question.columns & provenance.held[bridge.table]
+        if len(held) > 2 and any({a, b} <= held for a, b, _ in bridge.pairs):
+            yield (
+                f"From {bridge.table} the model takes how two columns go together, not how that "
+                "changes with a third. The ranges do not cover such a change."
+            )
 
 
 def finer_than_bands(

@@ -21,6 +21,7 @@ def test_a_bridge_corrects_the_link_and_leaves_the_margins():
             figures(alone.query(names)), abs=0.003
         )
     assert bridged.query(["y", "z"]).basis == "observed"
+    assert "with a third" in bridged.query(["y", "z"], by="x0").notes[0]
 
 
 def test_a_small_bridge_does_little_harm_where_nothing_is_hidden():

@@ -11,6 +11,8 @@ from keyless.kernels.odds import multiply, scatter
 
 Group = tuple[int, ...]
 
+BLOCK_ROWS = 8000
+
 
 class Cells:
     """Each row's cell in each group of columns. Values of all cells are stacked in one array."""
@@ -32,6 +34,14 @@ class Cells:
         out = np.ones((len(self.codes), odds.shape[1]))
         self.rescale(out, odds, mass)
         return out
+
+    def blocks(self, odds: Floats, mass: Floats) -> Iterator[tuple[slice, Floats]]:
+        """Yield `expected` for a few rows at a time, which stay in the processor's cache."""
+        for start in range(0, len(mass), BLOCK_ROWS):
+            part = slice(start, start + BLOCK_ROWS)
+            out = np.ones((len(mass[part]), odds.shape[1]))
+            multiply(self.codes[part], odds, mass[part], out)
+            yield part, out
 
     def rescale(self, fitted: Floats, odds: Floats, mass: Floats) -> None:
         """Multiply expected counts by further odds in place, keeping each row's mass."""
@@ -80,7 +90,7 @@ def bundled(groups: Iterable[Group], sizes: Sequence[int], most_cells: int) -> d
         return prod(sizes[column] for column in columns)
 
     waiting = sorted(groups, key=lambda group: (-cells(group), group))
-    homes = {}
+    homes: dict[Group, Group] = {}
     while waiting:
         bundle = set(waiting[0])
         for group in waiting:

@@ -117,7 +117,7 @@ def scores(responses: Floats, shares: Floats, most: int) -> Floats:
     """Return the leading ways in which a column's levels differ, the first with variance 1."""
     centred = responses - shares @ responses
     if centred.shape[1] > len(centred):
-        centred = np.linalg.qr(centred.T, mode="r").T
+        centred = np.asarray(np.linalg.qr(centred.T, mode="r")).T
     values, vectors = np.linalg.eigh((centred.T * shares) @ centred)
     leading = np.flatnonzero(values > 1e-8 * values[-1] + 1e-14)[::-1][:most]
     found: Floats = centred @ vectors[:, leading] / np.sqrt(max(values[-1], 1e-14))

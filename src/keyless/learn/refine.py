@@ -12,7 +12,8 @@ import numpy as np
 
 from keyless.core.network import Term
 from keyless.core.rows import Floats, Indices, Rows
-from keyless.learn.cells import Cells, Group, expected, folded, odds_of
+from keyless.kernels.odds import scatter
+from keyless.learn.cells import Cells, Group, folded, odds_of, stacked
 
 _MOST_VALUES = 2_000_000
 _MOST_WORK = 20_000_000
@@ -41,10 +42,13 @@ def refined(
         return terms
     cells = Cells(strata, sizes, groups)
     flat = np.bincount(group * levels + rows[child], rows.mass, len(strata) * levels)
-    seen = flat.reshape(-1, levels)
+    seen = np.asarray(flat, float).reshape(-1, levels)
+    stratum = group.astype(np.uint32)[:, None]
     for _ in range(3):
-        by_row = expected(rows, sizes, terms, rows.mass)
-        fitted = np.stack([np.bincount(group, level, len(strata)) for level in by_row.T], axis=1)
+        fitted = np.zeros(seen.shape)
+        placed = Cells(rows, sizes, [term.parents for term in terms])
+        for part, expected in placed.blocks(stacked(terms), rows.mass):
+            scatter(stratum[part], expected, fitted)
         added, gain = _additions(strata, sizes, cells, seen, fitted)
         terms = folded([*terms, *added])
         # Other parents vary within a stratum, so a large correction falls short the first time.

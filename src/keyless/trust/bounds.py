@@ -115,7 +115,7 @@ def _share_bounds(strata: Strata, margins: Sequence[Margin], event: Floats | Non
         elsewhere = over_targets(question, total(met), strata.columns) - focused(
             total(met), strata.columns
         )
-        return focused(total(inside), strata.columns).clip(0) + elsewhere.clip(0)
+        return np.asarray(focused(total(inside), strata.columns).clip(0) + elsewhere.clip(0))
 
     low, high = (focused(total(end), strata.columns) for end in hit_span)
     return Span(
