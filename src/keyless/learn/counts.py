@@ -22,6 +22,7 @@ WORK_WORTH_THREADS = 1_500_000
 
 _LARGE_JOB = 8_000_000
 _LANES = 8
+_LEVELS = np.arange(MOST_BITSET_LEVELS, dtype=np.int16)[:, None]
 _NO_CANDIDATES = np.empty(0, np.int64)
 
 
@@ -100,8 +101,7 @@ class BitCounter:
         lines = [0]
         for codes, start, size in zip(rows.codes, self._first, levels.tolist(), strict=False):
             lines += range(start, start + size - 1)
-            for level in range(size):
-                used[start + level] = np.packbits(codes == level)
+            used[start : start + size] = np.packbits(codes == _LEVELS[:size], axis=1)
         self._first_across = np.cumsum([1, *np.maximum(levels - 1, 0)])
         self._across = _aligned(self._words + 1, len(lines))
         for start in range(0, self._words, 1024):

@@ -126,16 +126,18 @@ class Scorer:
             groups = self._affordable(groups, family, cells)
         for group in groups:
             work = self._counter.work(len(group.places))
-            if bits and group.largest <= MOST_BITSET_LEVELS and bits.work(cells) < work:
-                own, work = score(group, bits.fill), bits.work(cells)
+            if bits and group.largest <= MOST_BITSET_LEVELS and (less := bits.work(cells)) < work:
+                own, work = score(group, bits.fill), less
             elif work + cells * group.levels < WORK_WORTH_THREADS:
                 own = score(group)
             else:
                 shares = np.array_split(group.places, thread_count())
                 own, *_ = parallel_map(score, map(self._group, shares))
             self.work += work + cells * group.levels + _WORK_OF_A_CALL
-        gains = self._barred.copy()
-        gains[self._columns] = local
+        gains = local
+        if len(local) < len(self._barred):
+            gains = self._barred.copy()
+            gains[self._columns] = local
         for fixed in members(parents & ~self._movable[child]):
             gains[fixed] = -np.inf
         return ranked(own, gains, self.tolerance)

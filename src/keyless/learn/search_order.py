@@ -7,7 +7,6 @@ order can then redo several families at once, which no single edge move can.
 from collections.abc import Iterator
 from graphlib import TopologicalSorter
 from random import Random
-from typing import NamedTuple
 
 from keyless.learn.scores import Scorer, members
 from keyless.learn.search_climb import Graph, climb, descends
@@ -15,14 +14,8 @@ from keyless.learn.search_climb import Graph, climb, descends
 _ATTEMPTS = 2
 _PATIENCE = 5
 
-
-class _Choice(NamedTuple):
-    """A child's best parents among the `allowed`; only `watched` columns could change them."""
-
-    score: float
-    parents: int
-    allowed: int
-    watched: int
+# A score, the parents that give it, and the watched columns.
+_Choice = tuple[float, int, int]
 
 
 def reorder(scorer: Scorer, required: Graph, start: Graph, seed: int, effort: float) -> Graph:
@@ -82,65 +75,75 @@ def _total(scorer: Scorer, graph: Graph) -> float:
 
 
 class _Order:
-    """An order of the children, with the parents that each takes under it."""
+    """An order of the children, with the parents that each takes under it.
+
+    A child's parents are its best among the `allowed` columns, which come before it. Only a
+    change among its `watched` columns could alter them.
+    """
 
     def __init__(self, scorer: Scorer, required: Graph, start: Graph) -> None:
-        self._family = scorer.family
-        self._tolerance = scorer.tolerance
+        self._scorer = scorer
         self._required = required
         sorter = TopologicalSorter({child: members(parents) for child, parents in start.items()})
         self._order = [column for column in sorter.static_order() if column in start]
-        self._choices: dict[int, _Choice] = {}
-        allowed = ~sum(1 << child for child in start)
-        for child in self._order:
-            self._choices[child] = self._choose(child, allowed)
-            allowed |= 1 << child
-        self.score = sum(choice.score for choice in self._choices.values())
+        self._scores: dict[int, float] = {}
+        self._parents, self._allowed, self._watched = Graph(), Graph(), Graph()
+        self._place(self._order, ~sum(1 << child for child in start))
+        self._adopt({c: self._choose(c, self._allowed[c]) for c in self._order})
+        self.score = sum(self._scores.values())
 
     def graph(self) -> Graph:
-        return {child: self._choices[child].parents for child in self._required}
+        return {child: self._parents[child] for child in self._required}
 
     def turn(self, parent: int, child: int) -> None:
         """Put a child and its other ancestors before a parent, unless that loses score."""
-        choices = self._choices
-        if not (choices[child].parents & ~self._required[child]) >> parent & 1:
+        parents, before, watched = self._parents, self._allowed, self._watched
+        if not (parents[child] & ~self._required[child]) >> parent & 1:
             return
         first, last = self._order.index(parent), self._order.index(child)
         ahead, behind = [child], []
-        needed, pinned = choices[child].parents, 0
-        for column in reversed(self._order[first + 1 : last]):
+        needed, pinned = parents[child], 0
+        for column in self._order[last - 1 : first : -1]:
             if needed >> column & 1:
                 ahead.append(column)
-                needed |= choices[column].parents
+                needed |= parents[column]
                 pinned |= self._required[column]
             else:
                 behind.append(column)
         if pinned >> parent & 1:
             return
         stretch = [*reversed(ahead), parent, *reversed(behind)]
-        gain, allowed, changed = 0.0, choices[parent].allowed, {}
+        gain, allowed, changed = 0.0, before[parent], {}
         for column in stretch:
-            old = choices[column]
-            if (old.allowed ^ allowed) & old.watched:
-                changed[column] = self._choose(column, allowed)
-                gain += changed[column].score - old.score
-            else:
-                changed[column] = _Choice(old.score, old.parents, allowed, old.watched)
+            if (before[column] ^ allowed) & watched[column]:
+                choice = changed[column] = self._choose(column, allowed)
+                gain += choice[0] - self._scores[column]
             allowed |= 1 << column
-        if gain >= -self._tolerance:
+        if gain >= -self._scorer.tolerance:
             self._order[first : last + 1] = stretch
-            choices.update(changed)
+            self._place(stretch, before[parent])
+            self._adopt(changed)
             self.score += gain
+
+    def _place(self, stretch: list[int], allowed: int) -> None:
+        for column in stretch:
+            self._allowed[column] = allowed
+            allowed |= 1 << column
+
+    def _adopt(self, choices: dict[int, _Choice]) -> None:
+        for child, choice in choices.items():
+            self._scores[child], self._parents[child], self._watched[child] = choice
 
     def _choose(self, child: int, allowed: int) -> _Choice:
         """Add or drop the best allowed parent until none gains."""
-        parents, watched = self._required[child], 0
+        family, parents, watched = self._scorer.family, self._required[child], 0
         while True:
-            score, _, better = self._family(child, parents)
+            score, _, better = family(child, parents)
             for column in better:
-                watched |= 1 << column
-                if allowed >> column & 1:
-                    parents ^= 1 << column
+                bit = 1 << column
+                watched |= bit
+                if allowed & bit:
+                    parents ^= bit
                     break
             else:
-                return _Choice(score, parents, allowed, watched)
+                return score, parents, watched
