@@ -90,3 +90,21 @@ def test_a_banded_census_is_exact_only_about_whole_bands():
     assert width(model.query("age"), "ci").min() > 0.01
     assert "only in bands" in model.query("y", {"age": "20-29"}).notes[0]
     assert not model.query("y", {"age": "20-39"}).notes
+
+
+def test_a_few_gaps_in_many_rows_are_filled_well_from_a_sample_of_them(monkeypatch):
+    rng, size = np.random.default_rng(0), 20_000
+    trait = rng.normal(size=size)
+    rows = whole = pl.DataFrame(
+        {f"c{i}": np.digitize(trait + rng.normal(size=size), [-1, 0, 1]) for i in range(7)}
+    ).cast(pl.String)
+    for seed, column in enumerate(rows.columns):
+        rows = blanked(rows, column, np.where(trait > 0, 0.04, 0.0), seed)
+
+    def pairs(table):
+        model = kl.fit({"rows": table})
+        return np.array([figures(model.query(f"c{i}", by=f"c{i + 1}")) for i in range(6)])
+
+    monkeypatch.setattr("keyless.learn.missing._LEAST_ROWS_TO_LEARN_FROM", 1000)
+    standard_error = np.sqrt(0.25 * 0.75 / (size / 4))
+    assert np.sqrt(((pairs(rows) - pairs(whole)) ** 2).mean()) < standard_error / 2

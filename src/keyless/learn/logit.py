@@ -7,14 +7,13 @@ import numpy as np
 
 from keyless.core.network import Term
 from keyless.core.rows import Floats, Rows
-from keyless.kernels.odds import crossed
-from keyless.learn.cells import Cells, Group, bundled, observed, odds_of
+from keyless.kernels.odds import crossed, scatter
+from keyless.learn.cells import BLOCK_ROWS, Cells, Group, bundled, odds_of
 from keyless.learn.effects import Effects
 from keyless.learn.penalty import Penalty, Posterior
 from keyless.learn.smooth import UNSEEN
 from keyless.threads import cached
 
-_CURVATURE_ROWS = 8000
 _MOST_STEPS = 40
 
 
@@ -61,9 +60,12 @@ class _Design:
                 self.width += basis.shape[-1]
             joined = np.concatenate(parts, axis=-1).reshape(-1, self.width - first)
             self.bases.append((slice(first, self.width), joined))
-        self.observed = self.cells.total(observed(rows, sizes, child, self.mass))
+        levels = sizes[child]
+        flat = (cells * np.intp(levels) + rows[child] for cells in self.cells.codes.T)
+        sums = [np.bincount(places, self.mass, self.cells.starts[-1] * levels) for places in flat]
+        self.observed: Floats = np.sum(sums, axis=0).reshape(-1, levels)
         self.counts = next(self.cells.split(self.observed)).sum(axis=0)
-        self.seen = np.arange(len(rows)) * sizes[child] + rows[child]
+        self.seen = np.resize(np.arange(BLOCK_ROWS) * levels, len(rows)) + rows[child]
         self.held = self.observed.sum(axis=1, keepdims=True)
         self.means = self.project(self.held)[:, 0] / rows.effective_size
         self.saturated = float(self.mass @ np.log(self.mass))
@@ -76,7 +78,7 @@ class _Design:
     @cached
     def gram(self) -> Floats:
         """The centred cross-products of the features; on many rows, from the first of them."""
-        codes, mass = self.cells.codes[:_CURVATURE_ROWS], self.mass[:_CURVATURE_ROWS]
+        codes, mass = self.cells.codes[:BLOCK_ROWS], self.mass[:BLOCK_ROWS]
         mass = mass * (self.mass.sum() / mass.sum())
         centred = [basis - self.means[features] for features, basis in self.bases]
         gram = np.empty((self.width, self.width))
@@ -103,16 +105,20 @@ class _Design:
         return odds
 
     def evaluate(self, intercept: Floats, coefficients: Floats) -> "_Point":
-        expected = self.cells.expected(self.odds(intercept, coefficients), self.mass)
-        excess = self.observed - self.cells.total(expected)
+        fitted, likelihood = np.zeros_like(self.observed), -self.saturated
+        for part, expected in self.cells.blocks(self.odds(intercept, coefficients), self.mass):
+            scatter(self.cells.codes[part], expected, fitted)
+            likelihood += float(self.mass[part] @ np.log(expected.take(self.seen[part])))
+            if not part.start:
+                first = expected
+        excess = self.observed - fitted
         total = next(self.cells.split(excess)).sum(axis=0)
-        likelihood = float(self.mass @ np.log(expected.take(self.seen))) - self.saturated
         slope = self.project(excess) - np.outer(self.means, total)
-        return _Point(intercept, coefficients, likelihood, total, slope, expected)
+        return _Point(intercept, coefficients, likelihood, total, slope, first)
 
     def curvature(self, point: "_Point") -> Floats:
         """The mean covariance of the child's levels at a point."""
-        expected, mass = point.expected[:_CURVATURE_ROWS], self.mass[:_CURVATURE_ROWS]
+        expected, mass = point.expected, self.mass[:BLOCK_ROWS]
         shares = (self.counts + 1e-3) / self.mass.sum()
         curvature = (np.diag(expected.sum(axis=0)) - (expected.T / mass) @ expected) / mass.sum()
         # A little of the margin's covariance keeps steps finite where a child is determined.
@@ -122,6 +128,8 @@ class _Design:
 
 @dataclass(frozen=True)
 class _Point:
+    """The fit at some coefficients. `expected` holds the first block of rows."""
+
     intercept: Floats
     coefficients: Floats
     likelihood: float
