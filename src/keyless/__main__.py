@@ -2,6 +2,6 @@
 
 import sys
 
-from keyless.cli import main
+from keyless.cli import run
 
-sys.exit(main())
+sys.exit(run())

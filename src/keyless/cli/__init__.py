@@ -1,13 +1,14 @@
 """The `keyless` command. Its modules import the library only when a command runs."""
 
+import gc
 import io
 import os
 import sys
 from importlib import import_module
-from importlib.metadata import version
 
 from cyclopts import App
 
+import keyless
 from keyless.errors import KeylessError
 
 # Each command is the function of that name in the module beside it.
@@ -29,7 +30,7 @@ def build_app() -> App:
     app = App(
         name="keyless",
         help="Ask questions across tables that share columns but no keys.",
-        version=lambda: version("keyless"),
+        version=keyless.__version__,
         help_format="plaintext",
         result_action="return_value",
         suppress_keyboard_interrupt=False,
@@ -55,3 +56,13 @@ def main(arguments: list[str] | None = None) -> int:
         print("keyless: stopped.", file=sys.stderr)
         return 130
     return 0
+
+
+def run() -> int:
+    """Run the process's own command line."""
+    # Imports leave little garbage, and looking for it during them and at exit is slow.
+    gc.set_threshold(50_000)
+    try:
+        return main()
+    finally:
+        gc.freeze()

@@ -6,6 +6,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime.nrt import rtsys
 
 from keyless.progress import log, stage
 
@@ -20,11 +22,23 @@ _EVERY_RUN = (
 )
 
 
+class _QuickCache(FunctionCache):
+    """Loads compiled code without first importing the whole compiler, and SciPy with it.
+
+    Those imports were half of a `keyless query`. Compiling still makes them when it must.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)  # type: ignore[no-untyped-call]
+
+
 def kernel(function: Function) -> Function:
     """Compile on first call, and keep the result on disk where there is a writable folder."""
     compiled: Any = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):
-        compiled.enable_caching()
+        compiled._cache = _QuickCache(function)  # type: ignore[no-untyped-call]
     return cast(Function, compiled)
 
 
