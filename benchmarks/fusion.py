@@ -10,8 +10,6 @@ numeric columns.
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
@@ -21,6 +19,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from accuracy_baselines import nearest_donors
+from measure import COMMAND, duration, print_table, process_cost
 from real_tables import real_tables, sample_size
 from scipy import stats
 
@@ -139,22 +138,12 @@ def against_lightgbm() -> None:
         start = time.perf_counter()
         job(**tables)
         seconds[name] = time.perf_counter() - start
-        print(f"{name}: {seconds[name]:.2f} s")
-    print(f"ratio: {seconds['LightGBM'] / seconds['keyless']:.1f}x")
-
-
-def measured(*arguments: object) -> tuple[float, float]:
-    """Run Python in a new process, and return its seconds and its peak memory in MB."""
-    # The peak that wait4 reports starts from this process's own, so the child reads its own.
-    report = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()));"
-    code, *rest = map(str, arguments)
-    start = time.perf_counter()
-    status = subprocess.check_output([sys.executable, "-c", report + code, *rest], text=True)
-    return time.perf_counter() - start, int(status.split("VmHWM:")[1].split()[0]) / 1024
+    ratio = f"{seconds['LightGBM'] / seconds['keyless']:.0f}x"
+    line = ["fit and fuse 100,000 by 100,000 rows", *map(duration, seconds.values()), ratio]
+    print_table(["job", "keyless", "one LightGBM model a column", "ratio"], [line])
 
 
 def stream(count: int) -> None:
-    command = "import sys; from keyless.cli import main; sys.exit(main())"
     copy = "import sys, polars; polars.scan_parquet(sys.argv[1]).sink_parquet(sys.argv[2])"
     with tempfile.TemporaryDirectory() as folder:
         model, rows, out = (Path(folder, n) for n in ("m.keyless", "rows.parquet", "out.parquet"))
@@ -163,14 +152,17 @@ def stream(count: int) -> None:
         fitted.fuse(people(10, 0)[SHARED])
         starts = range(0, count, 10**6)
         write_file((people(min(10**6, count - s), s)[SHARED + OWN] for s in starts), rows)
-        for name, arguments in {
-            "keyless fuse": (command, "fuse", model, rows, "-o", out),
-            "keyless predict": (command, "predict", model, rows, "car", "-o", out),
-            "keyless sample": (command, "sample", model, count, "-o", out),
+        jobs = {
+            "`keyless fuse`": (COMMAND, "fuse", model, rows, "-o", out),
+            "`keyless predict`": (COMMAND, "predict", model, rows, "car", "-o", out),
+            "`keyless sample`": (COMMAND, "sample", model, count, "-o", out),
             "polars, copying the file": (copy, rows, out),
-        }.items():
-            seconds, peak = measured(*arguments)
-            print(f"{name}: {seconds:.1f} s, {count / seconds / 1e6:.2f}M rows/s, {peak:.0f} MB")
+        }
+        costs = {name: process_cost(*arguments) for name, arguments in jobs.items()}
+    print_table(
+        [f"{count / 1e6:g}M rows, to Parquet", "time, peak memory", "rows a second"],
+        ([name, str(cost), f"{count / cost.seconds / 1e6:.1f}M"] for name, cost in costs.items()),
+    )
 
 
 def rubin(studies: int = 400, copies: int = 10) -> None:

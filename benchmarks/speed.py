@@ -7,7 +7,6 @@ FOLDER holds alarm.bif, hepar2.bif and andes.bif. A JOB is any part of a job's n
 """
 
 import argparse
-import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from measure import duration, print_table, setting
 from speed_libraries import WARM_UP_QUERIES, Keyless, Timed, installed_peers
 from speed_networks import Truth, bic
 
@@ -47,13 +47,13 @@ class Outcome:
 
     def cells(self) -> list[str]:
         ranking = sorted((seconds, name) for name, (seconds, _) in self.peers.items())
-        fastest, *others = (f"{name} {_duration(seconds)}" for seconds, name in ranking)
+        fastest, *others = (f"{name} {duration(seconds)}" for seconds, name in ranking)
         ratio = ranking[0][0] / self.seconds
         met = "yes" if ratio >= self.target and self.good else "no"
         verdict = [f"{ratio:.1f}x", f"{self.target:g}x", met]
         return [
             self.job,
-            _duration(self.seconds),
+            duration(self.seconds),
             fastest,
             *verdict,
             ", ".join(others),
@@ -156,10 +156,6 @@ JOBS: dict[str, Callable[[Job], Iterator[Outcome]]] = {
 }
 
 
-def _duration(seconds: float) -> str:
-    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
-
-
 def _graphs(ours: tuple[float, int], theirs: tuple[float, int]) -> str:
     return "BIC {:+,.0f}, SHD {} (best peer {:+,.0f}, {})".format(*ours, *theirs)
 
@@ -178,14 +174,18 @@ def main() -> None:
     peers = installed_peers()
     if absent := set(arguments.peers or ()) - set(peers):
         parser.error(f"{', '.join(absent)} is not among the installed peers: {', '.join(peers)}")
-    print(f"{os.cpu_count()} cores. BIC is relative to the true graph's; SHD is the structural")
-    print("Hamming distance between equivalence classes.\n")
-    print(f"| {' | '.join(HEADS)} |\n{'| --- ' * len(HEADS)}|")
-    for name in names:
-        taking_part = arguments.peers or [p for p in peers if name not in SLOW.get(p, ())]
-        truth = Truth(arguments.folder / f"{name.split('-')[1]}.bif")
-        for outcome in JOBS[name](Job(name, truth, {p: peers[p] for p in taking_part})):
-            print(f"| {' | '.join(outcome.cells())} |", flush=True)
+
+    def lines() -> Iterator[list[str]]:
+        for name in names:
+            taking_part = arguments.peers or [p for p in peers if name not in SLOW.get(p, ())]
+            truth = Truth(arguments.folder / f"{name.split('-')[1]}.bif")
+            job = Job(name, truth, {peer: peers[peer] for peer in taking_part})
+            yield from (outcome.cells() for outcome in JOBS[name](job))
+
+    print(setting("keyless", *(peer for peer in peers if peer != "bnlearn")))
+    if "bnlearn" in peers:
+        print(f"R bnlearn {peers['bnlearn'].version()}.")
+    print_table(HEADS, lines())
 
 
 if __name__ == "__main__":

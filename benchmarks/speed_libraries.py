@@ -215,6 +215,10 @@ class Bnlearn:
         seconds, lines = self._run("sample", truth, pd.DataFrame(), n, column)
         return seconds, np.array(lines, float)
 
+    def version(self) -> str:
+        code = "cat(format(packageVersion('bnlearn')))"
+        return subprocess.check_output(["Rscript", "-e", code], text=True)
+
     def _run(self, job: str, truth: Truth, rows: pd.DataFrame, n: int, column: str) -> Timed:
         with TemporaryDirectory() as folder:
             Path(folder, "names").write_text("".join(f"{name}\n" for name in rows))
