@@ -251,7 +251,9 @@ def labelled(codes: np.ndarray, labels: Sequence[str]) -> pl.Series:
     kind = pl.Enum(list(dict.fromkeys(labels)))
     if len(kind.categories) < len(labels) or not labels:
         return pl.Series([*labels, None], dtype=kind).gather(codes)
-    physical = pl.Series(codes.astype(np.min_scalar_type(len(labels))))
+    unsigned = np.min_scalar_type(len(labels))
+    is_as_wide = codes.itemsize == unsigned.itemsize
+    physical = pl.Series(codes.view(unsigned) if is_as_wide else codes.astype(unsigned))
     if codes.min(initial=0) < 0:
         physical = physical.set(pl.Series(codes < 0), None)
     return physical.cat.to(kind)

@@ -74,19 +74,27 @@ def _cases(
 
 
 def draw(
-    network: Network, columns: Sequence[int], rows: Rows, seed: int, *, keys: Indices | None = None
+    network: Network,
+    columns: Sequence[int],
+    rows: Rows,
+    seed: int,
+    *,
+    keys: Indices | None = None,
+    compact: bool = False,
 ) -> Codes:
     """Draw `columns` jointly given each row's evidence, as (columns, rows).
 
     A level that a row holds is kept. An impossible row gets MISSING in place of draws.
     A row's draws depend on the seed and its key, by default its position, and not on other rows.
+    `compact` allows codes of one byte, where the levels are few enough.
     """
     bare = packed(network)
     pack = bare.with_bands(rows.bands)
     row_keys = np.arange(len(rows)) if keys is None else keys
     ancestry = network.ancestry(columns)
     wanted = np.array([column for column in network.order if column in ancestry], np.int64)
-    drawn = np.empty((len(columns), len(rows)), np.int16)
+    is_byte = compact and max(network.sizes) < 2**7
+    drawn: Codes = np.empty((len(columns), len(rows)), "i1" if is_byte else "i2")
     arrays = bare.nodes, bare.factors, bare.axes, bare.values, bare.cumulative
 
     def fill(part: slice) -> None:

@@ -7,12 +7,14 @@ stream and the column, so it does not depend on the other rows.
 import math
 from typing import Any
 
-from numpy import int64, uint64
+from numpy import uint64
 
 from keyless.kernels.jit import inner, kernel
 
 # The share of proposals that ignore the look-ahead, which bounds the harm of a misleading one.
 DEFENSIVE = 0.1
+# Up to so many, comparing with every level beats a search.
+_FEW_LEVELS = 4
 
 
 @inner
@@ -34,12 +36,12 @@ def _offset(factor: Any, axes: Any, codes: Any, row: int) -> int:
 
 
 @inner
-def _search(sums: Any, start: int, stride: Any, levels: int, uniform: float) -> int:
+def _search(sums: Any, start: int, levels: int, uniform: float) -> int:
     """Return the first level whose running sum exceeds the uniform share of the whole."""
-    point, low = uniform * sums[uint64(start + (levels - 1) * stride)], 0
+    point, low = uniform * sums[uint64(start + levels - 1)], 0
     while levels > 1:
         half = levels >> 1
-        low += half * (sums[uint64(start + (low + half - 1) * stride)] <= point)
+        low += half * (sums[uint64(start + low + half - 1)] <= point)
         levels -= half
     return low
 
@@ -57,7 +59,8 @@ def complete(
         column = columns[k]
         node = nodes[column]
         levels, plain = node.levels, node.end_term - node.first_term == 1
-        block = len(offsets) if plain or len(offsets) * levels < len(odds) else len(odds) // levels
+        lines = 1 if plain else levels + 1
+        block = len(offsets) if len(offsets) * lines < len(odds) else len(odds) // lines
         for first in range(0, len(streams), block):
             count = block if first + block < len(streams) else len(streams) - first
             for j in range(0 if plain else count * levels):
@@ -78,15 +81,31 @@ def complete(
                 for level in range(1, levels):
                     for j in range(count):
                         odds[uint64(level * count + j)] += odds[uint64((level - 1) * count + j)]
+            points = uint64((lines - 1) * count)
             for j in range(count):
-                row = uint64(first + j)
-                if codes[uint64(column), row] < 0:
-                    uniform = _hash(streams[row], column) / 2**53
-                    if plain:
-                        level = _search(cumulative, offsets[j], int64(1), levels, uniform)
-                    else:
-                        level = _search(odds, j, count, levels, uniform)
-                    codes[uint64(column), row] = level
+                odds[points + uint64(j)] = _hash(streams[uint64(first + j)], column) / 2**53
+            if plain and levels > _FEW_LEVELS:
+                for j in range(count):
+                    offsets[j] = _search(cumulative, offsets[j], levels, odds[j])
+            elif plain:
+                for j in range(count):
+                    odds[j] *= cumulative[uint64(offsets[j] + levels - 1)]
+                for j in range(count):
+                    line, point, below = uint64(offsets[j]), odds[j], 0
+                    for level in range(_FEW_LEVELS - 1):
+                        last = level if level < levels else 0
+                        below += (level + 1 < levels) & (cumulative[line + uint64(last)] <= point)
+                    offsets[j] = below
+            else:
+                for j in range(count):
+                    odds[points + uint64(j)] *= odds[uint64((levels - 1) * count + j)]
+                    offsets[j] = 0
+                for level in range(levels - 1):
+                    for j in range(count):
+                        offsets[j] += odds[uint64(level * count + j)] <= odds[points + uint64(j)]
+            for j in range(count):
+                held = codes[uint64(column), uint64(first + j)]
+                codes[uint64(column), uint64(first + j)] = offsets[j] if held < 0 else held
 
 
 @inner
@@ -209,7 +228,7 @@ def propose(
                     weight = odds[full + code] / total
                 elif mass > 0:
                     uniform = _stratified(streams[row], column, j, bits)
-                    level = _search(odds, 3 * levels, int64(1), levels, uniform)
+                    level = _search(odds, 3 * levels, levels, uniform)
                     particles[column, particle] = level
                     weight = odds[full + level] / odds[2 * levels + level] * mass / total
                     if code >= levels:

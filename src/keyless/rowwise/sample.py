@@ -37,7 +37,7 @@ class Sampling:
             codes[place] = levels[0] if len(levels) == 1 else columns[position].size
             bands[position] = self.evidence[position][None]
         rows = Rows(given, codes, bands=bands)
-        drawn = draw(self.network, range(len(columns)), rows, self.seed, keys=keys)
+        drawn = draw(self.network, range(len(columns)), rows, self.seed, keys=keys, compact=True)
         if given and (drawn < 0).any():
             raise KeylessError("given is too rare to draw rows from. Loosen a condition.")
         bits = streams(self.seed, keys)
