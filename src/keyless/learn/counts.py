@@ -28,11 +28,7 @@ _NO_CANDIDATES = np.empty(0, np.int64)
 
 def count(rows: Rows, sizes: Sequence[int], columns: Sequence[int]) -> Floats:
     """Sum `rows.mass` in each cell of some columns; the axes are in the order given."""
-    shape = [sizes[column] for column in columns]
-    family = np.array([rows.columns.index(column) for column in columns], np.int64)
-    counts = np.zeros(table_cells(shape))
-    RowCounter(rows, sizes).by_rows(family, _NO_CANDIDATES, len(counts), counts)
-    return counts.reshape(shape)
+    return RowCounter(rows, sizes).table(columns)
 
 
 def table_cells(shape: Sequence[int]) -> int:
@@ -65,6 +61,15 @@ class RowCounter:
             if not self._bits and not len(self._mass) and rows * columns**2 > _LARGE_JOB:
                 self._bits = BitCounter(*self._source)
         return self._bits
+
+    def table(self, columns: Sequence[int]) -> Floats:
+        """Count the cells of some columns, given by their positions in the codebook."""
+        rows, sizes = self._source
+        shape = [sizes[column] for column in columns]
+        family = np.array([rows.columns.index(column) for column in columns], np.int64)
+        counts = np.zeros(table_cells(shape))
+        self.by_rows(family, _NO_CANDIDATES, len(counts), counts)
+        return counts.reshape(shape)
 
     def work(self, candidates: int) -> float:
         return float(self._codes.shape[1] * (candidates + 2))

@@ -72,18 +72,24 @@ class Scorer:
 
     Args:
         movable: For each child, the columns that may be added or dropped as its parents.
+        counter: One on the same rows that other work also uses.
 
     Attributes:
         work: A measure of the time spent so far that is the same on every machine.
     """
 
     def __init__(
-        self, rows: Rows, sizes: Sequence[int], score: str, movable: Mapping[int, int]
+        self,
+        rows: Rows,
+        sizes: Sequence[int],
+        score: str,
+        movable: Mapping[int, int],
+        counter: RowCounter | None = None,
     ) -> None:
         if score not in SCORES:
             raise KeylessError(f"There is no score {score!r}. {suggest(score, SCORES)}")
         if rows.weights is not None and np.allclose(rows.mass, 1, rtol=0, atol=1e-12):
-            rows = replace(rows, weights=None, squares=None)
+            rows, counter = replace(rows, weights=None, squares=None), None
         self.size = rows.effective_size
         self.tolerance = 1e-9 * max(self.size, 1.0)
         self.work = 0.0
@@ -93,7 +99,7 @@ class Scorer:
         self._columns = np.array(rows.columns, np.int64)
         self._place = {column: place for place, column in enumerate(rows.columns)}
         self._barred = np.full(len(sizes), -np.inf)
-        self._counter = RowCounter(rows, sizes)
+        self._counter = counter or RowCounter(rows, sizes)
         self._bits = self._counter.bitsets()
         self._all_levels = int(self._counter.sizes.sum())
         self._cheap_cells = min(max(len(rows), 30_000), MOST_CELLS)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from keyless.core.rows import Rows
+from keyless.learn.counts import RowCounter
 from keyless.learn.layout import Edge, Layout
 from keyless.learn.plain import holders
 from keyless.learn.scores import Scorer, members
@@ -27,6 +28,7 @@ def search_block(
     forbid: Collection[Edge] = (),
     thorough: bool = False,
     seed: int = 0,
+    counter: RowCounter | None = None,
 ) -> Parents:
     """Find parents for `children` on one set of rows; its other columns get none.
 
@@ -36,7 +38,7 @@ def search_block(
     held = _mask(rows.columns)
     start = {child: _into(child, require) & held for child in sorted(children)}
     movable = {child: _movable(child, held, require, forbid) for child in start}
-    scorer = Scorer(rows, sizes, score, movable)
+    scorer = Scorer(rows, sizes, score, movable, counter)
     graph = climb(start, scorer.family, scorer.tolerance)
     if thorough:
         effort = min(_EFFORT_FOR_A_PAIR * len(start) * len(rows.columns), _MOST_EFFORT)

@@ -64,7 +64,11 @@ class Widening:
 
 
 def thorough_graph(
-    block: Block, rows: Rows, sizes: Sequence[int], settings: Settings
+    block: Block,
+    rows: Rows,
+    sizes: Sequence[int],
+    settings: Settings,
+    counter: RowCounter | None = None,
 ) -> dict[int, tuple[int, ...]]:
     """Find the parents of a block's columns, searching past local optima."""
     stage(f"Searching for a graph in {block.tables[0]}")
@@ -77,6 +81,7 @@ def thorough_graph(
         forbid=settings.forbid,
         thorough=True,
         seed=settings.seed,
+        counter=counter,
     )
 
 
@@ -109,8 +114,12 @@ class _Part:
     settings: Settings
 
     @cached
+    def counter(self) -> RowCounter:
+        return RowCounter(self.views.rows, self.sizes)
+
+    @cached
     def parents(self) -> dict[int, tuple[int, ...]]:
-        return thorough_graph(self.block, self.views.rows, self.sizes, self.settings)
+        return thorough_graph(self.block, self.views.rows, self.sizes, self.settings, self.counter)
 
     @cached
     def profiles(self) -> Profiles:
@@ -140,8 +149,7 @@ class _Part:
 
     @cached
     def signals(self) -> dict[int, Signal]:
-        rows = self.views.rows
-        counter = RowCounter(rows, self.sizes)
+        rows, counter = self.views.rows, self.counter
 
         def signal(child: int) -> Signal:
             return screen(counter, rows.columns, (*self.parents[child], child), self.earlier[child])
@@ -209,7 +217,7 @@ class _Part:
         return Conditional(terms)
 
     def _plain(self, child: int, parents: tuple[int, ...]) -> Option:
-        table, score = smoothed(count(self.views.rows, self.sizes, (*parents, child)))
+        table, score = smoothed(self.counter.table((*parents, child)))
         return (Term(parents, table),), score
 
     def _logit(self, node: _Node, profiles: Profiles, plain_score: float) -> Option | None:

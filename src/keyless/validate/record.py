@@ -49,8 +49,8 @@ def tallies(
 
 
 def _tally(rows: Rows, codebook: Codebook, empty: float | None) -> Tally:
-    mass = None if rows.weights is None else rows.mass
-    margins = [np.bincount(rows[c], mass, codebook.sizes[c]).astype(float) for c in rows.columns]
+    by_level = RowCounter(rows, codebook.sizes)
+    margins = [by_level.table([column]) for column in rows.columns]
     classes = [
         merged(margin, codebook.columns[column].ordered, MOST_CLASSES)
         for column, margin in zip(rows.columns, margins, strict=True)
