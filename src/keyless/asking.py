@@ -87,12 +87,8 @@ def _own_means(codebook: Codebook, network: Network, question: Question) -> Floa
     if len(others) != 1 or question.targets[0] in question.evidence:
         return None
     (column,) = others
-    number, group = codebook.names[question.targets[0]], codebook.names[column]
-    held = [table.means[number] for table in codebook.tables if number in table.means]
-    if not held or group not in held[0]:
-        return None
-    means = np.array(held[0][group], float)
-    if question.by:
+    means = codebook.group_means(question.targets[0], column)
+    if means is None or question.by:
         return means
     shares = AFRESH.joint(network, [column], question.evidence).shares
     return np.asarray(shares[shares > 1e-9] @ means[shares > 1e-9])

@@ -52,7 +52,7 @@ def test_a_value_that_the_tables_lack_can_be_given():
         ({"given": "sex=male"}, "column: condition"),
         ({"given": {"sex": "male", "SEX": "female"}}, "twice"),
         ({"given": {"sex": "femal"}}, "Did you mean 'female'"),
-        ({"given": {"sex": "male", "age": ">500"}}, "that age has probability zero"),
+        ({"given": {"sex": "male", "age": ">500"}}, "age that no table shows has probability zero"),
     ],
 )
 def test_bad_requests_are_refused(options, message):

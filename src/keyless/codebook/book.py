@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import numpy as np
+
 from keyless.codebook.column import Column
 from keyless.codebook.labels import name_key
 from keyless.core.rows import Floats
@@ -85,6 +87,13 @@ class Codebook:
                 if name_key(held) == key:
                     raise KeylessError(f"The model calls {held!r} {renamed!r}. Use that name.")
         raise KeylessError(f"The model has no column {name!r}. {suggest(name, self.names)}")
+
+    def group_means(self, number: int, group: int) -> Floats | None:
+        """Return the population table's mean of a number by level, NaN where it has few rows."""
+        for table in self.tables:
+            if means := table.means.get(self.names[number], {}).get(self.names[group]):
+                return np.array(means, float)
+        return None
 
     def evidence(self, given: Mapping[str, object] | None) -> dict[int, Floats]:
         """Return, by position, the share of each level that meets a column's condition."""

@@ -58,6 +58,6 @@ def clash(codebook: Codebook, network: Network, evidence: Mapping[int, Floats]) 
     for position, shares in evidence.items():
         column = codebook.columns[position]
         labels = listed((column.labels[level] for level in np.flatnonzero(shares)), 4)
-        beyond = f"a value of {column.name} beyond {column.labels[0]!r} to {column.labels[-1]!r}"
+        beyond = f"a value of {column.name} that no table shows"
         parts.append(f"{column.name} = {labels}" if labels else beyond)
     return " with ".join(parts)

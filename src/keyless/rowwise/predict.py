@@ -9,7 +9,7 @@ import polars as pl
 from keyless.codebook import Codebook
 from keyless.codebook.spans import Unit
 from keyless.core.network import Network
-from keyless.core.rows import Floats, Indices
+from keyless.core.rows import Floats, Indices, Rows
 from keyless.errors import KeylessError
 from keyless.harmonise.encode import Encoder
 from keyless.infer.merged import merged
@@ -39,8 +39,19 @@ class Prediction:
             total = sum(shares[level] * column.means[level] for level in counted)
             with np.errstate(invalid="ignore"):
                 mean = total / sum(shares[level] for level in counted)
-            made.append(_mean_values(np.asarray(mean), column.unit))
+            means = _with_group_means(codebook, self.target, rows, np.asarray(mean))
+            made.append(_mean_values(means, column.unit))
         return pl.DataFrame(dict(zip(self.names, made, strict=True)))
+
+
+def _with_group_means(codebook: Codebook, target: int, rows: Rows, means: Floats) -> Floats:
+    """Give a row that holds one column the stored mean of its group, as `Model.mean` does."""
+    alone = np.flatnonzero((rows.codes >= 0).sum(axis=0) == 1)
+    for column, codes in zip(rows.columns, rows.codes[:, alone], strict=True):
+        if (stored := codebook.group_means(target, column)) is not None:
+            own = np.append(stored, np.nan)[np.minimum(codes, len(stored))]
+            means[alone] = np.where(np.isnan(own), means[alone], own)
+    return means
 
 
 def _mean_values(means: Floats, unit: Unit) -> pl.Series:

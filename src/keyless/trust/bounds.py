@@ -132,4 +132,4 @@ def _together(spans: Sequence[Span]) -> Span:
 
 def _ratio(hits: Floats, misses: Floats, otherwise: float) -> Floats:
     total = hits + misses
-    return np.divide(hits, total, out=np.full(total.shape, float(otherwise)), where=total > 0)
+    return np.where(total > 0, hits / np.where(total > 0, total, 1), otherwise)

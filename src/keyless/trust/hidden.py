@@ -18,8 +18,8 @@ from keyless.trust.strata import Side, Strata
 
 # For a column alone in its table: about the 90th percentile across real tables.
 _USUAL = 0.08
-_SCALE = 0.93
-_TABLE_POWER = 0.6
+_SCALE = 0.915
+_TABLE_POWER = 0.7
 # Shared columns are rough measures of what ties the two, so the rest mostly points the same way.
 _LEAN = 0.4
 _CLEAR_LINK = 0.02
