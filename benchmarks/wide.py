@@ -34,6 +34,7 @@ COMMANDS = {
     "report": "report m.keyless",
     "export": "export m.keyless -o out.dot",
 }
+COMMAND_INPUTS = ["tiny", "usual", "tenfold"]
 
 
 def calls(shape: Shape, parts: Sequence[str]) -> dict[str, Cost]:
@@ -53,7 +54,7 @@ def calls(shape: Shape, parts: Sequence[str]) -> dict[str, Cost]:
         "mean": lambda: model.mean("a0", by="b1").to_polars(),
         "predict": lambda: model.predict(rows, "b1"),
         "fuse": lambda: model.fuse(rows),
-        "fuse, 5 copies": lambda: model.fuse(rows, ["b0", "b1"], copies=5),
+        "fuse, 2 copies": lambda: model.fuse(rows, ["b0", "b1"], copies=2),
         "sample": lambda: model.sample(shape.rows),
         "sample, given": lambda: model.sample(shape.rows, {"b1": "answer 1"}),
         "validate": model.validate,
@@ -66,7 +67,7 @@ def calls(shape: Shape, parts: Sequence[str]) -> dict[str, Cost]:
 
 def warm_calls(shape: Shape, parts: Sequence[str]) -> dict[str, Cost]:
     """Leave out imports and the loading of kernels, which `commands` includes."""
-    calls(Shape(2000, shared=3, own=4, weighted=True, missing=0.02), parts)
+    calls(Shape(1000, shared=3, own=4, weighted=True, missing=0.02), parts)
     return calls(shape, parts)
 
 
@@ -96,7 +97,8 @@ def startup(project: Path) -> Iterable[list[str]]:
         subprocess.run(line, shell=True, check=True, capture_output=True, env=environment)
         return time.perf_counter() - start
 
-    environment = {name: value for name, value in os.environ.items() if "NUMBA" not in name}
+    # Settings such as PYTHONDONTWRITEBYTECODE would change what is kept between runs.
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("NUMBA", "PYTHON"))}
     subprocess.run(["uv", "build", "--quiet", "--wheel", "--out-dir", ".", project], check=True)
     seconds(f"uv venv --python {sys.executable} new && uv pip install --python new keyless-*.whl")
     environment["PATH"] = f"{Path('new/bin').resolve()}{os.pathsep}{os.environ['PATH']}"
@@ -120,9 +122,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    tables = {"calls": fresh_calls, "commands": commands}
+    tables = {"calls": (fresh_calls, [*SHAPES]), "commands": (commands, COMMAND_INPUTS)}
     parser.add_argument("tables", nargs="*", help="by default, all three")
-    parser.add_argument("--inputs", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--inputs", nargs="+", choices=SHAPES)
     parser.add_argument("--jobs", nargs="+", default=[], help="any part of a job's name")
     arguments = parser.parse_args()
     wanted = arguments.tables or ["startup", *tables]
@@ -134,11 +136,13 @@ def main() -> None:
         if "startup" in wanted:
             print_table(["job", "time", "target", "met"], startup(project))
         if set(wanted) & set(tables):
-            print_table(["input", "shape"], ([n, str(SHAPES[n])] for n in arguments.inputs))
-        for run in (tables[name] for name in tables if name in wanted):
-            costs = [run(SHAPES[name], arguments.jobs) for name in arguments.inputs]
+            shown = arguments.inputs or SHAPES
+            print_table(["input", "shape"], ([name, str(SHAPES[name])] for name in shown))
+        for run, usual in (tables[name] for name in tables if name in wanted):
+            inputs = arguments.inputs or usual
+            costs = [run(SHAPES[name], arguments.jobs) for name in inputs]
             lines = ([job, *(str(found[job]) for found in costs)] for job in costs[0])
-            print_table(["job", *arguments.inputs], lines)
+            print_table(["job", *inputs], lines)
 
 
 if __name__ == "__main__":
