@@ -27,6 +27,14 @@ def test_streamed_copies_equal_those_made_at_once():
     assert model().fuse("rows.csv").equals(model().fuse(CUSTOMERS))
 
 
+@pytest.mark.parametrize("output", ["out.csv", "out.parquet"])
+def test_draws_follow_an_id_whatever_the_order_of_rows(output):
+    CUSTOMERS.reverse().write_csv("rows.csv")
+    assert run(f"fuse shop.keyless rows.csv income --id id -o {output}") == 0
+    expected = model().fuse(CUSTOMERS, "income", id="id")["income"].reverse()
+    assert read_file(output).frame.collect()["income"].to_list() == expected.to_list()
+
+
 def test_streamed_predictions_and_samples_equal_those_made_at_once():
     assert run("predict shop.keyless rows.csv income -o out.parquet") == 0
     assert pl.read_parquet("out.parquet").equals(model().predict(CUSTOMERS, "income"))

@@ -62,6 +62,7 @@ def fuse(
     output: Output,
     copies: int = 1,
     seed: int = 0,
+    id: str | None = None,
     unknown: Unknown = "refuse",
     sheet: str | None = None,
     encoding: str | None = None,
@@ -75,6 +76,7 @@ def fuse(
         output: A .csv, .parquet, .xlsx, .sav or .dta file.
         copies: How many times to draw. Several copies give intervals by Rubin's rules.
         seed: The same seed gives the same draws.
+        id: A column that identifies rows. Draws then follow it, not the rows' positions.
         unknown: What to do with a label that the model never saw.
         sheet: The sheet of a workbook.
         encoding: That of a text file, if it is not UTF-8, UTF-16 or Windows-1252.
@@ -85,7 +87,7 @@ def fuse(
 
     copies, seed = whole_number("--copies", copies, 1), whole_number("--seed", seed, 0)
     fitted = load(model)
-    incoming = _open(fitted.codebook, rows, unknown, sheet, encoding)
+    incoming = _open(fitted.codebook, rows, unknown, sheet, encoding, id)
     positions = columns_to_draw(incoming, columns or None)
     jobs = fusions(fitted.network, fitted.provenance, incoming, positions, copies, seed)
     _write(incoming, jobs, copies, len(positions), output, [model, rows])
@@ -126,13 +128,18 @@ def sample(
 
 
 def _open(
-    codebook: Codebook, rows: Path, unknown: str, sheet: str | None, encoding: str | None
+    codebook: Codebook,
+    rows: Path,
+    unknown: str,
+    sheet: str | None,
+    encoding: str | None,
+    id: str | None = None,
 ) -> Incoming:
     from keyless.rowwise.incoming import receive
     from keyless.spec import Table
 
     with working(f"Reading {rows}"):
-        return receive(codebook, Table(rows, sheet=sheet, encoding=encoding), unknown)
+        return receive(codebook, Table(rows, sheet=sheet, encoding=encoding), unknown, id)
 
 
 def _write(

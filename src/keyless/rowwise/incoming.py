@@ -58,8 +58,7 @@ class Incoming:
 
     def with_added(self, jobs: Sequence[Job]) -> Any:
         """Return the rows once for each job, with its columns, as the kind of frame given."""
-        if self.id or is_spark(self.source):
-            jobs = [Keyed(job, self.id) for job in jobs]
+        jobs = list(map(self._keyed, jobs))
         if is_spark(self.source):
             from keyless.rowwise.spark import with_added
 
@@ -92,7 +91,7 @@ class Incoming:
                 # Two scans of one text file at once would each buffer hundreds of megabytes.
                 write_file(_stream(read, size), Path(folder, "typed.parquet"))
                 read = pl.scan_parquet(Path(folder, "typed.parquet"), glob=False)
-            for job in jobs:
+            for job in map(self._keyed, jobs):
                 start = 0
                 typed = None if own is self.frame else iter(_stream(read, size))
                 for batch in _stream(own, size):
@@ -104,6 +103,9 @@ class Incoming:
                         self.encoder.check(_stream(read, size))
                         raise
                     yield batch.hstack(made)
+
+    def _keyed(self, job: Job) -> Job:
+        return Keyed(job, self.id) if self.id or is_spark(self.source) else job
 
     def _needed(self) -> pl.Expr:
         # One column is always read, because it carries the number of rows.
