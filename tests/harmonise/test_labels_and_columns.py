@@ -195,6 +195,7 @@ def test_ids_and_free_text_are_left_out_and_never_stored():
     prepared = prepare([table, table.select("x", "contact")])
     assert prepared.codebook.names == ("x",)
     assert "left out 'comment': it looks like free text" in notes_of(prepared)
+    assert "'row': each looks like an id" in notes_of(prepared)
     stored = json.dumps(prepared.codebook.to_json())
     assert "example.org" not in stored
     assert "secret" not in stored

@@ -20,7 +20,9 @@ def table_notes(intake: Intake) -> list[str]:
             by_reason[intake.left_out[column]].append(column)
         elif not (intake.scope.weight or intake.scope.count) and names_a_weight(column):
             notes.append(f"{column!r} is an ordinary column; if it is a survey weight, set weight")
-    notes += [f"left out {listed(columns)}: {reason}" for reason, columns in by_reason.items()]
+    for reason, columns in by_reason.items():
+        why = reason.replace("it ", "each ", 1) if len(columns) > 1 else reason
+        notes.append(f"left out {listed(columns)}: {why}")
     return [f"Table {intake.name!r}: {note.rstrip('.')}." for note in notes]
 
 
