@@ -106,6 +106,39 @@ def test_a_real_level_is_not_taken_for_a_total(table):
     assert prepare(Table(table, count="n")).rows["table1"].counts.sum() == table["n"].sum()
 
 
+@pytest.mark.parametrize(
+    ("marks", "where", "size"),
+    [
+        ((0, 999), {"age": ">=20"}, 17 + 22 + 19 + 12),
+        ((0, 999), {"age": ">=30"}, 22 + 12),
+        ((0, 999), {"sex": 1}, 31 + 17 + 22),
+        ((0, 999), {"sex": "!=2", "age": "!=10"}, 17 + 22),
+        ((0, 999), {"sex": 0}, 129),
+        ((0, 999), {"age": 999}, 129),
+        (("Total", "Total"), {"sex": "!=m"}, 31 + 17 + 22),
+        (("Total", "Total"), {"sex": "Total"}, 129),
+        (("Total", "All ages"), {"age": ">=10"}, 17 + 22 + 19 + 12),
+        (("Everyone", "Any"), {"age": "!=0-9"}, 17 + 22 + 19 + 12),
+    ],
+)
+def test_where_never_keeps_a_total_beside_its_parts(marks, where, size):
+    table, _ = published(*marks, unit=1013)
+    prepared = prepare(Table(table, count="n", where=where))
+    assert prepared.rows["table1"].counts.sum() == size * 1013
+
+
+def test_where_drops_the_totals_of_a_weighted_table():
+    table, _ = published(0, 999, unit=1013)
+    prepared = prepare(Table(table, weight="n", where={"age": ">=20"}))
+    assert column_of(prepared, "age").labels == ("20", "30")
+
+
+@pytest.mark.parametrize(("ages", "size"), [("!=0-17", 90), (["0-17", "65+"], 50), ("65+", 30)])
+def test_where_counts_a_wide_band_once(ages, size):
+    table = frame(age=["0-17", "18-64", "65+", "65-74", "75-84", "85+"], n=[20, 60, 30, 15, 9, 6])
+    assert prepare(Table(table, count="n", where={"age": ages})).rows["table1"].counts.sum() == size
+
+
 def test_the_census_as_published_equals_the_tidy_one(shared_data):
     tidy, raw = (
         prepare(Table(shared_data / "surveys" / name, count="POPESTIMATE2012"))

@@ -1,8 +1,9 @@
 """Taking in one table: its options, its filters and its profile."""
 
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -49,6 +50,7 @@ class Intake:
     left_out: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     unbinned: Collection[str] = ()
+    unfiltered_rows: float = 0
 
     @classmethod
     def open(cls, name: str, table: Table, source: Source | None = None) -> "Intake":
@@ -161,6 +163,7 @@ class Intake:
     def _filters(self) -> tuple[Coding, ...]:
         where = self.selection.where
         profile = self._profiled(_EVERY_ROW, where) if where else self.profile
+        self.unfiltered_rows = profile.rows
         return tuple(self._filter(column, where[column], profile) for column in sorted(where))
 
     def _filter(self, name: str, condition: object, profile: TableProfile) -> Coding:
@@ -187,6 +190,12 @@ class Intake:
         values = {value: kept(code) for value, code in coding.values.items()}
         return Coding(name, values, coding.edges, tuple(map(kept, coding.codes)), kept(coding.null))
 
+    @property
+    def _filtered_aggregate(self) -> bool:
+        """Whether `where` cuts what may be a published table, whose totals show in the whole."""
+        small = self.unfiltered_rows <= totals.MOST_WEIGHTED_ROWS
+        return bool(self.selection.where and (self.scope.count or small))
+
     def _drop_totals(self) -> None:
         """Filter out total rows, even those marked in a column that the model does not use."""
         counted, start = self.scope.count is not None, self.scope
@@ -196,8 +205,12 @@ class Intake:
             c for c, why in self.left_out.items() if counted and why == "it is not in columns"
         ]
         unused = [c for c in unused if self.source.fields[c].kind != "other"]
-        whole = self._profiled(start, [*self.selection.used, *unused]) if unused else self.profile
+        columns = [*self.selection.used, *unused]
+        whole = self._profiled(start, columns) if unused else self.profile
         ways = totals.describing(whole)
+        if self._filtered_aggregate:
+            # With one sex left, each age has one row and would pass for a figure.
+            ways |= totals.describing(self._profiled(_EVERY_ROW, columns))
         while found := self._next_totals(
             replace(whole, columns={c: whole.columns[c] for c in ways}), ways
         ):
@@ -210,14 +223,25 @@ class Intake:
     def _next_totals(
         self, whole: TableProfile, ways: Mapping[str, None]
     ) -> tuple[str, list[Value | None]] | None:
-        def without(coding: Coding) -> TableProfile:
-            return self.source.profile(
-                replace(self.scope, filters=(*self.scope.filters, coding)), ways
-            )
+        def under(*filters: Coding) -> TableProfile:
+            return self.source.profile(replace(self.scope, filters=filters), ways)
 
-        for column in sorted(ways.keys() - self.selection.where.keys()):
-            labels = self.source.fields[column].value_labels
-            if values := totals.find_totals(column, labels, whole, without, bool(self.scope.count)):
+        def find(column: str, held: TableProfile, filters: Sequence[Coding]) -> list[Value | None]:
+            labels, counted = self.source.fields[column].value_labels, bool(self.scope.count)
+            return totals.find_totals(column, labels, held, partial(under, *filters), counted)
+
+        for column in sorted(ways):
+            values = find(column, whole, self.scope.filters)
+            if not values and column in self.selection.where and self._filtered_aggregate:
+                # `>=20` keeps the code 999, but not all the ages that add up to it.
+                others = list(self.scope.filters)
+                del others[sorted(self.selection.where).index(column)]
+                # Nothing adds up if the condition is there to leave out unusable counts.
+                with suppress(KeylessError):
+                    values = find(column, under(*others), others)
+                labels = self.source.fields[column].value_labels
+                values = totals.beside_parts(values, labels, whole.columns[column])
+            if values:
                 return column, values
         return None
 

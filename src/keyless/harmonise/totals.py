@@ -65,12 +65,8 @@ def find_totals(
     weights = weights_by_value(whole.columns[column], whole.weight)
     if len(weights) < 2:
         return []
-
-    def label_of(value: Value | None) -> str:
-        return "" if value is None else value_labels.get(value, label_text(value))
-
     if counted:
-        labels = {value: label_of(value) for value in weights}
+        labels = {value: _label(value, value_labels) for value in weights}
         named = [value for value, label in labels.items() if _SURELY.fullmatch(label)]
         # "Total" beside a larger "Partial" is an answer, not a sum.
         largest = max((w for value, w in weights.items() if value not in named), default=0)
@@ -79,7 +75,7 @@ def find_totals(
         if found := named + _wider_bands(labels):
             return found
     value = max(weights, key=lambda value: weights[value])
-    label, others = label_of(value), len(weights) - 1
+    label, others = _label(value, value_labels), len(weights) - 1
     worded = bool(_PERHAPS.fullmatch(label)) and counted
     # Published figures are rounded one by one, so they need not add up exactly.
     slack = 0.005 * weights[value] if worded else min(others / 2, 1e-5 * weights[value])
@@ -96,6 +92,21 @@ def find_totals(
     marked = value is None or (number is not None and number <= 0)
     coded = re.fullmatch("99+", label) or (marked and witnesses)
     return [value] if improbable or (counted and coded) else []
+
+
+def beside_parts(
+    found: list[Value | None], value_labels: Mapping[Value, str], kept: Profile | None
+) -> list[Value | None]:
+    """Return the totals that a filter kept along with other values. Alone, they were chosen."""
+    held = weights_by_value(kept, 0).keys()
+    # A wide band is a total only while its own parts are kept, which `find_totals` sees.
+    spans = {value: parse_span(_label(value, value_labels)) for value in found if value in held}
+    sums = [value for value, span in spans.items() if span is None or is_point(span)]
+    return sums if held - set(found) else []
+
+
+def _label(value: Value | None, value_labels: Mapping[Value, str]) -> str:
+    return "" if value is None else value_labels.get(value, label_text(value))
 
 
 def _wider_bands(labels: Mapping[Value | None, str]) -> list[Value | None]:
