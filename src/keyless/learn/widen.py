@@ -30,7 +30,8 @@ _FEW_LINKS = 4
 _PAIR_VARIANCE = 0.015
 _PAIR_RANK = 3
 _ROUNDS = (1, 2), (2, 1)
-_MARGIN = 0.2
+# Tuning flatters a logit, so one that no test asked for must win by more.
+_MARGIN, _UNASKED_MARGIN = 0.5, 3
 _LINK_BONUS = 30
 # A sparse graph on a lone table links nothing, so it is kept unless it is plainly wrong.
 _OVERWHELMING_EVIDENCE = 40
@@ -94,6 +95,7 @@ class _Node:
         flagged: Those that the screen found to add something to the parents.
         tried: Those that the logit starts with; none if the plain table will do.
         links: The shared columns whose effects are wanted even when faint.
+        margin: The log-likelihood by which the logit must beat the plain table.
     """
 
     child: int
@@ -101,6 +103,7 @@ class _Node:
     flagged: list[int]
     tried: list[int]
     links: list[int]
+    margin: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,7 +194,8 @@ class _Part:
         ):
             wanted = {*self.parents[child], *flagged, *links}
             tried = narrow((c for c in ranked if c in wanted), self.sizes, _MOST_FEATURES)
-        return _Node(child, ranked, flagged, tried, links)
+        margin = _MARGIN if is_dense or flagged or self.parents[child] else _UNASKED_MARGIN
+        return _Node(child, ranked, flagged, tried, links, margin)
 
     def _fit(
         self, node: _Node, profiles: Profiles, strata: tuple[Indices, Indices] | None
@@ -254,8 +258,8 @@ class _Part:
             rows = self._merged(self.views.distinct, child, kept)
             logit = fit_logit(rows, sizes, child, effects, (2,), logit)
         # The link matters more than a slightly better fit among a table's own columns.
-        adds_link = any(evidence[column] > 0 for column in faint if column not in parents)
-        return logit.terms, logit.score + (_LINK_BONUS if adds_link else -_MARGIN)
+        adds_link = parents and any(evidence[c] > 0 for c in faint if c not in parents)
+        return logit.terms, logit.score + (_LINK_BONUS if adds_link else -node.margin)
 
     def _merged(self, rows: Rows, child: int, columns: Sequence[int]) -> Rows:
         """Merge rows further when a node's columns have fewer cells than there are rows."""
