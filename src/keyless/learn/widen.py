@@ -34,7 +34,7 @@ _ROUNDS = (1, 2), (2, 1)
 _MARGIN, _UNASKED_MARGIN = 0.5, 3
 _LINK_BONUS = 30
 # A sparse graph on a lone table links nothing, so it is kept unless it is plainly wrong.
-_OVERWHELMING_EVIDENCE = 40
+_OVERWHELMING_EVIDENCE = 100
 
 # Terms, and their estimated held-out log-likelihood.
 Option = tuple[tuple[Term, ...], float]
