@@ -10,7 +10,15 @@ import polars as pl
 from sqlglot import exp
 
 from keyless.errors import KeylessError
-from keyless.sources.sql.engine import Cell, Engine, Schema, cell, find_table, first_line
+from keyless.sources.sql.engine import (
+    SECONDS_IN_UNIT,
+    Cell,
+    Engine,
+    Schema,
+    cell,
+    find_table,
+    first_line,
+)
 from keyless.sources.sql.expressions import Sql, by_name, call, double, named, select, typed
 from keyless.sources.sql.source import SqlSource
 
@@ -25,7 +33,6 @@ _KINDS = {
 }
 # Planning takes the square of their number.
 _MOST_BRANCHES = 64
-_SECONDS = {"time": 3600, "interval": 1}
 
 
 def open_file(path: Path, table: str | None) -> SqlSource:
@@ -97,8 +104,8 @@ def _cell(name: str, kind: Any) -> Cell:
         return cell("text", raw, levels=dict(kind.children)["values"])
     if kind.id.startswith(("date", "timestamp")):
         return cell("date", raw, call("EPOCH", typed(raw, "timestampntz")) / double(86400))
-    if kind.id in _SECONDS:
-        return cell("double", raw, call("EPOCH", raw.copy()) / double(_SECONDS[kind.id]))
+    if kind.id in SECONDS_IN_UNIT:
+        return cell("double", raw, call("EPOCH", raw.copy()) / double(SECONDS_IN_UNIT[kind.id]))
     return cell(
         "whole" if kind.id.endswith(("int", "integer")) else _KINDS.get(kind.id, "other"), raw
     )

@@ -23,6 +23,8 @@ from keyless.sources.sql.expressions import (
 )
 
 Schema = Mapping[str, Any]
+# A time of day is read as hours, and an interval as seconds.
+SECONDS_IN_UNIT = {"time": 3600, "interval": 1}
 
 
 class Cell(NamedTuple):

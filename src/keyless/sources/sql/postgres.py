@@ -14,7 +14,15 @@ from psycopg.conninfo import conninfo_to_dict
 from sqlglot import exp
 
 from keyless.errors import KeylessError
-from keyless.sources.sql.engine import Cell, Engine, Schema, cell, find_table, first_line
+from keyless.sources.sql.engine import (
+    SECONDS_IN_UNIT,
+    Cell,
+    Engine,
+    Schema,
+    cell,
+    find_table,
+    first_line,
+)
 from keyless.sources.sql.expressions import Sql, call, double, named, typed
 from keyless.sources.sql.source import SqlSource
 
@@ -42,7 +50,6 @@ _KINDS = {
     "float4": "single",
     "uuid": "text",
 }
-_SECONDS = {"time": 3600, "interval": 1}
 # People paste passwords with @, / or # in them. libpq would take part of one for the host.
 _USER_AND_PASSWORD = re.compile(r"([^:/?]*):(?!\d+/[^?]*\?\w+=)(.*)@([^@]*)", re.DOTALL)
 
@@ -127,8 +134,10 @@ def _cell(name: str, kind: str, category: str, levels: list[str]) -> Cell:
     if kind.startswith(("date", "timestamp")) and category == "D":
         seconds = call("DATE_PART", "epoch", typed(raw, "timestamp"))
         return cell("date", raw, seconds / double(86400))
-    if kind in _SECONDS:
-        return cell("double", raw, call("DATE_PART", "epoch", raw.copy()) / double(_SECONDS[kind]))
+    if kind in SECONDS_IN_UNIT:
+        return cell(
+            "double", raw, call("DATE_PART", "epoch", raw.copy()) / double(SECONDS_IN_UNIT[kind])
+        )
     if kind == "money":
         return cell("double", raw, typed(raw, "decimal"))
     return cell(_KINDS.get(kind, "other"), raw)
