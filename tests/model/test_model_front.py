@@ -217,3 +217,12 @@ def test_means_by_group_are_those_of_the_population_table():
     for conditions, kept in (({}, rows), ({"group": ">=5"}, rows.filter(pl.col("group") >= 5))):
         found = model.mean("spend", conditions).to_polars()["estimate"].item()
         assert found == pytest.approx(kept.select(mean).item(), rel=0.01)
+
+
+def test_a_drawn_number_lies_in_its_drawn_band():
+    income = np.random.default_rng(0).lognormal(10, 0.6, 4000).round()
+    labels, edges = np.array(["(0,13]", "(13,27]", "(27,41]", "(41,Inf]"]), [13e3, 27e3, 41e3]
+    rows = pl.DataFrame({"income": income, "band": labels[np.searchsorted(edges, income)]})
+    drawn = kl.fit(rows).sample(5000)
+    agrees = labels[np.searchsorted(edges, drawn["income"])] == drawn["band"].to_numpy()
+    assert np.mean(agrees) > 0.998

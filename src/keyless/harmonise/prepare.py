@@ -23,6 +23,7 @@ from keyless.harmonise.notes import column_notes, table_notes
 from keyless.harmonise.padding import restore_zeros
 from keyless.harmonise.reading import MISSING_LABEL, Reading
 from keyless.harmonise.selection import Names
+from keyless.harmonise.twins import band_cuts
 from keyless.harmonise.unfit import reason_to_leave
 from keyless.progress import stage
 from keyless.sources.large import bounded_rows
@@ -173,6 +174,9 @@ def _columns(
         restore_zeros(holders)
         holdings = [intake.holdings[column] for intake, column in holders]
         choice = explicit.get(name, choices[name])
+        for intake, held_as in holders:
+            twins = band_cuts(intake.holdings[held_as], intake.holdings.values())
+            cuts.setdefault(name, []).extend(twins)
         column = build_column(
             name, holdings, choice, cuts.get(name, ()), population, name in explicit
         )

@@ -33,12 +33,14 @@ class Doubt:
     Attributes:
         reach: How far a correlation of 1 between them would move the answer.
         down, up: The moves that are unlikely to be passed.
+        unbridged: The answer if the shared columns carried everything.
     """
 
     columns: tuple[tuple[int, ...], tuple[int, ...]]
     reach: Floats
     down: Floats
     up: Floats
+    unbridged: Floats
 
 
 def doubts(
@@ -55,12 +57,13 @@ def doubts(
         rest = Moments.joined(m for place, m in enumerate(moments) if place not in (i, j))
         reach = _reach(strata, a, b, rest, estimate, not targets.isdisjoint(sides[j].columns))
         apart = Moments.joined([a.averaged(strata), b, rest])
-        link = answer_of(strata, Moments.joined(moments)) - answer_of(strata, apart)
+        linked = answer_of(strata, Moments.joined(moments))
+        link = linked - answer_of(strata, apart)
         move = reach * _correlation(provenance, strata, (sides[i], sides[j]))
         lean = _LEAN * np.tanh(link / (_CLEAR_LINK * reach + 1e-300))
         down = move * (1 - lean) + _LINK_SHARE * np.maximum(-link, 0)
         up = move * (1 + lean) + _LINK_SHARE * np.maximum(link, 0)
-        yield Doubt((sides[i].columns, sides[j].columns), reach, down, up)
+        yield Doubt((sides[i].columns, sides[j].columns), reach, down, up, linked)
 
 
 def _reach(

@@ -45,7 +45,12 @@ def ranges(
 ) -> Ranges:
     """Compute the ranges. `estimate` has an axis for each `by` and target column."""
     estimate = estimate[None]
-    cached = cache(lambda columns: Strata(network, question, columns, infer))
+
+    @cache
+    def cached(columns: frozenset[int]) -> Strata:
+        # Bounds need these strata in detail. The others serve only for a variance.
+        is_rough = len(provenance.tables) > 2 and columns != footing.through
+        return Strata(network, question, columns, infer, 0.25 if is_rough else 1)
 
     def stratify(columns: Collection[int]) -> Strata:
         return cached(frozenset(columns))
@@ -65,7 +70,7 @@ def ranges(
         for doubt in doubts(provenance, strata, [strata.side(part) for part in held], estimate):
             variance = variance + doubt.reach**2 * _link_noise(network, provenance, footing, doubt)
             if (left := _after_bridges(provenance, doubt)) is not None:
-                variance = variance + left
+                variance = (variance + left) * _spread_ratio(question, estimate, doubt.unbridged)
             else:
                 hidden = Span(np.hypot(hidden.low, doubt.down), np.hypot(hidden.high, doubt.up))
     ci = _interval(question, estimate, variance, lambda: _rows_in_groups(provenance, stratify(())))
@@ -164,6 +169,13 @@ def _after_bridges(provenance: Provenance, doubt: Doubt) -> Floats | None:
             both = noise * hidden / (hidden + Z95**2 * noise + 1e-300)
             return np.asarray(np.maximum(both, max(trusts) * noise))
     return None
+
+
+def _spread_ratio(question: Question, estimate: Floats, unbridged: Floats) -> Floats | float:
+    """Carry a variance from the share that the link alone implies to the one that is estimated."""
+    if question.values:
+        return 1.0
+    return (estimate * (1 - estimate) + 1e-3) / (np.abs(unbridged * (1 - unbridged)) + 1e-3)
 
 
 def _interval(

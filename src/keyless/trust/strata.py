@@ -63,12 +63,20 @@ class Strata:
         weights: The population's share in each, which sum to the chance of that evidence.
         pinned: Further columns of evidence that are held fixed with them, for being too many
             to tabulate.
+
+    `care` is the share of the usual effort to spend.
     """
 
     def __init__(
-        self, network: Network, question: Question, columns: Collection[int], infer: Inference
+        self,
+        network: Network,
+        question: Question,
+        columns: Collection[int],
+        infer: Inference,
+        care: float,
     ) -> None:
         self.network, self.question, self.infer = network, question, infer
+        self._drawn_count, self._effort = int(infer.drawn * care), _EFFORT * care
         self.pinned = _overflow(network.sizes, question, columns)
         self.columns = tuple(sorted({*columns, *self.pinned}))
         evidence = {c: shares for c, shares in question.evidence.items() if c in self.columns}
@@ -107,11 +115,11 @@ class Strata:
         summed = self.network.ancestry(self.question.columns) - set(self.columns)
         work = prod(sizes[column] for column in summed) if len(summed) > 2 else answer
         listed = cells * prod(self.shape)
-        is_cheap = listed <= 2 * self.infer.drawn or listed * work <= self.infer.listing
+        is_cheap = listed <= 2 * self._drawn_count or listed * work <= self.infer.listing
         return cells <= _LEAST_DRAWN or (cells * answer <= _MOST_VALUES and is_cheap)
 
     def _listed(self, rest: list[int], axes: list[int], evidence: Mapping[int, Floats]) -> Floats:
-        shares = self.infer.joint(self.network, [*rest, *axes], evidence, _EFFORT * 5).shares
+        shares = self.infer.joint(self.network, [*rest, *axes], evidence, self._effort * 5).shares
         weights = shares.reshape(-1, *self.shape)
         kept = np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1))
         levels = np.unravel_index(kept, shares.shape[: len(rest)]) if rest else ()
@@ -122,7 +130,9 @@ class Strata:
     def _drawn(self, rest: list[int], axes: list[int], evidence: Mapping[int, Floats]) -> Floats:
         sizes = self.network.sizes
         answer = prod(sizes[column] for column in self.question.axes)
-        count = max(_LEAST_DRAWN, min(self.infer.drawn // prod(self.shape), _MOST_VALUES // answer))
+        count = max(
+            _LEAST_DRAWN, min(self._drawn_count // prod(self.shape), _MOST_VALUES // answer)
+        )
         shape = (count, *self.shape)
         bands = {c: evidence[c][None] / evidence[c].max() for c in rest if c in evidence}
         held = self.codes | {column: np.array(sizes[column]) for column in bands}
@@ -150,9 +160,9 @@ class Strata:
         elif self.columns:
             weights = self.weights.ravel()
             rows = replace(_rows(self.codes, shape), weights=weights, squares=weights**2)
-            flat = self.infer.posterior(self.network, columns, rows, _EFFORT)
+            flat = self.infer.posterior(self.network, columns, rows, self._effort)
         else:
-            flat = self.infer.joint(self.network, columns, {}, _EFFORT * 5).shares
+            flat = self.infer.joint(self.network, columns, {}, self._effort * 5).shares
         # Each column's axis takes the place of the strata's axis of length 1 for it.
         shares = flat.reshape(*shape, *[1] * len(further), *(sizes[c] for c in columns))
         for offset, column in enumerate(columns):
