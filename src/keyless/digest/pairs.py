@@ -1,7 +1,7 @@
 """Each column by each other, for the reader to pick from."""
 
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import combinations, permutations
 
 from keyless.answer import Answer
 from keyless.asking import ask
@@ -9,7 +9,8 @@ from keyless.codebook import Codebook
 from keyless.core.network import Network
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Rows
-from keyless.digest.sharing import Counting, Remembering
+from keyless.digest.sharing import Counting, Linking
+from keyless.threads import parallel_map
 from keyless.trust.inference import AFRESH, Inference
 from keyless.trust.question import Question, footing
 
@@ -43,7 +44,7 @@ def all_pairs(codebook: Codebook, network: Network, provenance: Provenance, rows
     split = {p for p, q in questions.items() if len(footing(network, provenance, q).tables) > 1}
     is_simulated = len(columns) > _MOST_ASKED_AFRESH
     cells = sum(sizes[a] * sizes[b] for a, b in split)
-    across = Remembering(rows, int(min(max(_LINKED_WORK / (cells + 1), 64), AFRESH.drawn)))
+    across = Linking(rows, int(min(max(_LINKED_WORK / (cells + 1), 64), AFRESH.drawn)))
     within, by_shared = Counting(rows, _OBSERVED_STRATA), Counting(rows, 4 * _OBSERVED_STRATA)
 
     def inference(pair: tuple[int, int]) -> Inference:
@@ -54,10 +55,15 @@ def all_pairs(codebook: Codebook, network: Network, provenance: Provenance, rows
         # The levels of a shared column divide the strata among them, so it needs more.
         return by_shared if len(provenance.shared.intersection(pair)) == 1 else within
 
-    answers = {
-        pair: ask(codebook, network, provenance, question, {}, True, inference(pair))
-        for pair, question in questions.items()
-    }
+    def both_ways(pair: tuple[int, int]) -> dict[tuple[int, int], Answer]:
+        """One thread takes both directions, so that they share their work."""
+        return {
+            way: ask(codebook, network, provenance, questions[way], {}, True, inference(way))
+            for way in (pair, (pair[1], pair[0]))
+        }
+
+    found = parallel_map(both_ways, combinations(columns, 2))
+    answers = {pair: answer for both in found for pair, answer in both.items()}
     return Pairs(columns, answers, len(rows) if is_simulated else 0)
 
 

@@ -11,10 +11,12 @@ from keyless.core.rows import Codes, Floats, Rows
 from keyless.infer.joint import Joint
 from keyless.learn.counts import count
 from keyless.trust.inference import Inference
+from keyless.trust.strata import EFFORT
 
 Result = TypeVar("Result")
 
 _COPIED_ROWS = 16_384
+_MOST_COUNTED_CELLS = 4000
 
 
 class Remembering(Inference):
@@ -42,7 +44,7 @@ class Remembering(Inference):
         ordered, exact = sorted(targets), super().joint
 
         def work() -> Joint:
-            if not 0 < len(ordered) <= 2:
+            if not ordered or prod(network.sizes[c] for c in ordered) > _MOST_COUNTED_CELLS:
                 return exact(network, ordered, evidence, effort)
             size = len(self.population)
             return Joint(count(self.population, network.sizes, ordered) / size, size)
@@ -91,6 +93,16 @@ class Counting(Remembering):
         held = np.tensordot(rows.mass / rows.effective_size, shares, 1)
         shares *= whole / (held + 1e-300)
         return np.asarray(shares / shares.sum(axis=(1, 2), keepdims=True))
+
+
+class Linking(Counting):
+    """Counts only in the strata that get less than full effort, which serve no bounds."""
+
+    def posterior(
+        self, network: Network, targets: Sequence[int], rows: Rows, effort: float
+    ) -> Floats:
+        way = Counting if effort < EFFORT else Remembering
+        return way.posterior(self, network, targets, rows, effort)
 
 
 def _key(rows: Rows) -> Hashable:

@@ -21,7 +21,7 @@ from keyless.trust.question import Question
 _LEAST_DRAWN = 4
 _MOST_VALUES = 1_000_000
 _MOST_SIDE_CELLS = 500
-_EFFORT = 6e6
+EFFORT = 6e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,7 @@ class Strata:
         care: float,
     ) -> None:
         self.network, self.question, self.infer = network, question, infer
-        self._drawn_count, self._effort = int(infer.drawn * care), _EFFORT * care
+        self._drawn_count, self._effort = int(infer.drawn * care), EFFORT * care
         self.pinned = _overflow(network.sizes, question, columns)
         self.columns = tuple(sorted({*columns, *self.pinned}))
         evidence = {c: shares for c, shares in question.evidence.items() if c in self.columns}
@@ -206,7 +206,7 @@ def _chance(network: Network, evidence: Mapping[int, Floats]) -> float:
     """The probability of some evidence, by the chain rule, or any figure too small to matter."""
     chance, known = 1.0, dict[int, Floats]()
     for column in (column for column in network.order if column in evidence):
-        chance *= float(joint(network, [column], known, effort=_EFFORT).shares @ evidence[column])
+        chance *= float(joint(network, [column], known, effort=EFFORT).shares @ evidence[column])
         known[column] = evidence[column]
         if chance < 1e-30:
             return 1e-30
