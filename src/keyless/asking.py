@@ -112,7 +112,7 @@ def question_of(codebook: Codebook, targets: Any, by: Any, given: Any, is_mean: 
     is_number = ~np.isnan(column.means)
     if not is_number.all():
         evidence[asked[0]] = evidence.get(asked[0], 1) * is_number.astype(float)
-    condition = next((c for n, c in (given or {}).items() if codebook.find(n) == asked[0]), None)
+    condition = codebook.conditions(given).get(asked[0])
     return Question(asked, groups, evidence, _values(column, condition))
 
 

@@ -95,13 +95,18 @@ class Codebook:
                 return np.array(means, float)
         return None
 
-    def evidence(self, given: Mapping[str, object] | None) -> dict[int, Floats]:
-        """Return, by position, the share of each level that meets a column's condition."""
+    def conditions(self, given: Mapping[str, object] | None) -> dict[int, object]:
+        """Return the conditions of `given` by position."""
         if not isinstance(given, Mapping | None):
             raise KeylessError(f"given is {given!r}. Write it as {{column: condition}}.")
         conditions = {self.position(name): wanted for name, wanted in (given or {}).items()}
         if len(conditions) < len(given or {}):
             raise KeylessError("given names a column twice. Join its conditions into one.")
+        return conditions
+
+    def evidence(self, given: Mapping[str, object] | None) -> dict[int, Floats]:
+        """Return, by position, the share of each level that meets a column's condition."""
+        conditions = self.conditions(given)
         return {p: self.columns[p].likelihood(wanted) for p, wanted in conditions.items()}
 
     def to_json(self) -> dict[str, Any]:

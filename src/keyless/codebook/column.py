@@ -216,7 +216,7 @@ class Column:
         if self.unit == "date":
             return values.cast(pl.Int32).cast(pl.Date)
         if self.unit == "datetime":
-            return ((values * 86400).round().cast(pl.Int64) * 10**6).cast(pl.Datetime("us"))
+            return as_times(values)
         return values.cast(pl.Int64) if self.numbers.decimals == 0 else values
 
     def to_json(self) -> dict[str, Any]:
@@ -242,6 +242,13 @@ class Column:
 
 
 _ARRAYS = ("means", "variances", "pieces")
+
+
+def as_times(days: pl.Series) -> pl.Series:
+    """Turn days since 1970 into times, to the second."""
+    import polars as pl
+
+    return ((days * 86400).round().cast(pl.Int64) * 10**6).cast(pl.Datetime("us"))
 
 
 def labelled(codes: np.ndarray, labels: Sequence[str]) -> pl.Series:

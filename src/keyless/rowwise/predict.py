@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from keyless.codebook import Codebook
+from keyless.codebook.column import as_times
 from keyless.codebook.spans import Unit
 from keyless.core.network import Network
 from keyless.core.rows import Floats, Indices, Rows
@@ -58,7 +59,7 @@ def _mean_values(means: Floats, unit: Unit) -> pl.Series:
     values = pl.Series(means, nan_to_null=True)
     if unit == "number":
         return values
-    times = ((values * 86400).round().cast(pl.Int64) * 10**6).cast(pl.Datetime("us"))
+    times = as_times(values)
     return times.dt.round("1d").dt.date() if unit == "date" else times
 
 

@@ -55,12 +55,7 @@ class Sampling:
 def sampling(
     codebook: Codebook, network: Network, given: Mapping[str, object] | None, seed: int
 ) -> Sampling:
-    if not isinstance(given, Mapping | None):
-        raise KeylessError(f"given is {given!r}. Write it as {{column: condition}}.")
-    conditions = {codebook.position(name): wanted for name, wanted in (given or {}).items()}
-    if len(conditions) < len(given or {}):
-        raise KeylessError("given names a column twice. Join its conditions into one.")
-    evidence = {p: codebook.columns[p].likelihood(wanted) for p, wanted in conditions.items()}
+    conditions, evidence = codebook.conditions(given), codebook.evidence(given)
     if evidence and not joint(network, [], evidence).shares.any():
         raise KeylessError(
             f"No rows can be drawn: {clash(codebook, network, evidence)} has probability zero "
