@@ -99,6 +99,21 @@ def test_pandas_keeps_its_index_types_and_attributes():
     assert not fused["education"].cat.ordered
 
 
+def test_pandas_categoricals_are_read_as_their_labels():
+    text = CUSTOMERS.head(300).select(
+        pl.col("age").cast(pl.String),
+        sex=pl.when(pl.int_range(300) % 7 > 0).then("sex"),
+        key=pl.format("k{}", pl.int_range(300) % 100),
+    )
+    rows = text.to_pandas().astype("category")
+    rows["sex"] = rows["sex"].cat.add_categories("unused")
+    fused = model().fuse(rows, "income", id="key")
+    assert fused["income"].tolist() == model().fuse(text, "income", id="key")["income"].to_list()
+    rows.loc[:1, "sex"] = "unused"
+    with pytest.raises(kl.KeylessError, match="'unused' in 2 rows"):
+        model().fuse(rows)
+
+
 def test_other_frames_come_back_as_their_own_kind():
     expected, table = model().fuse(CUSTOMERS)["income"].to_list(), CUSTOMERS.to_arrow()
     assert model().fuse(CUSTOMERS.lazy()).collect()["income"].to_list() == expected

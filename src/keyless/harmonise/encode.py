@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from keyless.codebook import Codebook, TableRecord
+from keyless.codebook import Codebook, Column, TableRecord
 from keyless.codebook.labels import label_text
 from keyless.core.rows import MISSING, Codes, Floats, Rows
 from keyless.errors import KeylessError, listed, suggest
@@ -16,15 +16,22 @@ from keyless.harmonise.coding import Coder
 from keyless.harmonise.reading import Reading
 from keyless.harmonise.selection import Names, select
 from keyless.sources.cells import cells_of
-from keyless.sources.files import FileTable, type_text
-from keyless.sources.frames import file_fields, kind_of, load, schema_fields
+from keyless.sources.files import type_text
+from keyless.sources.frames import (
+    Batch,
+    Categories,
+    PandasRows,
+    kind_of,
+)
 from keyless.sources.memory import map_columns
-from keyless.sources.source import UNKNOWN, Field
-from keyless.spec.table import as_table
+from keyless.sources.source import UNKNOWN, Field, Kind
+from keyless.spec import Table
 
 Rules = dict[str, Any]
 
 _UNKNOWN_CHOICES = ("refuse", "missing")
+# Categories take about a tenth of the time of text or numbers.
+_CODED_SPEEDUP = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,14 +57,14 @@ class Encoder:
         names = {position: name for position, name in self.names.items() if position not in ignored}
         return Encoder(self.codebook, names, self.readings, self.unknown)
 
-    def __call__(self, batch: pl.DataFrame) -> Rows:
+    def __call__(self, batch: Batch) -> Rows:
         rows = self._rows(batch)
         if rows.codes.min(initial=0) == UNKNOWN:
             self.check([batch])
             rows.codes[rows.codes == UNKNOWN] = MISSING
         return rows
 
-    def check(self, batches: Iterable[pl.DataFrame]) -> None:
+    def check(self, batches: Iterable[Batch]) -> None:
         """Refuse the first column with unknown values, counting them over all the batches."""
         strays: dict[int, Counter[str]] = defaultdict(Counter)
         for batch in batches if self.unknown == "refuse" else ():
@@ -68,32 +75,32 @@ class Encoder:
         if strays:
             raise self._refusal(min(strays), strays[min(strays)])
 
-    def _rows(self, batch: pl.DataFrame) -> Rows:
-        columns = self.columns
+    def _rows(self, batch: Batch) -> Rows:
+        columns, aside = self.columns, batch.categories if isinstance(batch, PandasRows) else {}
+        held = [aside[n] if n in aside else batch.get_column(n) for n in self.names.values()]
         codes = np.empty((len(columns), batch.height), np.int16)
+        is_coded = all(isinstance(h, Categories) or isinstance(h.dtype, pl.Enum) for h in held)
         bands = map_columns(
-            lambda i: self._code(columns[i], batch.get_column(self.names[columns[i]]), codes[i]),
+            lambda i: self._code(columns[i], held[i], codes[i]),
             range(len(columns)),
-            batch.height,
+            batch.height // (_CODED_SPEEDUP if is_coded else 1),
         )
-        held = {p: shares for p, shares in zip(columns, bands, strict=True) if shares is not None}
-        return Rows(columns, codes, bands=held)
+        met = {p: shares for p, shares in zip(columns, bands, strict=True) if shares is not None}
+        return Rows(columns, codes, bands=met)
 
-    def _code(self, position: int, series: pl.Series, out: Codes) -> Floats | None:
+    def _code(self, position: int, series: pl.Series | Categories, out: Codes) -> Floats | None:
         """Code one column, and return the bands that its codes refer to."""
         column = self.codebook.columns[position]
         coder = Coder(column, *self.readings[position])
-        if column.numeric and column.binned and series.dtype == pl.String:
-            series = _typed(series, coder)
-        cells, kind = cells_of(series), kind_of(series.dtype)
-        mistaken = kind != "text" and column.spans and (kind == "date") != (column.unit != "number")
-        if mistaken and series.null_count() < len(series):
-            raise KeylessError(
-                f"Column {series.name!r} holds {kind}s, and the model's holds {column.unit}s. "
-                "Convert it, or drop it from the rows."
-            )
+        kind: Kind = "text"
+        if isinstance(series, pl.Series):
+            if column.numeric and column.binned and series.dtype == pl.String:
+                series = _typed(series, coder)
+            kind = kind_of(series.dtype)
+            _check_kind(column, series, kind)
+        cells = cells_of(series)
         seen = () if column.binned and kind != "text" else cells.distinct()
-        cells.code(coder.coding(series.name, kind, seen), out)
+        cells.code(coder.coding(self.names[position], kind, seen), out)
         return coder.bands
 
     def _refusal(self, position: int, strays: Counter[str]) -> KeylessError:
@@ -107,6 +114,15 @@ class Encoder:
         )
 
 
+def _check_kind(column: Column, series: pl.Series, kind: Kind) -> None:
+    mistaken = kind != "text" and column.spans and (kind == "date") != (column.unit != "number")
+    if mistaken and series.null_count() < len(series):
+        raise KeylessError(
+            f"Column {series.name!r} holds {kind}s, and the model's holds {column.unit}s. "
+            "Convert it, or drop it from the rows."
+        )
+
+
 def _typed(series: pl.Series, coder: Coder) -> pl.Series:
     """Read numbers and dates that come as text, once the words declared missing are gone."""
     words = [code.lower() for reading in coder.readings for code in reading.missing]
@@ -117,22 +133,16 @@ def _typed(series: pl.Series, coder: Coder) -> pl.Series:
     return series if typed.dtype == pl.String else typed
 
 
-def encoder(codebook: Codebook, source: Any, unknown: str = "refuse") -> Encoder:
+def encoder(codebook: Codebook, table: Table, fields: Mapping[str, Field], unknown: str) -> Encoder:
     """Return the encoder for some rows.
 
     Rows that look like one of the model's tables are renamed and recoded as that table was.
-
-    Args:
-        source: A polars schema, a table's fields, a `FileTable`, a frame, a path or a `Table`;
-            or a pair of a `Table`, for its options, and one of the others.
-        unknown: What to do with a value that the model never saw: "refuse", or "missing".
+    `unknown` says what to do with a value that the model never saw: "refuse", or "missing".
     """
     if unknown not in _UNKNOWN_CHOICES:
         raise KeylessError(
             f"unknown cannot be {unknown!r}. Choose from {listed(_UNKNOWN_CHOICES)}."
         )
-    table, described = source if isinstance(source, tuple) else (as_table(source), source)
-    fields = _fields(described)
     own = select(table, fields)
     by_new = {own.names[name]: name for name in own.used}
     names, readings = {}, {}
@@ -164,15 +174,6 @@ def _match(codebook: Codebook, held: Names) -> dict[int, tuple[str, list[Rules]]
             matched[position] = (found, [{}, *(r for rules in aliases.values() for r in rules)])
             taken.add(found)
     return matched
-
-
-def _fields(source: Any) -> dict[str, Field]:
-    if isinstance(source, FileTable):
-        return file_fields(source)
-    if not isinstance(source, Mapping):
-        return load(as_table(source))[1]
-    described = all(isinstance(held, Field) for held in source.values())
-    return dict(source) if described else schema_fields(source)
 
 
 def _alike(codebook: Codebook, held: Names) -> list[TableRecord]:

@@ -1,6 +1,9 @@
 """Finding equal rows, so that each is answered once."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from keyless.core.rows import Codes, Indices
 from keyless.infer.streams import streams
@@ -22,15 +25,23 @@ def distinct(codes: Codes, levels: Indices) -> tuple[Codes, Indices]:
 
 def _ranks(codes: Codes) -> Indices:
     """Number the distinct rows in sorted order."""
-    keys, bound = np.zeros(codes.shape[1], np.int64), 1
-    for column in codes if codes.size else ():
-        low, high = int(column.min()), int(column.max())
-        if bound * (high - low + 1) >= 2**62:
+    if not codes.size:
+        return np.zeros(codes.shape[1], np.int64)
+    keys: NDArray[Any] = np.zeros(codes.shape[1], np.int16)
+    bound = 1
+    ends = codes.min(axis=1).tolist(), codes.max(axis=1).tolist()
+    for column, low, high in zip(codes, *ends, strict=True):
+        if (span := high - low + 1) == 1:
+            continue
+        if bound * span >= 2**62:
             keys, bound = np.unique(keys, return_inverse=True)[1], len(keys)
-        if high > low:
-            keys *= high - low + 1
-            keys += column - low
-            bound *= high - low + 1
+        bound *= span
+        # Narrow integers are several times quicker.
+        keys = keys.astype(np.result_type(keys, np.min_scalar_type(-bound - 1)), copy=False)
+        keys *= span
+        keys += column
+        keys -= low
+    keys = keys.astype(np.int64, copy=False)
     if bound > 8 * len(keys):
         return np.unique(keys, return_inverse=True)[1]
     occurs, ranks = np.zeros(bound, np.bool_), np.empty(bound, np.int64)

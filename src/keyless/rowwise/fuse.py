@@ -21,6 +21,7 @@ from keyless.learn.vary import vary
 from keyless.rowwise.checks import check_fits, refuse_impossible, whole_number
 from keyless.rowwise.incoming import Incoming, free_names, receive
 from keyless.rowwise.values import quantiles, with_held_numbers, within_bands
+from keyless.sources.frames import Batch
 from keyless.sources.memory import map_columns
 
 
@@ -35,7 +36,7 @@ class Fusion:
     seed: int
     copy: int | None
 
-    def __call__(self, batch: pl.DataFrame, keys: Indices) -> pl.DataFrame:
+    def __call__(self, batch: Batch, keys: Indices) -> pl.DataFrame:
         codebook, rows = self.encoder.codebook, self.encoder(batch)
         drawn = draw(self.network, self.columns, rows, self.seed, keys=keys)
         refuse_impossible(codebook, self.network, rows, keys, np.flatnonzero(drawn.min(axis=0) < 0))

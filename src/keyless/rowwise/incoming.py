@@ -18,7 +18,15 @@ from keyless.harmonise.selection import Names
 from keyless.rowwise.keyed import Keyed
 from keyless.sources.extras import is_spark, needing
 from keyless.sources.files import FileTable, read_file, write_file
-from keyless.sources.frames import Frame, file_fields, is_pandas, load
+from keyless.sources.frames import (
+    Batch,
+    Frame,
+    PandasRows,
+    file_fields,
+    is_pandas,
+    load,
+    load_pandas,
+)
 from keyless.spec.table import as_table
 
 _BATCH_CELLS = 2**21
@@ -27,7 +35,7 @@ _BATCH_CELLS = 2**21
 class Job(Protocol):
     """A pure function from a batch of raw rows, and their keys, to the columns to add."""
 
-    def __call__(self, batch: pl.DataFrame, keys: Indices) -> pl.DataFrame: ...
+    def __call__(self, batch: Batch, keys: Indices) -> pl.DataFrame: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,25 +44,25 @@ class Incoming:
 
     Attributes:
         source: What the user gave.
-        frame: The rows as the encoder reads them.
+        read: The rows as the encoder reads them.
+        names: Their columns.
         file: The file that they are in, if any.
         id: The column that gives each row its key, in place of its position.
     """
 
     source: Any
-    frame: Frame
+    read: Frame | PandasRows
+    names: list[str]
     encoder: Encoder
     file: FileTable | None = None
     id: str | None = None
 
-    @property
-    def names(self) -> list[str]:
-        return self.frame.collect_schema().names()
-
     def count(self) -> int:
         if self.file and self.file.height is not None:
             return self.file.height
-        return int(self.frame.lazy().select(pl.len()).collect().item())
+        if isinstance(self.read, PandasRows):
+            return self.read.height
+        return int(self.read.lazy().select(pl.len()).collect().item())
 
     def with_added(self, jobs: Sequence[Job]) -> Any:
         """Return the rows once for each job, with its columns, as the kind of frame given."""
@@ -62,12 +70,13 @@ class Incoming:
         if is_spark(self.source):
             from keyless.rowwise.spark import with_added
 
-            return with_added(self.source, self.frame.select(self._needed()).columns, jobs)
-        if isinstance(self.source, pl.LazyFrame):
-            rows = read = self.source.collect()
-        else:
-            rows, read = self.source, self.frame.lazy().select(self._needed()).collect()
-        keys = np.arange(len(read))
+            return with_added(self.source, self._needed().collect_schema().names(), jobs)
+        rows, read = self.source, self.read
+        if isinstance(rows, pl.LazyFrame):
+            rows = read = rows.collect()
+        elif isinstance(read, pl.LazyFrame):
+            read = self._needed().collect()
+        keys = np.arange(read.height)
         added = pl.concat([job(read, keys) for job in jobs])
         if self.file:
             rows = self._own_cells(self.file, as_text=False).collect()
@@ -85,7 +94,7 @@ class Incoming:
         """
         assert self.file
         size = batch_rows(len(self.names) + added)
-        own, read = self._own_cells(self.file, as_text), self.frame.lazy().select(self._needed())
+        own, read = self._own_cells(self.file, as_text), self._needed()
         with TemporaryDirectory() as folder:
             if as_text and not self.file.own_types and self.count() > size:
                 # Two scans of one text file at once would each buffer hundreds of megabytes.
@@ -93,7 +102,7 @@ class Incoming:
                 read = pl.scan_parquet(Path(folder, "typed.parquet"), glob=False)
             for job in map(self._keyed, jobs):
                 start = 0
-                typed = None if own is self.frame else iter(_stream(read, size))
+                typed = None if own is self.read else iter(_stream(read, size))
                 for batch in _stream(own, size):
                     keys = np.arange(start, start := start + len(batch))
                     try:
@@ -107,10 +116,11 @@ class Incoming:
     def _keyed(self, job: Job) -> Job:
         return Keyed(job, self.id) if self.id or is_spark(self.source) else job
 
-    def _needed(self) -> pl.Expr:
+    def _needed(self) -> pl.LazyFrame:
+        assert not isinstance(self.read, PandasRows)
         # One column is always read, because it carries the number of rows.
         names = {*self.encoder.names.values(), *([self.id] if self.id else [])}
-        return pl.selectors.by_name(sorted(names) or self.names[:1]).as_expr()
+        return self.read.lazy().select(pl.selectors.by_name(sorted(names) or self.names[:1]))
 
     @staticmethod
     def _own_cells(file: FileTable, as_text: bool) -> pl.LazyFrame:
@@ -130,15 +140,17 @@ def receive(codebook: Codebook, rows: Any, unknown: str, id: str | None = None) 
     file = None
     if isinstance(table.source, str | os.PathLike):
         file = read_file(table.source, sheet=table.sheet, encoding=table.encoding)
-        frame: Frame = file.frame
+        frame: Frame | PandasRows = file.frame
         fields = file_fields(file)
     elif is_spark(table.source):
         with needing("spark"):
             from keyless.rowwise.spark import outline
         frame, fields, _ = load(table.replace(source=outline(table.source)))
+    elif is_pandas(table.source):
+        frame, fields = load_pandas(table)
     else:
         frame, fields, _ = load(table)
-    found = encoder(codebook, (table, fields), unknown)
+    found = encoder(codebook, table, fields, unknown)
     if not found.columns:
         raise KeylessError(
             f"The rows have none of the model's columns. They have {listed(fields)}, and the "
@@ -146,7 +158,7 @@ def receive(codebook: Codebook, rows: Any, unknown: str, id: str | None = None) 
             "evidence."
         )
     id = None if id is None else Names(fields).require(str(id), "id")
-    return Incoming(table.source, frame, found, file, id)
+    return Incoming(table.source, frame, list(fields), found, file, id)
 
 
 def batch_rows(columns: int) -> int:

@@ -10,16 +10,17 @@ import polars as pl
 
 from keyless.core.rows import Indices
 from keyless.errors import KeylessError
+from keyless.sources.frames import Batch
 
 
 @dataclass(frozen=True, eq=False)
 class Keyed:
     """Runs a job on rows whose keys are not their positions: ids, or places in partitions."""
 
-    job: Callable[[pl.DataFrame, Indices], pl.DataFrame]
+    job: Callable[[Batch, Indices], pl.DataFrame]
     id: str | None
 
-    def __call__(self, batch: pl.DataFrame, keys: Indices) -> pl.DataFrame:
+    def __call__(self, batch: Batch, keys: Indices) -> pl.DataFrame:
         try:
             return self.job(batch, keys if self.id is None else _keys(batch.get_column(self.id)))
         except KeylessError as error:

@@ -17,6 +17,7 @@ from keyless.infer.merged import merged
 from keyless.infer.rows import posterior
 from keyless.rowwise.checks import refuse_impossible
 from keyless.rowwise.incoming import Incoming, free_names, receive
+from keyless.sources.frames import Batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,7 @@ class Prediction:
     target: int
     names: list[str]
 
-    def __call__(self, batch: pl.DataFrame, keys: Indices) -> pl.DataFrame:
+    def __call__(self, batch: Batch, keys: Indices) -> pl.DataFrame:
         codebook, rows = self.encoder.codebook, self.encoder(batch)
         column = codebook.columns[self.target]
         shares = np.ascontiguousarray(posterior(self.network, [self.target], rows).T)

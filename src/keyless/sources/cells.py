@@ -141,7 +141,9 @@ class NumberCells:
 Cells = TextCells | NumberCells
 
 
-def cells_of(series: pl.Series) -> Cells:
+def cells_of(series: pl.Series | Categories) -> Cells:
+    if isinstance(series, Categories):
+        return TextCells(series)
     series = series.alias("")  # polars would read a name such as `^a$` as a pattern.
     return TextCells(series) if kind_of(series.dtype) == "text" else NumberCells(series)
 

@@ -35,25 +35,36 @@ class Categories:
         return labelled(self.codes, self.labels).alias(name)
 
 
+@dataclass(frozen=True, eq=False)
+class PandasRows:
+    """A pandas frame with its categoricals kept aside: converting them can outlast the job."""
+
+    frame: pl.DataFrame
+    categories: Mapping[str, Categories]
+    height: int
+
+    def get_column(self, name: str) -> pl.Series:
+        held = self.categories.get(name)
+        return self.frame.get_column(name) if held is None else held.series(name)
+
+
+Batch = pl.DataFrame | PandasRows
+
+
 def load(table: Table) -> tuple[Frame, dict[str, Field], tuple[str, ...]]:
-    """Return a table's rows, its fields, and the notes made while reading."""
+    """Return the rows and fields of a file, or of a polars or Arrow frame, and any notes."""
     if isinstance(table.source, str | os.PathLike):
         file = read_file(table.source, sheet=table.sheet, encoding=table.encoding)
         return file.frame, file_fields(file), file.notes
-    if table.sheet is not None or table.encoding is not None:
-        raise KeylessError("sheet and encoding are for files, and this is a frame. Leave them out.")
-    frame, ordered = to_polars(table.source)
+    _refuse_file_options(table)
+    frame, ordered = _to_polars(table.source)
     return frame, schema_fields(frame.collect_schema(), ordered), ()
 
 
-def to_polars(source: Any) -> tuple[Frame, set[str]]:
+def _to_polars(source: Any) -> tuple[Frame, set[str]]:
     """Return a frame as polars, and the names of its ordered categories."""
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return source, set()
-    if is_pandas(source):
-        columns, ordered = _from_pandas(source)
-        series = {n: c.series(n) if isinstance(c, Categories) else c for n, c in columns.items()}
-        return pl.DataFrame(series), ordered
     if hasattr(source, "__arrow_c_stream__") and not hasattr(source, "dtype"):
         return _from_arrow(source)
     raise KeylessError(
@@ -66,16 +77,22 @@ def is_pandas(source: Any) -> bool:
     return "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame)
 
 
-def load_pandas(source: Any) -> tuple[pl.DataFrame, dict[str, Categories], dict[str, Field]]:
-    """Like `load`, but keep categoricals beside the frame: converting them can outlast a fit."""
-    columns, ordered = _from_pandas(source)
+def load_pandas(table: Table) -> tuple[PandasRows, dict[str, Field]]:
+    _refuse_file_options(table)
+    columns, ordered = _from_pandas(table.source)
     frame = pl.DataFrame({n: c for n, c in columns.items() if isinstance(c, pl.Series)})
     categories = {n: c for n, c in columns.items() if isinstance(c, Categories)}
     fields = schema_fields(frame.schema, ordered) | {
         name: Field("text", categorical=True, levels=tuple(held.labels), ordered=name in ordered)
         for name, held in categories.items()
     }
-    return frame, categories, {name: fields[name] for name in columns}
+    rows = PandasRows(frame, categories, len(table.source))
+    return rows, {name: fields[name] for name in columns}
+
+
+def _refuse_file_options(table: Table) -> None:
+    if table.sheet is not None or table.encoding is not None:
+        raise KeylessError("sheet and encoding are for files, and this is a frame. Leave them out.")
 
 
 def _from_pandas(source: Any) -> tuple[dict[str, pl.Series | Categories], set[str]]:

@@ -10,7 +10,7 @@ import polars as pl
 
 from keyless.core.rows import Floats, Indices, Rows
 from keyless.errors import KeylessError
-from keyless.sources.cells import Cells, NumberCells, TextCells, cells_of
+from keyless.sources.cells import Cells, NumberCells, cells_of
 from keyless.sources.frames import Categories, Frame
 from keyless.sources.source import Coding, Field, Rounding, Scope, TableProfile, bad_cell
 from keyless.threads import parallel_map
@@ -150,7 +150,7 @@ class FrameSource:
             view.cells[name] = cells_of(self._column(view, name))
         else:
             codes = held.codes if view.kept is None else held.codes[view.kept]
-            view.cells[name] = TextCells(Categories(codes, held.labels))
+            view.cells[name] = cells_of(Categories(codes, held.labels))
         return view.cells[name]
 
     def _amounts(self, view: _View, role: str, name: str | None) -> Floats:

@@ -36,9 +36,10 @@ def open_source(table: Table) -> Source:
     if isinstance(table.source, str | os.PathLike):
         file = read_file(table.source, sheet=table.sheet, encoding=table.encoding)
         frame, fields, notes, height = file.frame, file_fields(file), file.notes, file.height
-    elif is_pandas(table.source) and table.sheet is None and table.encoding is None:
-        frame, categories, fields = load_pandas(table.source)
-        return FrameSource(_without_words(frame, fields, table), fields, categories=categories)
+    elif is_pandas(table.source):
+        rows, fields = load_pandas(table)
+        frame = _without_words(rows.frame, fields, table)
+        return FrameSource(frame, fields, categories=rows.categories)
     else:
         (frame, fields, notes), height = load(table), None
     frame = _without_words(frame, fields, table)
