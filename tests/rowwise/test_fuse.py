@@ -102,7 +102,7 @@ def test_pandas_keeps_its_index_types_and_attributes():
 def test_pandas_categoricals_are_read_as_their_labels():
     text = CUSTOMERS.head(300).select(
         pl.col("age").cast(pl.String),
-        sex=pl.when(pl.int_range(300) % 7 > 0).then("sex"),
+        sex=pl.when(pl.int_range(300) % 7 > 0).then(pl.Series(["female", "male"] * 150)),
         key=pl.format("k{}", pl.int_range(300) % 100),
     )
     rows = text.to_pandas().astype("category")
