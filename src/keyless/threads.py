@@ -1,9 +1,10 @@
 """Running independent pieces of work on all cores."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import cache
 from typing import Any, Generic, Self, TypeVar, overload
 
@@ -51,16 +52,34 @@ def _pools() -> Any:
 
 
 def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Apply `work` to each item, keeping their order.
+    """Apply `work` to each item, keeping their order, and raise the error of the first that fails.
 
-    The pool lasts for one call, because a pool that is kept does not survive a fork.
+    Helpers last for one call, because a pool that is kept does not survive a fork. The caller
+    works too, which saves starting one.
     """
-    pending = list(items)
-    workers = min(thread_count(), len(pending))
-    if workers <= 1:
-        return [work(item) for item in pending]
-    pool = ThreadPoolExecutor(workers)
-    try:
-        return list(pool.map(work, pending))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    pending = deque(enumerate(items))
+    helpers = min(thread_count(), len(pending)) - 1
+    if helpers < 1:
+        return [work(item) for _, item in pending]
+    results, errors = dict[int, Result](), dict[int, Exception]()
+
+    def drain() -> None:
+        with suppress(IndexError):
+            while not errors:
+                place, item = pending.popleft()
+                try:
+                    results[place] = work(item)
+                except Exception as error:
+                    errors[place] = error
+
+    with ThreadPoolExecutor(helpers) as pool:
+        try:
+            helping = [pool.submit(drain) for _ in range(helpers)]
+            drain()
+            for helper in helping:
+                helper.result()
+        finally:
+            pending.clear()
+    if errors:
+        raise errors[min(errors)]
+    return [results[place] for place in range(len(results))]

@@ -7,9 +7,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
+import numpy as np
 import pytest
 
-from keyless.threads import cached
+from keyless.threads import cached, parallel_map
 
 KERNELS = """
 from keyless.kernels.jit import kernel
@@ -55,6 +56,19 @@ def test_threads_compute_a_cached_property_side_by_side_and_share_the_first_resu
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(lambda _: slow.value, range(2))
     assert first is second is slow.value
+
+
+def test_parallel_work_keeps_its_order_and_raises_its_first_error(monkeypatch):
+    monkeypatch.setenv("KEYLESS_THREADS", "3")
+    barrier = Barrier(3, timeout=30)
+
+    def together(place):
+        barrier.wait()
+        return place
+
+    assert parallel_map(together, range(9)) == list(range(9))
+    with pytest.raises(IndexError, match="index 1 "):
+        parallel_map(lambda place: np.ones(1)[together(place)], range(3))
 
 
 def test_compiling_is_announced_once_and_not_in_later_runs(tmp_path):
