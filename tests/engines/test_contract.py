@@ -108,3 +108,18 @@ def test_rows_that_repeat_are_merged_first_and_keep_their_means(stored):
     kept = frame.filter(pl.col("age") < 80, ratio=0)
     exact = np.average(kept["age"], weights=kept["w't"] * kept["n"])
     assert ours.mean("age", by="ratio").to_polars()["estimate"][0] == pytest.approx(exact, abs=1e-9)
+
+
+def test_columns_of_few_and_of_many_values_are_profiled_together(stored):
+    frame = pl.concat([ROWS.select(QUOTED, "age", "joined", "w't")] * 34)
+    frame = frame.with_columns(x=np.random.default_rng(0).lognormal(size=len(frame)))
+    assert_same_rows(stored(frame).replace(weight="w't"), kl.Table(frame, weight="w't"))
+
+
+def test_a_few_equal_rows_keep_their_count_and_their_sums(stored):
+    frame = chain(3000, 6).with_columns(x=np.random.default_rng(0).lognormal(size=3000))
+    frame = pl.concat([frame, frame[:500].with_columns(pl.col("x") * 1.001)])
+    ours = kl.fit({"t": stored(frame)})
+    assert_same_answers(ours, kl.fit({"t": frame}))
+    exact = frame.group_by("c0").agg(pl.mean("x")).sort("c0")["x"]
+    np.testing.assert_allclose(ours.mean("x", by="c0").to_polars()["estimate"], exact, rtol=1e-9)

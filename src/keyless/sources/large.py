@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from keyless.core.rows import MISSING, Floats, Rows, Whole
+from keyless.sources.memory import map_columns
 from keyless.sources.source import Coding, Field, Scope, Source, TableProfile
 
 MOST_DISTINCT_ROWS = 1_000_000
@@ -19,6 +21,7 @@ MOST_DISTINCT_CELLS = 50_000_000
 SAMPLE_SHARE = 0.25
 # Products of two residues fit the 64-bit integers of every engine.
 PRIME = 2**31 - 1
+_MOST_REPEATS = 2
 
 Group = tuple[int, ...]
 
@@ -88,7 +91,7 @@ class LargeSource(Source, ABC):
         """Sum weights in the cells of each group of codings, flat, over rows with all its codes."""
 
     def rows(self, scope: Scope, codings: Sequence[Coding]) -> Rows:
-        return _rows(self.distinct(scope, codings, None)[0], scope, codings)
+        return _all_rows(self.distinct(scope, codings, None)[0], scope, codings)
 
 
 def bounded_rows(
@@ -111,7 +114,7 @@ def bounded_rows(
     sampling = Sampling(most, wanted / totals.weight, seed % 2**63)
     frame, is_sample = source.distinct(scope, codings, sampling)
     if not is_sample:
-        return _rows(frame, scope, codings)
+        return _all_rows(frame, scope, codings)
 
     def shares(sizes: Sequence[int], groups: Sequence[Group]) -> list[Floats]:
         to_levels = [_to_levels(*pair) for pair in zip(codings, sizes, strict=True)]
@@ -124,27 +127,46 @@ def bounded_rows(
     return replace(_rows(frame, scope, codings), sums=None, whole=Whole(size, shares))
 
 
-def _rows(frame: pl.DataFrame, scope: Scope, codings: Sequence[Coding]) -> Rows:
+def _all_rows(frame: pl.DataFrame, scope: Scope, codings: Sequence[Coding]) -> Rows:
+    """Rows that each count once are counted much faster, so a few repeats are spelt out."""
+    is_weighted = scope.weight or scope.count
+    is_plain = not is_weighted and frame["counts"].sum() <= _MOST_REPEATS * len(frame)
+    return _rows(frame, scope, codings, is_plain)
+
+
+def _rows(
+    frame: pl.DataFrame, scope: Scope, codings: Sequence[Coding], is_plain: bool = False
+) -> Rows:
     parts, end = Parts.of(scope, codings), 3 + len(scope.replicates)
     # Engines give groups in any order, and sums of floats depend on it.
-    frame = frame[frame[[*parts.codes, *parts.clusters]].hash_rows().arg_sort()]
-    codes = np.array([frame[name].to_numpy() for name in parts.codes], np.int16)
-    sums = np.array([frame[name].to_numpy() for name in parts.sums], np.float64)
+    order = np.argsort(frame[[*parts.codes, *parts.clusters]].hash_rows().to_numpy())
+    if is_plain:
+        order = order.repeat(frame["counts"].to_numpy().astype(np.intp)[order])
+        frame = frame.with_columns(pl.col(parts.sums[3:]) / pl.col("counts"))
+
+    def ordered(names: Sequence[str], kind: type) -> NDArray[Any]:
+        lines: NDArray[Any] = np.empty((len(names), len(order)), kind)
+        map_columns(
+            lambda i: frame[names[i]].to_numpy().take(order, out=lines[i], mode="clip"),
+            range(len(names)),
+            len(order),
+        )
+        return lines
+
     clusters = None
     if parts.clusters:
-        clusters = frame[parts.clusters].to_struct().rank("dense").to_numpy().astype(np.int64) - 1
-    # Rows that each count once are counted much faster.
-    is_plain = not (scope.weight or scope.count) and (sums[0] == 1).all()
-    weights, squares, counts = (None,) * 3 if is_plain else sums[:3]
+        ranks = frame[parts.clusters].to_struct().rank("dense").to_numpy()
+        clusters = ranks.astype(np.int64)[order] - 1
+    weights, squares, counts = (None,) * 3 if is_plain else ordered(parts.sums[:3], np.float64)
     return Rows(
-        tuple(range(len(codes))),
-        codes,
+        tuple(range(len(codings))),
+        ordered(parts.codes, np.int16),
         weights=weights,
         squares=squares,
         counts=counts,
         clusters=clusters,
-        replicates=sums[3:end] if scope.replicates else None,
-        sums=sums[end:] if scope.summed else None,
+        replicates=ordered(parts.sums[3:end], np.float64) if scope.replicates else None,
+        sums=ordered(parts.sums[end:], np.float64) if scope.summed else None,
     )
 
 

@@ -1,6 +1,6 @@
 """A table or view in a DuckDB file."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from keyless.sources.sql.engine import (
     SECONDS_IN_UNIT,
     Cell,
     Engine,
+    Lines,
     Schema,
     cell,
     find_table,
@@ -57,7 +58,7 @@ class DuckDB(Engine):
             return pl.DataFrame(connection.sql(query)).cast(pl.Schema(schema))
 
     def stacked(
-        self, rows: exp.Select, lines: Mapping[str, Sequence[Sql]], kept: Sequence[str]
+        self, rows: exp.Select, lines: Lines, kept: Sequence[str], few: Collection[int] = ()
     ) -> exp.Query:
         if len(next(iter(lines.values()))) > _MOST_BRANCHES:
             return super().stacked(rows, lines, kept)

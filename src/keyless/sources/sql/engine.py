@@ -1,7 +1,7 @@
 """What differs between SQL engines."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import polars as pl
@@ -23,6 +23,7 @@ from keyless.sources.sql.expressions import (
 )
 
 Schema = Mapping[str, Any]
+Lines = Mapping[str, Sequence[Sql]]
 # A time of day is read as hours, and an interval as seconds.
 SECONDS_IN_UNIT = {"time": 3600, "interval": 1}
 
@@ -69,11 +70,12 @@ class Engine(ABC):
         """Run a query, read-only."""
 
     def stacked(
-        self, rows: exp.Select, lines: Mapping[str, Sequence[Sql]], kept: Sequence[str]
+        self, rows: exp.Select, lines: Lines, kept: Sequence[str], few: Collection[int] = ()
     ) -> exp.Query:
         """Turn each row into several, the nth with the nth value of each line, and `kept`.
 
-        Rows that agree in the lines may be merged, summing `kept`.
+        Rows that agree in the lines may be merged, summing `kept`. `few` are the values of n for
+        which that pays: each reads one column with few distinct values, or for one n, none.
         """
         zipped = {name: call("UNNEST", exp.array(*line)) for name, line in lines.items()}
         return select(zipped | by_name(kept), self.once(rows))

@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import unquote
@@ -18,12 +18,13 @@ from keyless.sources.sql.engine import (
     SECONDS_IN_UNIT,
     Cell,
     Engine,
+    Lines,
     Schema,
     cell,
     find_table,
     first_line,
 )
-from keyless.sources.sql.expressions import Sql, call, double, named, typed
+from keyless.sources.sql.expressions import Sql, call, double, named, select, typed, when
 from keyless.sources.sql.source import SqlSource
 
 # Compiling a long CASE takes longer than it saves, and the default memory spills every grouping.
@@ -77,6 +78,33 @@ class PostgreSQL(Engine):
         ):
             text.writelines(out)
         return pl.read_csv(text.getvalue(), schema=schema)
+
+    def stacked(
+        self, rows: exp.Select, lines: Lines, kept: Sequence[str], few: Collection[int] = ()
+    ) -> exp.Query:
+        """Merge what has few values in grouping sets, which take a quarter of the time."""
+        if not few or rows.find(exp.Group):
+            return super().stacked(rows, lines, kept)
+        read = {n: exp.tuple_(*(line[n] for line in lines.values())).find(exp.Column) for n in few}
+        keys = {n: key for n, key in read.items() if key}
+
+        def value(line: Sequence[Sql]) -> Sql:
+            cases = (
+                (call("GROUPING", key.copy()).eq(0), line[n].copy()) for n, key in keys.items()
+            )
+            return when(*cases, otherwise=next((line[n] for n in few if n not in keys), None))
+
+        sums = {name: call("SUM", named(name)) for name in kept}
+        merged = select({name: value(line) for name, line in lines.items()} | sums, rows.copy())
+        sets = exp.GroupingSets(expressions=[key or exp.Tuple() for key in read.values()])
+        merged.set("group", exp.Group(grouping_sets=[sets]))
+        rest = {
+            name: [held for n, held in enumerate(line) if n not in read]
+            for name, line in lines.items()
+        }
+        if not any(rest.values()):
+            return merged
+        return merged.union(super().stacked(rows, rest, kept), distinct=False, copy=False)
 
     def hash(self, words: Sql) -> Sql:
         return call("HASHTEXTEXTENDED", words, 0)

@@ -1,6 +1,6 @@
 """Profiling all the columns of a table in one query."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import polars as pl
 from sqlglot import exp
@@ -24,25 +24,26 @@ from keyless.sources.sql.scoped import Scoped
 Ways = Mapping[str, Rounding | None]
 
 
-def crowded(rows: Scoped, columns: Sequence[str]) -> set[str]:
-    """Spot ids and free text in the first rows, which spares grouping all rows by them."""
+def crowded(rows: Scoped, columns: Sequence[str], most: int, among: int) -> set[str]:
+    """Return the columns with more than `most` distinct values among the first rows."""
     if not columns:
         return set()
     engine = rows.engine
     values = {f"value{place}": engine.cells[name].value for place, name in enumerate(columns)}
     lines = {"place": _places(len(values)), "label": [text(named(name)) for name in values]}
-    stack = engine.stacked(rows.select(values).limit(MOST_VALUES * 5 // 4), lines, [])
+    stack = engine.stacked(rows.select(values).limit(among), lines, [])
     query = select(by_name(["place"]), select(by_name(lines), stack).distinct(copy=False))
-    query = query.group_by(named("place")).having(call("COUNT", named("label")) > MOST_VALUES)
+    query = query.group_by(named("place")).having(call("COUNT", named("label")) > most)
     return {columns[place] for place in engine.run(query, {"place": pl.Int32})["place"]}
 
 
-def profiled(rows: Scoped, ways: Ways) -> TableProfile:
+def profiled(rows: Scoped, ways: Ways, varied: Collection[str]) -> TableProfile:
+    """Profile columns, of which those not in `varied` are expected to have few values."""
     scope = rows.scope
     amounts = {"size": rows.product(), **dict(zip(_sums(rows), rows.amounts(), strict=False))}
     schema = {"place": pl.Int32, "label": pl.String}
     schema |= dict.fromkeys([*amounts, "low", "high", "total"], pl.Float64)
-    groups = rows.engine.run(_groups(rows, ways, amounts), schema).sort("label", "low")
+    groups = rows.engine.run(_groups(rows, ways, amounts, varied), schema).sort("label", "low")
     weights = "weights" if "weights" in amounts else "size"
     found = groups.with_columns(weights=weights).partition_by("place", as_dict=True)
     sums = groups.filter(place=len(ways))[list(amounts)].sum().row(0, named=True)
@@ -58,7 +59,9 @@ def _sums(rows: Scoped) -> tuple[str, ...]:
     return ("weights",) if rows.scope.count else ()
 
 
-def _groups(rows: Scoped, ways: Ways, amounts: Mapping[str, Sql]) -> exp.Select:
+def _groups(
+    rows: Scoped, ways: Ways, amounts: Mapping[str, Sql], varied: Collection[str]
+) -> exp.Select:
     """Group every column, leaving out those with too many values. One more gives the totals."""
     cells = [rows.engine.cells[name] for name in ways]
     values = {f"value{place}": cell.value for place, cell in enumerate(cells)}
@@ -66,7 +69,8 @@ def _groups(rows: Scoped, ways: Ways, amounts: Mapping[str, Sql]) -> exp.Select:
     for place, (name, cell) in enumerate(zip(values, cells, strict=True)):
         (numbers if cell.field.kind in ("number", "date") else labels)[place] = named(name)
     lines = {"place": _places(len(cells) + 1), "label": labels, "x": numbers}
-    stack = rows.engine.stacked(rows.select({**values, **amounts}), lines, list(amounts))
+    repeating = [place for place, name in enumerate(ways) if name not in varied] + [len(ways)]
+    stack = rows.engine.stacked(rows.select({**values, **amounts}), lines, list(amounts), repeating)
     keys = _keys(list(ways.values()))
     x, weight = named("x"), named("weights" if "weights" in amounts else "size")
     figures = by_name(["place", "label"]) | {name: total(named(name)) for name in amounts}

@@ -12,7 +12,7 @@ from sqlglot import exp
 
 from keyless.core.rows import Floats
 from keyless.sources.large import PRIME, Group, LargeSource, Parts, Sampling
-from keyless.sources.source import Coding, Rounding, Scope, TableProfile, bad_cell
+from keyless.sources.source import MOST_VALUES, Coding, Rounding, Scope, TableProfile, bad_cell
 from keyless.sources.sql.engine import Engine
 from keyless.sources.sql.expressions import (
     Sql,
@@ -29,6 +29,7 @@ from keyless.sources.sql.profiling import crowded, profiled
 from keyless.sources.sql.scoped import Scoped
 
 GLANCE_ROWS = 100_000
+_FEW_VALUES = 2_000
 
 
 class SqlSource(LargeSource):
@@ -42,10 +43,13 @@ class SqlSource(LargeSource):
     def profile(self, scope: Scope, columns: Mapping[str, Rounding | None]) -> TableProfile:
         self._check(scope)
         rows = self._scoped(scope, columns)
-        exact = [name for name, way in columns.items() if way is None and not self._is_small]
-        left_out = crowded(Scoped(self.engine, scope), exact)
+        first, glanced = Scoped(self.engine, scope), [] if self._is_small else list(columns)
+        varied = crowded(first, glanced, _FEW_VALUES, 2 * _FEW_VALUES)
+        # Spotting ids and free text in the first rows spares grouping all the rows by them.
+        exact = [name for name in glanced if name in varied and columns[name] is None]
+        left_out = crowded(Scoped(self.engine, scope), exact, MOST_VALUES, MOST_VALUES * 5 // 4)
         ways = {name: way for name, way in columns.items() if name not in left_out}
-        found = profiled(self._scoped(scope, ways) if left_out else rows, ways)
+        found = profiled(self._scoped(scope, ways) if left_out else rows, ways, varied)
         return replace(found, columns={name: found.columns.get(name) for name in columns})
 
     def distinct(
@@ -99,6 +103,8 @@ class SqlSource(LargeSource):
         if self._is_small or not names or any(self.fields[n].kind == "other" for n in names):
             return Scoped(self.engine, scope)
         raw = [self.engine.cells[name].raw for name in names]
+        if any(repeat and set(names) <= set(wider) for wider, repeat in self._repeats.items()):
+            self._repeats[names] = True
         if names not in self._repeats:
             first = exp.select(*raw).from_(self.engine.table).limit(GLANCE_ROWS)
             groups = select({"size": call("COUNT", exp.Star())}, first).group_by(*raw)

@@ -4,7 +4,7 @@ Spark substitutes `${...}` even inside quotes, and settings change how it reads 
 name or label enters its SQL as text: columns are renamed, and labels are written as bytes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 from uuid import uuid4
 
@@ -15,7 +15,7 @@ from sqlglot import exp
 
 from keyless.errors import KeylessError
 from keyless.sources.frames import check_names
-from keyless.sources.sql.engine import Cell, Engine, Schema, cell, first_line
+from keyless.sources.sql.engine import Cell, Engine, Lines, Schema, cell, first_line
 from keyless.sources.sql.expressions import Sql, call, double, named, text, typed
 from keyless.sources.sql.source import SqlSource
 
@@ -60,7 +60,7 @@ class Spark(Engine):
             ) from error
 
     def stacked(
-        self, rows: exp.Select, lines: Mapping[str, Sequence[Sql]], kept: Sequence[str]
+        self, rows: exp.Select, lines: Lines, kept: Sequence[str], few: Collection[int] = ()
     ) -> exp.Query:
         records = [call("STRUCT", *(exp.alias_(v, n) for n, v in zip(lines, line, strict=True)))
                    for line in zip(*lines.values(), strict=True)]  # fmt: skip
