@@ -6,6 +6,7 @@ from random_networks import awkward, brute_force, evidence_of, plain, some_rows,
 
 from keyless.core.rows import MISSING, Rows
 from keyless.errors import KeylessError
+from keyless.infer.rejection import Rejection
 from keyless.infer.rows import draw, posterior
 from keyless.threads import parallel_map
 
@@ -55,6 +56,20 @@ def test_draws_follow_brute_force(seed):
             assert not shares[truth == 0].any()
         else:
             assert (drawn[[column not in evidence for column in columns], row] == MISSING).all()
+
+
+@given(st.integers(0, 10**6))
+def test_rejection_follows_brute_force_in_any_batches(seed):
+    rng = np.random.default_rng(seed)
+    network = awkward(rng)
+    evidence = {c: rng.random(network.sizes[c]) + 0.2 for c in rng.permutation(7)[:2].tolist()}
+    rejection, keys = Rejection(network, evidence), np.arange(6000)
+    rows, columns = rejection.rows(seed, keys), rng.permutation(7)[:3].tolist()
+    truth = brute_force(network, columns, evidence)
+    drawn = draw(network, columns, rows, seed)
+    np.testing.assert_allclose(shares_of(drawn, truth.shape), truth, atol=0.03)
+    many = rejection.rows(seed, np.arange(70_000)).codes
+    assert np.array_equal(rejection.rows(seed, keys[100:200]).codes, many[:, 100:200])
 
 
 def test_sampled_draws_follow_the_exact_posterior(gappy):

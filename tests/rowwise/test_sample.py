@@ -17,6 +17,16 @@ def test_a_sample_agrees_with_queries():
     assert (rows["sex"] == "female").mean() == pytest.approx(female, abs=0.01)
 
 
+def test_evidence_that_is_too_dear_to_sum_out_is_still_met(monkeypatch):
+    monkeypatch.setattr("keyless.infer.rows._DRAW_BUDGET", 0)
+    wanted = {"purchase": "books", "income": ">=23456"}
+    rows = model().sample(20_000, wanted)
+    assert (rows["purchase"] == "books").all() and rows["income"].min() >= 23_456
+    expected = shares(model().query("sex", wanted))["female"]
+    assert (rows["sex"] == "female").mean() == pytest.approx(expected, abs=0.012)
+    assert rows[:50].equals(model().sample(50, wanted))
+
+
 def test_a_longer_sample_starts_with_the_shorter_one():
     assert model().sample(3000, seed=2).head(10).equals(model().sample(10, seed=2))
     assert model().sample(0).is_empty()

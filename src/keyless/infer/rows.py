@@ -113,14 +113,25 @@ def draw(
     return drawn
 
 
+def needs_particles(network: Network, rows: Rows) -> bool:
+    """Whether drawing every column exactly is too dear for some of the rows."""
+    pack, codes = packed(network).with_bands(rows.bands), _spread(network, rows.columns, rows.codes)
+    attempt = _exactly(pack, np.array(network.order), codes, np.arange(len(rows)))
+    return bool((attempt.outcomes == TOO_DEAR).any())
+
+
+def _exactly(pack: Packed, wanted: Indices, codes: Codes, bits: Indices) -> Attempt:
+    budget = _DRAW_BUDGET * (_PLAIN_FACTOR if pack.plain else 1)
+    return draw_ancestors(pack, wanted, codes, bits, budget)
+
+
 def _condition(
     network: Network, pack: Packed, wanted: Indices, codes: Codes, bits: Indices
 ) -> Indices:
     """Draw the cells that have evidence at or below them, and return the impossible rows."""
     if _upstream_and_complete(network, pack, codes):
         return np.empty(0, np.int64)
-    budget = _DRAW_BUDGET * (_PLAIN_FACTOR if pack.plain else 1)
-    attempt = draw_ancestors(pack, wanted, codes, bits, budget)
+    attempt = _exactly(pack, wanted, codes, bits)
     dear = np.flatnonzero(attempt.outcomes == TOO_DEAR)
     if len(dear):
         sampler = _sampler(network, pack, codes, attempt, dear, streams(1, bits[dear]))

@@ -12,11 +12,13 @@ from keyless.core.rows import Floats, Indices, Rows
 from keyless.errors import KeylessError
 from keyless.infer.joint import joint
 from keyless.infer.merged import merged
-from keyless.infer.rows import draw
+from keyless.infer.rejection import Rejection
+from keyless.infer.rows import draw, needs_particles
 from keyless.infer.streams import streams
 from keyless.rowwise.checks import check_fits, clash, whole_number
 from keyless.rowwise.values import quantiles, values_within
 from keyless.sources.memory import map_columns
+from keyless.threads import cached
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,16 +31,27 @@ class Sampling:
     evidence: Mapping[int, Floats]
     seed: int
 
-    def __call__(self, keys: Indices) -> pl.DataFrame:
-        columns, given = self.codebook.columns, tuple(sorted(self.evidence))
-        codes, bands = np.empty((len(given), len(keys)), np.int16), {}
+    @cached
+    def _rejection(self) -> Rejection | None:
+        if not self.evidence or not needs_particles(self.network, self._given(1)):
+            return None
+        rejection = Rejection(self.network, self.evidence)
+        return rejection if rejection.is_quick else None
+
+    def _given(self, count: int) -> Rows:
+        given = tuple(sorted(self.evidence))
+        codes, bands = np.empty((len(given), count), np.int16), {}
         for place, position in enumerate(given):
             (levels,) = self.evidence[position].nonzero()
-            codes[place] = levels[0] if len(levels) == 1 else columns[position].size
+            codes[place] = levels[0] if len(levels) == 1 else self.network.sizes[position]
             bands[position] = self.evidence[position][None]
-        rows = Rows(given, codes, bands=bands)
+        return Rows(given, codes, bands=bands)
+
+    def __call__(self, keys: Indices) -> pl.DataFrame:
+        columns, rejection = self.codebook.columns, self._rejection
+        rows = rejection.rows(self.seed, keys) if rejection else self._given(len(keys))
         drawn = draw(self.network, range(len(columns)), rows, self.seed, keys=keys, compact=True)
-        if given and (drawn < 0).any():
+        if self.evidence and (drawn < 0).any():
             raise KeylessError("given is too rare to draw rows from. Loosen a condition.")
         bits = streams(self.seed, keys)
 
