@@ -36,6 +36,27 @@ def test_cells_scattered_over_every_column_do_not_weaken_the_link():
     assert figures(model.query("z", by="y")) == pytest.approx(world.given("z", "y"), abs=0.02)
 
 
+def test_a_few_scattered_cells_change_little():
+    tables = two_samples(linked_world(2, strength=2.5), 20_000)
+    full = kl.fit(tables)
+    for name, rows in tables.items():
+        for seed, column in enumerate(rows.columns):
+            tables[name] = blanked(tables[name], column, 0.04, seed)
+    model = kl.fit(tables)
+    for pair in (["x0", "y"], ["x1", "z"], ["y", "z"]):
+        assert figures(model.query(pair)) == pytest.approx(figures(full.query(pair)), abs=0.002)
+
+
+def test_few_gaps_that_are_bunched_in_a_small_group_do_not_bias_it():
+    random = np.random.default_rng(0)
+    is_old = random.random(30_000) < 0.04
+    is_ill = random.random(30_000) < np.where(is_old, 0.8, 0.1)
+    rows = pl.DataFrame({"old": is_old, "ill": is_ill, "other": random.random(30_000) < 0.5})
+    rows = blanked(blanked(rows, "ill", 0.8 * is_old), "other", 0.01, seed=1)
+    answer = kl.fit(rows).query("ill", given={"old": True})
+    assert figures(answer) == pytest.approx([0.2, 0.8], abs=0.06)
+
+
 def test_a_question_put_to_a_tenth_of_the_sample_keeps_its_link_and_gets_a_wider_interval():
     world = linked_world(3, strength=2.5)
     tables = two_samples(world, 20_000)

@@ -12,7 +12,11 @@ Rule = dict[int, Floats]
 
 @dataclass(frozen=True)
 class Settings:
-    """The options of `keyless.fit`, checked. `population` is None when tables are pooled."""
+    """The options of `keyless.fit`, checked. `population` is None when tables are pooled.
+
+    `focus` is for a network that only fills missing cells: a logit that involves none of those
+    columns keeps to main effects.
+    """
 
     population: str | None = None
     method: str = "wide"
@@ -23,6 +27,7 @@ class Settings:
     smoothing: float | None = None
     rules: tuple[Rule, ...] = ()
     seed: int = 0
+    focus: frozenset[int] | None = None
 
     @property
     def is_wide(self) -> bool:

@@ -231,6 +231,9 @@ class _Part:
         first = fit_logit(
             sample, sizes, child, main_effects(child, node.tried, profiles), _ROUNDS[0]
         )
+        focus = self.settings.focus
+        if focus is not None and focus.isdisjoint([child, *parents, *node.links]):
+            return first.terms, first.score - node.margin
         evidence = {column: round(first.evidence(column), 6) for column in node.tried}
         ranked = sorted(node.tried, key=lambda column: -evidence[column])
         # A faint effect of a shared column still adds to the link, and its penalty is hard.
