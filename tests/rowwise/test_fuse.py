@@ -178,3 +178,12 @@ def test_rubins_rules_cover_the_truth_only_because_parameters_vary():
         fixed.append(covers([fitted.fuse(rows, seed=5 * seed + copy) for copy in range(5)]))
     assert np.mean(varied) >= 0.85
     assert np.mean(fixed) < 0.75
+
+
+def test_every_copy_keeps_the_impossible_rules():
+    rules = [{"age": "<25", "education": "degree"}, {"purchase": "games", "income": ">=90000"}]
+    tables = {"customers": people(2000, 1).select("age", "sex", "purchase"), "census": CENSUS}
+    fitted = kl.fit(tables, population="census", impossible=rules)
+    fused = fitted.fuse(people(20_000, 2).select("age", "sex"), copies=3)
+    assert set(fused.filter(pl.col("age") < 25)["education"]) == {"school"}
+    assert set(fused.filter(pl.col("income") >= 90_000)["purchase"]) == {"books"}

@@ -1,19 +1,23 @@
 """Networks that other samples of the same size could have given."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from math import prod
 
 import numpy as np
 
-from keyless.core.network import Conditional, Network
+from keyless.core.network import Conditional, Network, Term
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Rows, no_evidence
 from keyless.infer.rows import draw
-from keyless.learn.cells import expected
+from keyless.learn.cells import Group, expected, folded
 from keyless.learn.distinct import distinct
 from keyless.learn.match import matched, totals
 from keyless.threads import parallel_map
 
 _ROWS = 20_000
+# Estimates are shrunk, so a thinner cell varies no more than one with this many rows.
+_FEW_ROWS = 4
+_WELL_FILLED = 200
 
 
 def vary(network: Network, provenance: Provenance, seed: int, wanted: Collection[int]) -> Network:
@@ -35,16 +39,35 @@ def vary(network: Network, provenance: Provenance, seed: int, wanted: Collection
         rows = Rows(columns, codes[:, :count], mass, mass).select(nodes[child].parents)
         # A sum of gamma counts is one too, so rows with the same parents can be merged.
         rows = distinct(rows)
-        mass = rows.mass
         # Gamma counts have a count's mean and variance, and are never negative.
         random = np.random.default_rng([seed % 2**63, child])
-        noisy = random.gamma(expected(rows, sizes, terms, mass))
-        held, targets = totals(rows, sizes, terms, mass[:, None]), []
-        for target, total in zip(totals(rows, sizes, terms, noisy), held, strict=True):
-            targets.append(target + 1e-3 * total / sizes[child])
-            targets[-1] *= total / (targets[-1].sum(axis=1, keepdims=True) + 1e-300)
-        return Conditional(matched(rows, sizes, terms, targets, 3, 0.02))
+        fitted = expected(rows, sizes, terms, rows.mass)
+        noisy = random.gamma(fitted)
+        free = _free_terms(terms, sizes[child], rows.effective_size)
+        held, targets = totals(rows, sizes, free, fitted), []
+        for before, after in zip(held, totals(rows, sizes, free, noisy), strict=True):
+            target = before + (after - before) * np.sqrt(np.minimum(before / _FEW_ROWS, 1))
+            target *= (before.sum(axis=1) / (target.sum(axis=1) + 1e-300))[:, None]
+            targets.append(target)
+        shifts = matched(rows, sizes, free, targets, 3, 0.02, terms)
+        return Conditional(folded([*terms, *shifts]))
 
     children = sorted(network.ancestry(wanted) & provenance.origin_of.keys())
     nodes |= zip(children, parallel_map(varied, children), strict=True)
     return Network(tuple(nodes.values()))
+
+
+def _free_terms(terms: Sequence[Term], levels: int, size: float) -> list[Term]:
+    """Return neutral terms for the effects that the rows decided.
+
+    A logit's terms bundle several parents for speed, and have far more cells than it has
+    parameters. Unless those cells are well filled, only each parent's own effect varies.
+    """
+    shapes: dict[Group, tuple[int, ...]] = {}
+    for term in terms:
+        shape = term.values.shape[:-1]
+        if len(terms) == 1 or prod(shape) * _WELL_FILLED <= size:
+            shapes[term.parents] = shape
+        else:
+            shapes |= {(parent,): (n,) for parent, n in zip(term.parents, shape, strict=True)}
+    return [Term(group, np.ones((*shape, levels))) for group, shape in shapes.items()]
