@@ -133,6 +133,12 @@ def test_where_drops_the_totals_of_a_weighted_table():
     assert column_of(prepared, "age").labels == ("20", "30")
 
 
+def test_a_weighted_table_loses_its_total_age_when_where_leaves_one_sex():
+    table, _ = published(0, 999, unit=1013)
+    prepared = prepare(Table(table, weight="n", where={"sex": table["sex"].max()}))
+    assert "999" not in column_of(prepared, "age").labels
+
+
 @pytest.mark.parametrize(("ages", "size"), [("!=0-17", 90), (["0-17", "65+"], 50), ("65+", 30)])
 def test_where_counts_a_wide_band_once(ages, size):
     table = frame(age=["0-17", "18-64", "65+", "65-74", "75-84", "85+"], n=[20, 60, 30, 15, 9, 6])

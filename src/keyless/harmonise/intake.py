@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -226,19 +226,26 @@ class Intake:
         def under(*filters: Coding) -> TableProfile:
             return self.source.profile(replace(self.scope, filters=filters), ways)
 
+        @cache
+        def loosened(*dropped: str) -> tuple[TableProfile, list[Coding]]:
+            places = set(map(sorted(self.selection.where).index, dropped))
+            kept = [f for place, f in enumerate(self.scope.filters) if place not in places]
+            return under(*kept), kept
+
         def find(column: str, held: TableProfile, filters: Sequence[Coding]) -> list[Value | None]:
             labels, counted = self.source.fields[column].value_labels, bool(self.scope.count)
             return totals.find_totals(column, labels, held, partial(under, *filters), counted)
 
         for column in sorted(ways):
             values = find(column, whole, self.scope.filters)
-            if not values and column in self.selection.where and self._filtered_aggregate:
-                # `>=20` keeps the code 999, but not all the ages that add up to it.
-                others = list(self.scope.filters)
-                del others[sorted(self.selection.where).index(column)]
-                # Nothing adds up if the condition is there to leave out unusable counts.
-                with suppress(KeylessError):
-                    values = find(column, under(*others), others)
+            if not values and self._filtered_aggregate:
+                # `>=20` keeps the code 999, but not all the ages that add up to it, and with one
+                # sex left no other column bears witness to it.
+                where = list(self.selection.where)
+                for dropped in ([column], where) if column in where else (where,):
+                    # Nothing adds up if the condition is there to leave out unusable counts.
+                    with suppress(KeylessError):
+                        values = values or find(column, *loosened(*dropped))
                 labels = self.source.fields[column].value_labels
                 values = totals.beside_parts(values, labels, whole.columns[column])
             if values:
