@@ -154,3 +154,18 @@ def test_required_and_forbidden_edges_hold():
         edges = kl.fit(tables, method=method, require=wanted, forbid=barred).edges
         assert set(wanted) <= set(edges)
         assert not set(barred) & set(edges)
+
+
+def test_a_table_that_beats_the_logit_still_takes_in_the_other_columns():
+    random = np.random.default_rng(0)
+    causes = {name: random.integers(0, 2, 60_000) for name in "cde"}
+    a, b = random.integers(0, 14, (2, 60_000))
+    logits = random.normal(0, 2, (14, 14))[a, b] + 0.5 * sum(causes.values()) - 0.75
+    rows = pl.DataFrame({"a": a, "b": b, **causes, "y": logits + random.logistic(size=60_000) > 0})
+    edges = [("y", name) for name in rows.columns[:-1]]
+    model = kl.fit(
+        rows.select(pl.all().cast(pl.String) + "x"), forbid=edges, require=[("a", "y"), ("b", "y")]
+    )
+    for name in causes:
+        wanted = rows.group_by(name).agg(pl.mean("y")).sort(name)["y"].to_list()
+        assert figures(model.query("y", by=name))[:, 1] == pytest.approx(wanted, abs=0.008)

@@ -30,10 +30,12 @@ def refined(
     terms: tuple[Term, ...],
     columns: Sequence[int],
     grouping: tuple[Indices, Indices],
+    small_gain: float = 0.01,
 ) -> tuple[Term, ...]:
     """Return the terms with any tables over `columns`, strongest first, that earn a place.
 
-    `grouping` is that of the rows by those columns, or by more.
+    `grouping` is that of the rows by those columns, or by more. A pass that gains no more than
+    `small_gain` of log-likelihood a row is the last.
     """
     first, group = grouping
     strata, levels = rows.take(first), sizes[child]
@@ -52,7 +54,7 @@ def refined(
         added, gain = _additions(strata, sizes, cells, seen, fitted)
         terms = folded([*terms, *added])
         # Other parents vary within a stratum, so a large correction falls short the first time.
-        if gain < 0.01 * rows.effective_size:
+        if gain <= small_gain * rows.effective_size:
             break
     return terms
 

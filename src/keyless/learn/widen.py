@@ -27,6 +27,7 @@ _MOST_TABLE_FEATURES = 36
 _MOST_INTERACTING = 7
 _FREELY_KEPT = 10
 _FEW_LINKS = 4
+_MOST_MENDING = 6
 _PAIR_VARIANCE = 0.015
 _PAIR_RANK = 3
 _ROUNDS = (1, 2), (2, 1)
@@ -210,6 +211,11 @@ class _Part:
             options.append(found)
         terms = max(options, key=lambda option: round(option[1], 6))[0]
         held = Conditional(terms).parents
+        # A table that beats the logit has no room for the other columns that were flagged.
+        if len(terms) == 1 and (left := [c for c in node.flagged if c not in held]):
+            rows, left = self.views.distinct, left[:_MOST_MENDING]
+            terms = refined(rows, sizes, child, terms, left, grouped(rows, left), small_gain=0)
+            held = Conditional(terms).parents
         terms += tuple(
             Term((parent,), np.ones((sizes[parent], sizes[child])))
             for parent, end in self.settings.require
