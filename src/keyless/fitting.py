@@ -9,6 +9,7 @@ import keyless
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Rows
 from keyless.errors import KeylessError, suggest
+from keyless.harmonise.means import with_filled_means
 from keyless.harmonise.prepare import prepare
 from keyless.learn.layout import Layout, lay_out
 from keyless.learn.learner import learn
@@ -47,7 +48,8 @@ def fit(
         population: The table that represents the population, or "pooled". Without it, tables
             are pooled unless they plainly differ.
         method: "wide", the default, or "lrbn" for the published algorithm.
-        score: What the search maximises: "bic" (the default), "k2" (lrbn's), "aic" or "bdeu".
+        score: What the search maximises: "bic", "k2", "aic" or "bdeu". By default BIC, or K2
+            for lrbn and for several wide tables whose columns are sparsely related.
         edges: All the (parent, child) edges. There is then no search, and nothing is added.
         require: Edges that the graph must have.
         forbid: Edges that it must not have.
@@ -82,6 +84,7 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
     check_families(settings, rows, layout, codebook)
     network, blocks, bridges, whole, gains, untied = learn(rows, codebook.sizes, layout, settings)
     check_rules(settings, options["impossible"], rows, codebook, untied, network)
+    codebook = with_filled_means(codebook, rows, whole)
     recorded = json.loads(json.dumps(options, default=str, sort_keys=True), parse_constant=str)
     provenance = Provenance(
         {name: rows[name].columns for name in layout.order},

@@ -116,6 +116,14 @@ def test_columns_of_few_and_of_many_values_are_profiled_together(stored):
     assert_same_rows(stored(frame).replace(weight="w't"), kl.Table(frame, weight="w't"))
 
 
+def test_means_by_group_pass_over_missing_numbers(stored):
+    options = {"weight": "w't", "columns": ["age", "spend", "select"], "missing": {"age": [999]}}
+    ours, theirs = (kl.fit({"t": t.replace(**options)}) for t in (stored(ROWS), kl.Table(ROWS)))
+    for number in ("age", "spend"):
+        found, wanted = (m.codebook.tables[0].means[number]["select"] for m in (ours, theirs))
+        assert found == pytest.approx(wanted, rel=1e-9)
+
+
 def test_a_few_equal_rows_keep_their_count_and_their_sums(stored):
     frame = chain(3000, 6).with_columns(x=np.random.default_rng(0).lognormal(size=3000))
     frame = pl.concat([frame, frame[:500].with_columns(pl.col("x") * 1.001)])

@@ -57,6 +57,25 @@ def test_few_gaps_that_are_bunched_in_a_small_group_do_not_bias_it():
     assert figures(answer) == pytest.approx([0.2, 0.8], abs=0.06)
 
 
+def test_means_by_group_keep_their_tails_and_allow_for_who_is_missing():
+    random = np.random.default_rng(1)
+    group, is_rich = random.integers(0, 4, 40_000), random.random(40_000) < 0.3
+    spend = random.lognormal(3 + is_rich, 0.4 + group / 4)
+    rows = pl.DataFrame({"group": group, "rich": is_rich, "spend": spend})
+
+    def gap(held, reference, **options):
+        found = figures(kl.fit(kl.Table(held, **options)).mean("spend", by="group"))
+        wanted = reference.drop_nulls().group_by("group").mean().sort("group")["spend"]
+        return np.abs(found / wanted.to_numpy() - 1).max()
+
+    few = blanked(blanked(rows, "spend", 0.01), "group", 0.01, seed=1)
+    assert gap(few, few) < 0.005
+    assert gap(few.fill_null(-9), few, missing={"spend": [-9], "group": [-9]}) < 0.005
+    skewed = blanked(rows, "spend", 0.5 * is_rich)
+    assert skewed["spend"].mean() < 0.9 * spend.mean()
+    assert gap(skewed, rows) < 0.05
+
+
 def test_a_question_put_to_a_tenth_of_the_sample_keeps_its_link_and_gets_a_wider_interval():
     world = linked_world(3, strength=2.5)
     tables = two_samples(world, 20_000)

@@ -5,11 +5,12 @@ give outright is kept and not rebuilt from them.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from keyless.codebook import Column
-from keyless.core.rows import Rows
+from keyless.codebook import Codebook, Column, TableRecord
+from keyless.core.rows import Floats, Rows
 from keyless.harmonise.intake import Intake
 
 GroupMeans = dict[str, dict[str, list[float | None]]]
@@ -24,13 +25,14 @@ _LEAST_ROWS = 5
 
 def worth_summing(intake: Intake, names: Mapping[Column, str]) -> dict[Column, str]:
     """Choose the numbers to keep means of, given each column's name in the table."""
-    whole = _complete(intake, names)
-    work = intake.profile.rows * sum(1 < column.size <= _MOST_LEVELS for column in whole)
+    plain = [c for c, name in names.items() if not (c.numeric and intake.holdings[name].words)]
+    work = intake.profile.rows * sum(1 < column.size <= _MOST_LEVELS for column in plain)
+    unbinned = sum(column.numeric and not column.binned for column in plain)
     numbers = {
         column: names[column]
-        for column in whole
+        for column in plain
         if column.numeric
-        and (column.binned or work * len(whole) <= _SMALL_WORK)
+        and (column.binned or work * unbinned <= _SMALL_WORK)
         and _is_as_read(intake, names[column])
     }
     return (
@@ -39,42 +41,81 @@ def worth_summing(intake: Intake, names: Mapping[Column, str]) -> dict[Column, s
 
 
 def group_means(intake: Intake, names: Mapping[Column, str], rows: Rows) -> GroupMeans:
-    """Return means by number, then by grouping column, for columns with no missing cells.
+    """Return means by number, then by grouping column, over the rows that hold both.
 
     `rows` have the columns of `names`, and the sums of those that `worth_summing` chose.
     """
     if rows.sums is None:
         return {}
     sums = dict(zip(worth_summing(intake, names), rows.sums, strict=True))
-    whole = _complete(intake, names)
+    codes = dict(zip(names, rows.codes, strict=True))
+    gaps = {number: np.flatnonzero(np.isnan(_bin_means(number, codes[number]))) for number in sums}
     means: GroupMeans = {number.name: {} for number in sums}
-    for group, codes in zip(names, rows.codes, strict=True):
-        if group not in whole or not 1 < group.size <= _MOST_LEVELS or codes.max() >= group.size:
+    for group in names:
+        if not 1 < group.size <= _MOST_LEVELS or codes[group].max() >= group.size:
             continue
-        levels = codes.astype(np.intp)
-        counts, weights = (
-            np.bincount(levels, by, group.size) for by in (rows.counts, rows.weights)
-        )
+        # Place 0 gathers the rows that lack either column.
+        every = codes[group] + np.intp(1)
+        whole = [np.bincount(every, by, group.size + 1) for by in (rows.counts, rows.weights)]
         for number in (number for number in sums if number is not group):
-            totals = np.bincount(levels, sums[number], group.size)
-            means[number.name][group.name] = [
-                float(f"{total / weight:.11g}") if count >= _LEAST_ROWS else None
-                for total, weight, count in zip(totals, weights, counts, strict=True)
-            ]
+            places, (counts, weights) = every, whole
+            if len(gaps[number]):
+                places = every.copy()
+                places[gaps[number]] = 0
+                counts, weights = (
+                    np.bincount(places, by, group.size + 1) for by in (rows.counts, rows.weights)
+                )
+            totals = np.bincount(places, sums[number], group.size + 1)
+            found = totals / np.where(counts >= _LEAST_ROWS, weights, np.nan)
+            means[number.name][group.name] = _stored(found[1:])
     return means
 
 
-def _complete(intake: Intake, names: Mapping[Column, str]) -> list[Column]:
-    holdings = {column: intake.holdings[name] for column, name in names.items()}
-    return [
-        c for c, held in holdings.items() if not held.missing and not (c.numeric and held.words)
-    ]
+def with_filled_means(
+    codebook: Codebook, tables: Mapping[str, Rows], filled: Mapping[str, Rows]
+) -> Codebook:
+    """Move each stored mean by as much as filling the missing cells moved that of its bins."""
+
+    def moved(record: TableRecord, number: str, group: str) -> list[float | None]:
+        if not record.missing.keys() & {number, group}:
+            return record.means[number][group]
+        pair = codebook.position(number), codebook.position(group)
+        before, after = (_binned(codebook, rows[record.name], *pair) for rows in (tables, filled))
+        return _stored(np.array(record.means[number][group], float) + after - before)
+
+    records = (
+        replace(r, means={n: {g: moved(r, n, g) for g in by} for n, by in r.means.items()})
+        for r in codebook.tables
+    )
+    return replace(codebook, tables=tuple(records))
+
+
+def _binned(codebook: Codebook, rows: Rows, number: int, group: int) -> Floats:
+    """Return each group's mean of the means of its bins, over the rows that hold both columns."""
+    values = _bin_means(codebook.columns[number], rows[number])
+    places = np.where(np.isnan(values), 0, rows[group] + np.intp(1))
+    totals, weights = (
+        np.bincount(places, by, codebook.sizes[group] + 1)[1:]
+        for by in (values * rows.mass, rows.mass)
+    )
+    return np.asarray(totals / np.where(weights > 0, weights, np.nan))
+
+
+def _bin_means(number: Column, codes: np.ndarray) -> Floats:
+    means: Floats = np.append(number.means, np.nan)[codes]
+    return means
+
+
+def _stored(means: Floats) -> list[float | None]:
+    return [None if np.isnan(mean) else float(f"{mean:.11g}") for mean in means]
 
 
 def _is_as_read(intake: Intake, name: str) -> bool:
-    """Whether a column holds numbers that no rule has changed."""
+    """Whether a column holds numbers that no rule has changed, unless to missing."""
     profile, held = intake.profile.columns[name], intake.holdings[name].groups
     reading = intake.selection.readings[name]
-    if profile is None or not np.array_equal(np.sort(profile.lows), held.lows):
+    if profile is None or reading.recode or not np.isin(held.lows, profile.lows).all():
         return False
-    return all(reading.read(point) == point for point in reading.points if point in held.lows)
+    return all(
+        reading.read(point) in (point, None) for point in reading.points if point in profile.lows
+    )

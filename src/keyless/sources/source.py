@@ -85,7 +85,7 @@ class Scope:
 
     A row is in scope if each of `filters` codes it 1, and its weight and count are not zero.
     It stands for `count` observations of weight `weight`; either is 1 if it has no column.
-    `summed` are numbers, null in no row in scope, for `Rows.sums`.
+    `summed` are numbers for `Rows.sums`, which is NaN where they are null.
     """
 
     filters: tuple[Coding, ...] = ()
