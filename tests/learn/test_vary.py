@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from keyless.core.network import Conditional, Network, Term
+from keyless.core.provenance import Origin
 from keyless.core.rows import Rows
 from keyless.learn.cells import expected
 from keyless.learn.vary import vary
@@ -18,7 +19,7 @@ def test_a_logit_varies_by_its_parameters_however_its_terms_are_bundled(bundle):
     parts = [Conditional(tuple(effects[p : p + bundle])) for p in range(0, PARENTS, bundle)]
     logit = Conditional(tuple(Term(part.parents, part.expanded()) for part in parts))
     network = Network((*[Conditional((Term((), np.ones(LEVELS)),))] * PARENTS, logit))
-    provenance = SimpleNamespace(origin_of={PARENTS: SimpleNamespace(size_for=lambda _: SIZE)})
+    provenance = SimpleNamespace(origin_of={PARENTS: Origin(("t",), (PARENTS,), (), SIZE)})
     rows = Rows(tuple(range(PARENTS)), random.integers(0, LEVELS, (PARENTS, 3000), np.int16))
 
     def shares(of):

@@ -187,3 +187,15 @@ def test_every_copy_keeps_the_impossible_rules():
     fused = fitted.fuse(people(20_000, 2).select("age", "sex"), copies=3)
     assert set(fused.filter(pl.col("age") < 25)["education"]) == {"school"}
     assert set(fused.filter(pl.col("income") >= 90_000)["purchase"]) == {"books"}
+
+
+def test_copies_vary_most_where_donors_are_few():
+    rng = np.random.default_rng(0)
+    rows = pl.DataFrame({"old": np.arange(40_000) < 20_000})
+    donors = pl.DataFrame({"old": np.arange(1060) < 60, "y": rng.random(1060) < 0.3})
+    donors = donors.with_columns(pl.col("y") ^ pl.col("old"))
+    fused = kl.fit({"rows": rows, "donors": donors}, population="rows").fuse(rows, copies=60)
+    shares = fused.group_by("old", "copy").agg((pl.col("y") == "true").mean())
+    for is_old, size in ((True, 60), (False, 1000)):
+        error = np.sqrt(0.3 * 0.7 / size)
+        assert shares.filter(old=is_old)["y"].std() == pytest.approx(error, rel=0.3)

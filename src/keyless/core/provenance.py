@@ -4,7 +4,7 @@ Nothing here is a row of a table: only sizes, figures for each level, and rounde
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -86,10 +86,18 @@ class Origin:
             return 1.0
         return float(np.mean([self.design[places[a], places[b]] for a, b in pairs]))
 
+    def answering(self, columns: Iterable[int]) -> "Origin":
+        """Count only the rows that hold some columns."""
+        size, inflation = self.size, dict(self.inflation)
+        for column in sorted(self.responses.keys() & columns):
+            response = self.responses[column]
+            size *= response.share
+            inflation[response.column] = inflation.get(response.column, 1) * response.inflation
+        return replace(self, size=size, inflation=inflation)
+
     def size_for(self, column: int) -> float:
         """The number of independent, complete rows that would tell as much about a column."""
-        share = self.responses[column].share if column in self.responses else 1.0
-        return self.size * share / self.design_effect([column])
+        return self.answering([column]).size / self.design_effect([column])
 
 
 @dataclass(frozen=True)

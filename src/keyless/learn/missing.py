@@ -25,9 +25,7 @@ from keyless.progress import stage
 _WANTED_COPIES = 30_000
 _MOST_COPIES_OF_ONE = 8
 _LEAST_ROWS_TO_LEARN_FROM = 100_000
-_LEAST_ROWS_FOR_FEW_GAPS = 20_000
 _SHARE_THAT_NEEDS_ALL_ROWS = 0.1
-_SMALL_SHARE = 0.05
 
 
 def completed(
@@ -112,7 +110,6 @@ class _Filling:
             c: round(float(np.average(gap, weights=rows.mass)), 9) for c, gap in self.gaps.items()
         }
         self.parents = _graph_within(rows.columns, settings)
-        self.gappy = _gappy(rows, self.share)
 
     def run(self, random: np.random.Generator) -> None:
         share = self.share
@@ -120,48 +117,36 @@ class _Filling:
         if self.parents is not None:
             self._redraw(self._counted(self.parents), 0)
         else:
-            is_nested = not any((self.gaps[a] & ~self.gaps[b]).any() for a, b in pairwise(order))
-            self._fill_in_turn(order, is_nested, random)
-            if is_nested:
+            self._fill_in_turn(order, random)
+            if not any((self.gaps[a] & ~self.gaps[b]).any() for a, b in pairwise(order)):
                 return
         # A round leaves the start's error times about the share of cells that are missing.
-        # The gappiest column, if it was filled from all the others, starts with none.
-        column = order[-2 if order[-1] in self.gappy and not self.parents else -1]
-        worst, enough = np.clip(share[column], 0.01, 0.7), 0.02
-        if not self.parents and self.gappy <= {order[-1]}:
-            enough = np.clip(0.3 * self.rows.effective_size**-0.5 / worst, 0.02, 0.06)
-        whole = Block(self.rows.columns, (), (self.name,))
-        for turn in range(int(np.ceil(np.log(enough) / np.log(worst)))):
-            nodes = self._counted(self.parents) if self.parents else self._learned(self.rows, whole)
-            self._redraw(nodes, turn + 1)
+        worst = np.clip(share[order[-1 if self.parents else -2]], 0.01, 0.7)
+        for turn in range(int(np.ceil(np.log(0.02) / np.log(worst)))):
+            self._redraw(self._counted(self.parents) if self.parents else self._learned(), turn + 1)
 
-    def _fill_in_turn(
-        self, order: Sequence[int], is_nested: bool, random: np.random.Generator
-    ) -> None:
+    def _fill_in_turn(self, order: Sequence[int], random: np.random.Generator) -> None:
         """Fill the fullest columns first, each from the rows that have it.
 
-        This alone is enough if gaps are nested: a row that lacks one column lacks all the later
-        ones. Otherwise it is only a start, and a column with few gaps is filled from its margin.
+        This alone is enough when a row that lacks one column lacks all the later ones.
         """
         for place, column in enumerate(order):
             if not (gap := self.gaps[column]).any():
                 continue
-            is_few = column not in self.gappy and not is_nested
-            given = () if is_few else tuple(sorted(order[:place]))
-            rows = self.rows.select([*given, column])
-            if given:
-                held = rows.take(np.flatnonzero(~gap))
-                node = self._learned(held, Block((column,), given, (self.name,)))[column]
-            else:
-                node = self._counted({column: ()})[column]
+            rows = self.rows.select(order[: place + 1])
+            block = Block((column,), tuple(sorted(order[:place])), (self.name,))
+            held = self._enough(rows.take(np.flatnonzero(~gap)))
+            node = Widening({block: held}, self.sizes, self.shared, Settings()).conditionals()[
+                column
+            ]
             lacking = rows.take(np.flatnonzero(gap))
             odds = expected(lacking, self.sizes, node.terms, np.ones(len(lacking)))
             self.rows[column][gap] = chosen(odds, random.random(len(lacking)))
 
-    def _learned(self, rows: Rows, block: Block) -> dict[int, Conditional]:
-        settings = Settings(seed=self.seed, focus=self.gappy)
-        blocks = {block: self._enough(rows)}
-        return Widening(blocks, self.sizes, self.shared, settings).conditionals()
+    def _learned(self) -> dict[int, Conditional]:
+        block = Block(self.rows.columns, (), (self.name,))
+        blocks = {block: self._enough(self.rows)}
+        return Widening(blocks, self.sizes, self.shared, Settings(seed=self.seed)).conditionals()
 
     def _enough(self, rows: Rows) -> Views:
         """Thin many rows when few cells are missing.
@@ -169,9 +154,8 @@ class _Filling:
         The error of what fills the cells counts only by their share, so it stays about a tenth
         of the table's own sampling error.
         """
-        least = _LEAST_ROWS_TO_LEARN_FROM if self.gappy else _LEAST_ROWS_FOR_FEW_GAPS
         part = (max(self.share.values()) / _SHARE_THAT_NEEDS_ALL_ROWS) ** 2
-        size = max(least, round(part * rows.effective_size))
+        size = max(_LEAST_ROWS_TO_LEARN_FROM, round(part * rows.effective_size))
         return Views(thinned(distinct(rows), size) if len(rows) > 2 * size else rows)
 
     def _counted(self, parents: Mapping[int, tuple[int, ...]]) -> dict[int, Conditional]:
@@ -196,25 +180,6 @@ class _Filling:
         drawn: Codes = draw(network, self.rows.columns, self.evidence, self.seed + turn + 1)
         before = np.maximum(self.rows.codes[:, self.incomplete], 0)
         self.rows.codes[:, self.incomplete] = np.where(drawn == MISSING, before, drawn)
-
-
-def _gappy(rows: Rows, shares: Mapping[int, float]) -> frozenset[int]:
-    """Return the columns with many gaps, overall or at some level of another column.
-
-    An error in filling the others counts only by their small share, so a rough fill will do.
-    """
-    few = min(_SMALL_SHARE, 10 * rows.effective_size**-0.5)
-    held = [np.bincount(codes + 1, rows.mass)[1:] for codes in rows.codes]
-
-    def is_bunched(column: int) -> bool:
-        gaps = np.flatnonzero(rows[column] < 0)
-        for codes, whole in zip(rows.codes, held, strict=True):
-            lost = np.bincount(codes[gaps] + 1, rows.mass[gaps], len(whole) + 1)[1:]
-            if (lost - 2 * np.sqrt(lost) > 3 * few * whole).any():
-                return True
-        return False
-
-    return frozenset(c for c, share in shares.items() if share > few or (share and is_bunched(c)))
 
 
 def _graph_within(columns: Sequence[int], settings: Settings) -> dict[int, tuple[int, ...]] | None:

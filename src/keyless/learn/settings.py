@@ -12,11 +12,7 @@ Rule = dict[int, Floats]
 
 @dataclass(frozen=True)
 class Settings:
-    """The options of `keyless.fit`, checked. `population` is None when tables are pooled.
-
-    `focus` is for a network that only fills missing cells: a logit that involves none of those
-    columns keeps to main effects.
-    """
+    """The options of `keyless.fit`, checked. `population` is None when tables are pooled."""
 
     population: str | None = None
     method: str = "wide"
@@ -27,7 +23,6 @@ class Settings:
     smoothing: float | None = None
     rules: tuple[Rule, ...] = ()
     seed: int = 0
-    focus: frozenset[int] | None = None
 
     @property
     def is_wide(self) -> bool:

@@ -1,6 +1,7 @@
 """Networks that other samples of the same size could have given."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -33,20 +34,26 @@ def vary(network: Network, provenance: Provenance, seed: int, wanted: Collection
     nodes = dict(enumerate(network.conditionals))
 
     def varied(child: int) -> Conditional:
-        terms = nodes[child].terms
+        terms, origin = nodes[child].terms, provenance.origin_of[child]
         count = min(_ROWS, 20_000_000 // sizes[child])
-        mass = np.full(count, provenance.origin_of[child].size_for(child) / count)
-        rows = Rows(columns, codes[:, :count], mass, mass).select(nodes[child].parents)
+        mass = np.full(count, origin.size_for(child) / count)
+        # Where the table is thin for the population, its counts are noisier than their size says.
+        inflation = origin.answering([child]).inflation
+        squares = prod((by[codes[c, :count]] for c, by in inflation.items()), start=mass)
         # A sum of gamma counts is one too, so rows with the same parents can be merged.
-        rows = distinct(rows)
+        rows = distinct(Rows(columns, codes[:, :count], mass, squares).select(nodes[child].parents))
+        assert rows.weights is not None and rows.squares is not None
+        unit = np.maximum(rows.squares / rows.weights, 1e-9)[:, None]
+        rows = replace(rows, squares=rows.weights)
         # Gamma counts have a count's mean and variance, and are never negative.
         random = np.random.default_rng([seed % 2**63, child])
         fitted = expected(rows, sizes, terms, rows.mass)
-        noisy = random.gamma(fitted)
-        free = _free_terms(terms, sizes[child], rows.effective_size)
-        held, targets = totals(rows, sizes, free, fitted), []
-        for before, after in zip(held, totals(rows, sizes, free, noisy), strict=True):
-            target = before + (after - before) * np.sqrt(np.minimum(before / _FEW_ROWS, 1))
+        noisy = random.gamma(fitted / unit, unit)
+        free, targets = _free_terms(terms, sizes[child], rows.effective_size), []
+        sums = (totals(rows, sizes, free, values) for values in (fitted, noisy, fitted * unit))
+        for before, after, variance in zip(*sums, strict=True):
+            filled = before**2 / (_FEW_ROWS * variance + 1e-300)
+            target = before + (after - before) * np.sqrt(np.minimum(filled, 1))
             target *= (before.sum(axis=1) / (target.sum(axis=1) + 1e-300))[:, None]
             targets.append(target)
         shifts = matched(rows, sizes, free, targets, 3, 0.02, terms)

@@ -53,14 +53,11 @@ def sampling_variance(
 
 def _as_asked(origin: Origin, question: Question) -> Origin:
     """Count only the rows that hold the question's columns, in the detail that it asks for."""
-    size, inflation = origin.size, dict(origin.inflation)
-    for column in sorted(question.columns.intersection(origin.responses)):
-        response = origin.responses[column]
-        size *= response.share
-        inflation[response.column] = inflation.get(response.column, 1) * response.inflation
+    origin = origin.answering(question.columns)
+    size = origin.size
     for column in set(split_bands(origin, question)).intersection(origin.columns):
         size = min(size, origin.bandings[column].size)
-    return replace(origin, size=size, inflation=inflation)
+    return replace(origin, size=size)
 
 
 def split_bands(origin: Origin, question: Question) -> Iterator[int]:
