@@ -169,3 +169,13 @@ def test_a_table_that_beats_the_logit_still_takes_in_the_other_columns():
     for name in causes:
         wanted = rows.group_by(name).agg(pl.mean("y")).sort(name)["y"].to_list()
         assert figures(model.query("y", by=name))[:, 1] == pytest.approx(wanted, abs=0.008)
+
+
+@pytest.mark.parametrize("size", [150, 300, 2500])
+def test_a_group_that_was_oversampled_and_weighted_down_keeps_its_effect(size):
+    random, is_boost = np.random.default_rng(0), np.arange(5000) < size
+    y = random.random(5000) < np.where(is_boost, 0.8, 0.2)
+    rows = pl.DataFrame({"a": y, "boost": is_boost, "z": random.integers(0, 3, 5000)})
+    model = kl.fit(kl.Table(rows.with_columns(w=np.where(is_boost, 0.03, 1)), weight="w"))
+    observed = [y[~is_boost].mean(), y[is_boost].mean()]
+    assert figures(model.query("a", by="boost"))[:, 1] == pytest.approx(observed, abs=0.03)

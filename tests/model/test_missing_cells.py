@@ -57,6 +57,17 @@ def test_few_gaps_that_are_bunched_in_a_small_group_do_not_bias_it():
     assert figures(answer) == pytest.approx([0.2, 0.8], abs=0.06)
 
 
+@pytest.mark.parametrize("is_alone", [False, True])
+def test_gaps_bunched_in_a_pair_of_columns_do_not_bias_it(is_alone):
+    random = np.random.default_rng(0)
+    a, b, z = random.integers(0, 6, (3, 30_000))
+    is_odd = (a == 0) & (b == 0)
+    rows = pl.DataFrame({"a": a, "b": b, "y": random.random(30_000) < 0.2 + 0.6 * is_odd, "z": z})
+    donors = blanked(blanked(rows, "y", 0.7 * is_odd), "z", 0.01, seed=1)
+    model = kl.fit(donors if is_alone else [donors, rows.select("a", "b", q="z")])
+    assert figures(model.query("y", {"a": 0, "b": 0}))[1] == pytest.approx(0.8, abs=0.1)
+
+
 def test_means_by_group_keep_their_tails_and_allow_for_who_is_missing():
     random = np.random.default_rng(1)
     group, is_rich = random.integers(0, 4, 40_000), random.random(40_000) < 0.3

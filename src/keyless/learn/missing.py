@@ -21,6 +21,7 @@ from keyless.learn.settings import Settings
 from keyless.learn.smooth import smoothed
 from keyless.learn.widen import Widening
 from keyless.progress import stage
+from keyless.threads import parallel_map
 
 _WANTED_COPIES = 30_000
 _MOST_COPIES_OF_ONE = 8
@@ -33,18 +34,20 @@ def completed(
 ) -> dict[str, Rows]:
     """Return the tables with a level in every cell."""
     shared = {c for c in range(len(sizes)) if sum(c in t.columns for t in tables.values()) > 1}
-    whole = dict(tables)
-    for name, rows in tables.items():
-        if rows.bands or rows.codes.min() < 0:
-            stage(f"Estimating the missing cells of {name}")
-            copies, turns = _copied(distinct(rows), sizes)
-            random = np.random.default_rng(settings.seed)
-            for column in rows.bands:
-                _split(copies, column, _fine_shares(tables, sizes, column), turns, random)
-            whole[name] = replace(copies, bands={})
-            if copies.codes.min() < 0:
-                _Filling(name, whole[name], sizes, shared, settings).run(random)
-    return whole
+
+    def complete(name: str) -> Rows:
+        stage(f"Estimating the missing cells of {name}")
+        copies, turns = _copied(distinct(tables[name]), sizes)
+        random = np.random.default_rng(settings.seed)
+        for column in copies.bands:
+            _split(copies, column, _fine_shares(tables, sizes, column), turns, random)
+        copies = replace(copies, bands={})
+        if copies.codes.min() < 0:
+            _Filling(name, copies, sizes, shared, settings).run(random)
+        return copies
+
+    names = [name for name, rows in tables.items() if rows.bands or rows.codes.min() < 0]
+    return {**tables, **dict(zip(names, parallel_map(complete, names), strict=True))}
 
 
 def _copied(rows: Rows, sizes: Sequence[int]) -> tuple[Rows, Floats]:

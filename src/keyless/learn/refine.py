@@ -15,6 +15,8 @@ from keyless.core.rows import Floats, Indices, Rows
 from keyless.kernels.odds import scatter
 from keyless.learn.cells import Cells, Group, folded, odds_of, stacked
 
+# The log Bayes factor that the best of the tables needs, beyond the luck of being the best.
+EVIDENCE = 3
 _MOST_VALUES = 2_000_000
 _MOST_WORK = 20_000_000
 _MOST_ADDED = 6
@@ -31,11 +33,12 @@ def refined(
     columns: Sequence[int],
     grouping: tuple[Indices, Indices],
     small_gain: float = 0.01,
+    least: float = EVIDENCE,
 ) -> tuple[Term, ...]:
     """Return the terms with any tables over `columns`, strongest first, that earn a place.
 
     `grouping` is that of the rows by those columns, or by more. A pass that gains no more than
-    `small_gain` of log-likelihood a row is the last.
+    `small_gain` of log-likelihood a row is the last. A table needs `least` evidence.
     """
     first, group = grouping
     strata, levels = rows.take(first), sizes[child]
@@ -51,7 +54,7 @@ def refined(
         placed = Cells(rows, sizes, [term.parents for term in terms])
         for part, expected in placed.blocks(stacked(terms), rows.mass):
             scatter(stratum[part], expected, fitted)
-        added, gain = _additions(strata, sizes, cells, seen, fitted)
+        added, gain = _additions(strata, sizes, cells, seen, fitted, least)
         terms = folded([*terms, *added])
         # Other parents vary within a stratum, so a large correction falls short the first time.
         if gain <= small_gain * rows.effective_size:
@@ -81,7 +84,7 @@ def _candidates(
 
 
 def _additions(
-    strata: Rows, sizes: Sequence[int], cells: Cells, seen: Floats, fitted: Floats
+    strata: Rows, sizes: Sequence[int], cells: Cells, seen: Floats, fitted: Floats, least: float
 ) -> tuple[list[Term], float]:
     """Add the table with the most evidence, again and again; return them and their evidence."""
     mass, levels = seen.sum(axis=1), seen.shape[1]
@@ -102,7 +105,7 @@ def _additions(
         evidence = by_group(excess**2 * spread / precision - np.log(precision))
         evidence *= np.where(taken, 0, (1 - 1 / levels) / 2)
         best = int(np.argmax(evidence.round(6)))
-        if evidence[best] < 3 + np.log(len(cells.groups)):
+        if evidence[best] < least + np.log(len(cells.groups)):
             break
         table = Cells(strata, sizes, [cells.groups[best]])
         odds, fitted = _ridge(table, seen, fitted, prior[best])

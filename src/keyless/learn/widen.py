@@ -8,13 +8,14 @@ import numpy as np
 
 from keyless.core.network import Conditional, Term, parents_first
 from keyless.core.rows import Indices, Rows
+from keyless.learn.boosts import Boost, boosted
 from keyless.learn.counts import WORK_WORTH_THREADS, RowCounter, count
 from keyless.learn.distinct import Views, distinct, grouped
 from keyless.learn.effects import main_effects, pair_bases, table_basis
 from keyless.learn.layout import Block
 from keyless.learn.logit import fit_logit
 from keyless.learn.profiles import MOST_LEVELS, Profiles, narrow, profile, scores
-from keyless.learn.refine import refined
+from keyless.learn.refine import EVIDENCE, refined
 from keyless.learn.screen import STRONG_EVIDENCE, Signal, is_sparse, screen, verdict
 from keyless.learn.search import search_block
 from keyless.learn.settings import Settings
@@ -28,6 +29,8 @@ _MOST_INTERACTING = 7
 _FREELY_KEPT = 10
 _FEW_LINKS = 4
 _MOST_MENDING = 6
+# A group is over-sampled because it is expected to differ.
+_BOOST_EVIDENCE = 0.25
 _PAIR_VARIANCE = 0.015
 _PAIR_RANK = 3
 _ROUNDS = (1, 2), (2, 1)
@@ -123,20 +126,34 @@ class _Part:
 
     @cached
     def parents(self) -> dict[int, tuple[int, ...]]:
-        return thorough_graph(self.block, self.views.rows, self.sizes, self.settings, self.counter)
+        """A boosted group shows its full size only where its column is a parent."""
+        settings, own = self.settings, set(self.block.columns)
+        inward = tuple(
+            (other, column)
+            for column in sorted(own & self.boosted.keys())
+            for other in sorted(own - self.boosted.keys())
+            if (other, column) not in settings.require and (column, other) not in settings.forbid
+        )
+        settings = replace(settings, forbid=settings.forbid + inward)
+        return thorough_graph(self.block, self.views.rows, self.sizes, settings, self.counter)
 
     @cached
     def profiles(self) -> Profiles:
         return profile(self.views.sample, self.sizes, self.block.columns, self.block.given)
 
     @cached
+    def boosted(self) -> dict[int, Boost]:
+        return {} if self.views.rows.weights is None else boosted(self.views.distinct, self.sizes)
+
+    @cached
     def earlier(self) -> dict[int, list[int]]:
         """Order the columns along the graph, and list for each the possible parents before it."""
 
-        def priority(column: int) -> tuple[bool, bool, float]:
+        def priority(column: int) -> tuple[bool, bool, bool, float]:
             explained = self.profiles.explained(column) if self.block.given else 0
             return (
                 column not in self.shared,
+                column not in self.boosted,
                 self.sizes[column] <= MOST_LEVELS,
                 -round(explained, 9),
             )
@@ -210,12 +227,8 @@ class _Part:
         if node.tried and (found := self._logit(node, profiles, options[0][1])):
             options.append(found)
         terms = max(options, key=lambda option: round(option[1], 6))[0]
+        terms = self._mended(node, terms)
         held = Conditional(terms).parents
-        # A table that beats the logit has no room for the other columns that were flagged.
-        if len(terms) == 1 and (left := [c for c in node.flagged if c not in held]):
-            rows, left = self.views.distinct, left[:_MOST_MENDING]
-            terms = refined(rows, sizes, child, terms, left, grouped(rows, left), small_gain=0)
-            held = Conditional(terms).parents
         terms += tuple(
             Term((parent,), np.ones((sizes[parent], sizes[child])))
             for parent, end in self.settings.require
@@ -226,8 +239,30 @@ class _Part:
             terms = refined(self.views.distinct, sizes, child, terms, shared, strata)
         return Conditional(terms)
 
+    def _mended(self, node: _Node, terms: tuple[Term, ...]) -> tuple[Term, ...]:
+        """Add the effects that neither the table nor the logit had a way to take."""
+        child, held = node.child, Conditional(terms).parents
+
+        def mend(rows: Rows, columns: list[int], evidence: float = EVIDENCE) -> tuple[Term, ...]:
+            columns = columns[:_MOST_MENDING]
+            return refined(
+                rows, self.sizes, child, terms, columns, grouped(rows, columns), 0, evidence
+            )
+
+        # A table has no room for all the flagged columns, and only shared ones interact in a logit.
+        if len(terms) == 1 and (left := [c for c in node.flagged if c not in held]):
+            terms = mend(self.views.distinct, left)
+        if node.flagged and not self.shared and len(held) > 1:
+            terms = mend(self.views.distinct, [c for c in node.earlier if c in held])
+        for column, boost in self.boosted.items():
+            if column in node.earlier and self.sizes[child] > 1:
+                terms = mend(boost.group, [column], _BOOST_EVIDENCE)
+        return terms
+
     def _plain(self, child: int, parents: tuple[int, ...]) -> Option:
         table, score = smoothed(self.counter.table((*parents, child)))
+        for column in (c for c in reversed(self.boosted) if c in parents):
+            table, _ = smoothed(count(self.boosted[column].rows, self.sizes, (*parents, child)))
         return (Term(parents, table),), score
 
     def _logit(self, node: _Node, profiles: Profiles, plain_score: float) -> Option | None:
@@ -237,9 +272,6 @@ class _Part:
         first = fit_logit(
             sample, sizes, child, main_effects(child, node.tried, profiles), _ROUNDS[0]
         )
-        focus = self.settings.focus
-        if focus is not None and focus.isdisjoint([child, *parents, *node.links]):
-            return first.terms, first.score - node.margin
         evidence = {column: round(first.evidence(column), 6) for column in node.tried}
         ranked = sorted(node.tried, key=lambda column: -evidence[column])
         # A faint effect of a shared column still adds to the link, and its penalty is hard.
