@@ -199,3 +199,29 @@ def test_copies_vary_most_where_donors_are_few():
     for is_old, size in ((True, 60), (False, 1000)):
         error = np.sqrt(0.3 * 0.7 / size)
         assert shares.filter(old=is_old)["y"].std() == pytest.approx(error, rel=0.3)
+
+
+@pytest.mark.parametrize(
+    "given_as",
+    [
+        lambda rows: rows.to_pandas(),
+        lambda rows: rows.cast({"day": pl.Datetime("ns"), "time": pl.Datetime("ms")}),
+        lambda rows: rows.with_columns(pl.col("time").dt.replace_time_zone("Asia/Tokyo")),
+        lambda rows: rows.cast(pl.String),
+        lambda rows: rows.to_pandas().assign(time=lambda f: f["time"].dt.tz_localize("+05:30")),
+    ],
+)
+def test_held_dates_and_numbers_are_kept_in_whatever_type_they_come(given_as):
+    rng = np.random.default_rng(0)
+    rows = pl.select(
+        day=pl.Series(rng.integers(18_000, 19_000, 500)).cast(pl.Date),
+        time=pl.from_epoch(pl.Series(rng.integers(16 * 10**8, 17 * 10**8, 500))),
+        amount=pl.Series(rng.normal(50, 9, 500).round(1)),
+    )
+    fused = pl.DataFrame(
+        {
+            name: list(kl.fit(rows).fuse(given_as(rows), rows.columns)[f"{name}_fused"])
+            for name in rows.columns
+        }
+    )
+    assert fused.cast(rows.schema).equals(rows)

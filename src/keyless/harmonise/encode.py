@@ -75,6 +75,13 @@ class Encoder:
         if strays:
             raise self._refusal(min(strays), strays[min(strays)])
 
+    def numbers(self, batch: Batch, position: int) -> pl.Series:
+        """Return a numeric column's own cells, typed if they came as text."""
+        series = batch.get_column(self.names[position])
+        if kind_of(series.dtype) != "text":
+            return series
+        return _typed(series.cast(pl.String), self.readings[position])
+
     def _rows(self, batch: Batch) -> Rows:
         columns, aside = self.columns, batch.categories if isinstance(batch, PandasRows) else {}
         held = [aside[n] if n in aside else batch.get_column(n) for n in self.names.values()]
@@ -95,7 +102,7 @@ class Encoder:
         kind: Kind = "text"
         if isinstance(series, pl.Series):
             if column.numeric and column.binned and series.dtype == pl.String:
-                series = _typed(series, coder)
+                series = _typed(series, coder.readings)
             kind = kind_of(series.dtype)
             _check_kind(column, series, kind)
         cells = cells_of(series)
@@ -123,9 +130,9 @@ def _check_kind(column: Column, series: pl.Series, kind: Kind) -> None:
         )
 
 
-def _typed(series: pl.Series, coder: Coder) -> pl.Series:
+def _typed(series: pl.Series, readings: Iterable[Reading]) -> pl.Series:
     """Read numbers and dates that come as text, once the words declared missing are gone."""
-    words = [code.lower() for reading in coder.readings for code in reading.missing]
+    words = [code.lower() for reading in readings for code in reading.missing]
     blanked = series.set(
         series.str.strip_chars().str.to_lowercase().is_in(words).fill_null(False), None
     )

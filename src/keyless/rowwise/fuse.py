@@ -50,7 +50,7 @@ class Fusion:
                 return column.values(codes, points)
             if position in rows.bands:
                 points = within_bands(codes, points, rows[position], rows.bands[position])
-            raw = batch.get_column(self.encoder.names[position])
+            raw = self.encoder.numbers(batch, position)
             return with_held_numbers(column, column.values(codes, points), rows[position], raw)
 
         made = map_columns(values, range(len(self.columns)), len(keys))

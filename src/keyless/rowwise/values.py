@@ -14,6 +14,7 @@ from keyless.codebook.spans import Span, parse_condition
 from keyless.core.rows import Codes, Floats, Indices
 from keyless.infer.streams import uniforms
 from keyless.sources.cells import NumberCells
+from keyless.sources.frames import kind_of
 
 
 def quantiles(column: Column, position: int, streams: Indices) -> Floats:
@@ -53,10 +54,15 @@ def within_bands(codes: Codes, points: Floats, held: Codes, bands: Floats) -> Fl
 
 def with_held_numbers(column: Column, drawn: pl.Series, codes: Codes, raw: pl.Series) -> pl.Series:
     """Put back the numbers that rows hold, in place of others from the same bin."""
-    if raw.dtype != drawn.dtype and not (raw.dtype.is_numeric() and drawn.dtype.is_numeric()):
+    if kind_of(raw.dtype) != kind_of(drawn.dtype):
         return drawn
     numbers, spans = NumberCells(raw).values, np.array([*column.spans, (np.nan, np.nan)])
     low, high = spans[np.where((codes >= 0) & (codes < len(column.spans)), codes, -1)].T
+    if drawn.dtype.is_temporal():
+        on_the_clock = raw if raw.dtype == pl.Date else raw.dt.replace_time_zone(None)
+        raw = on_the_clock.cast(drawn.dtype)
+    elif not raw.dtype.is_numeric():
+        raw = pl.Series(numbers)
     held = pl.Series((low <= numbers) & (numbers < high))
     return pl.select(pl.when(held).then(raw).otherwise(drawn)).to_series()
 
