@@ -9,6 +9,7 @@ from keyless.codebook.spans import just_above
 from keyless.harmonise.holding import Groups, Holding
 
 _LEAST_ROWS = 20
+_HEAP_ROWS = 50
 _CALENDAR = [
     ("Y", 10),
     ("Y", 5),
@@ -66,7 +67,8 @@ def _spikes(groups: Groups, wanted: int | None) -> np.ndarray:
     shares = groups.weights.round(9)
     single = (groups.lows == groups.highs) & (groups.rows > 2)
     neighbour = np.append(shares[1:], 0)
-    zero = (groups.lows == 0) & (shares >= 0.02) & (shares >= 3 * neighbour)
+    is_heap = ((shares >= 0.02) | (groups.rows >= _HEAP_ROWS)) & (shares >= 3 * neighbour)
+    zero = (groups.lows == 0) & is_heap
     spiked: np.ndarray = single & (shares > 1 / wanted if wanted else zero | (shares >= 0.1))
     return spiked
 

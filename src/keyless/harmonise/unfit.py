@@ -20,6 +20,8 @@ def reason_to_leave(name: str, holdings: Sequence[Holding]) -> str | None:
 
 def _reason(name: str, holding: Holding, shared: bool) -> str | None:
     rows, distinct = holding.rows, holding.distinct
+    if (distinct <= FEW_VALUES or names_a_code(name)) and _has_lost_digits(holding):
+        return "its codes are too long to hold exactly as numbers, so give them as text"
     if holding.closed or holding.dated or distinct < 3 or holding.bands:
         return None
     if holding.counted:
@@ -38,6 +40,11 @@ def _reason(name: str, holding: Holding, shared: bool) -> str | None:
     unique = groups.size and (groups.rows <= groups.highs - groups.lows + 1).all()
     in_a_run = unique and groups.whole and groups.highs[-1] - groups.lows[0] < 1.2 * rows
     return ID if in_a_run and rows >= 20 and not names_a_measure(name) else None
+
+
+def _has_lost_digits(holding: Holding) -> bool:
+    long = holding.groups.lows[abs(holding.groups.lows) >= 2**53].tolist()
+    return any(float(f"{value:.15g}") != value for value in long)
 
 
 def _mixed(holding: Holding) -> str | None:

@@ -4,6 +4,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +20,8 @@ from keyless.sources.source import Field, Kind, Value
 from keyless.spec import Table
 
 Frame = pl.DataFrame | pl.LazyFrame
+
+_READ_AS_TEXT = ("period", "interval", "complex", "Sparse", "mixed")
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,8 +99,6 @@ def _refuse_file_options(table: Table) -> None:
 
 
 def _from_pandas(source: Any) -> tuple[dict[str, pl.Series | Categories], set[str]]:
-    from pandas.api.types import infer_dtype
-
     if levels := [n for n in source.index.names if n is not None and n not in source.columns]:
         source = source.reset_index(levels)
     check_names(names := [str(name) for name in source.columns])
@@ -109,21 +110,35 @@ def _from_pandas(source: Any) -> tuple[dict[str, pl.Series | Categories], set[st
             is_plain = held.codes.itemsize == 1 and len(set(labels)) == len(labels)
             columns[name] = (Categories if is_plain else labelled)(held.codes, labels)
             ordered |= {name} if held.ordered else set()
-        elif values.dtype.name.startswith(("period", "interval", "complex", "Sparse")) or (
-            values.dtype == object and infer_dtype(values) in ("mixed", "mixed-integer")
-        ):
-            columns[name] = pl.Series(values.astype("string"))
         else:
-            columns[name] = pl.Series(values)
+            columns[name] = _pandas_column(values)
     return columns, ordered
+
+
+def _pandas_column(values: Any) -> pl.Series:
+    """Read times on their own clock, and as text whatever polars has no type for."""
+    import pandas as pd
+
+    if isinstance(values.dtype, pd.DatetimeTZDtype):
+        return pl.Series(values.dt.tz_localize(None))
+    kind = pd.api.types.infer_dtype(values) if values.dtype == object else values.dtype.name
+    if not kind.startswith(_READ_AS_TEXT) or kind == "mixed-integer-float":
+        with suppress(ValueError, TypeError, OverflowError):
+            return pl.Series(values)
+    return pl.Series(pd.to_datetime(values) if kind == "date" else values.astype("string"))
 
 
 def _from_arrow(source: Any) -> tuple[pl.DataFrame, set[str]]:
     import pyarrow as pa
+    from pyarrow.compute import local_timestamp
 
     arrow = pa.table(source).unify_dictionaries()
     check_names(arrow.column_names)
     ordered = {held.name for held in arrow.schema if getattr(held.type, "ordered", False)}
+    for place, held in enumerate(arrow.schema):
+        # polars knows no zone such as +05:30, and times are read on their own clock anyway.
+        if getattr(held.type, "tz", None):
+            arrow = arrow.set_column(place, held.name, local_timestamp(arrow[place]))
     declared = {}
     for name in ordered:
         values = arrow[name].combine_chunks()

@@ -87,6 +87,11 @@ def read_file(
         pl.exceptions.PolarsError,
         pl.exceptions.PanicException,
     ) as error:
+        if zone := re.search(r"unable to parse time zone: ('.*?')", str(error)):
+            raise KeylessError(
+                f"Cannot read {path}: it has times in the zone {zone[1]}, which has no name. "
+                "Save them in a zone such as Asia/Kolkata, or give the table as a pandas frame."
+            ) from error
         cause = str(error).partition("\n")[0][:200]
         raise KeylessError(
             f"Cannot read {path}: it is damaged or not what its name says ({cause}). "

@@ -1,0 +1,51 @@
+from datetime import date, datetime
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import keyless as kl
+
+PLAIN = pd.DataFrame({"g": ["a", "b", "b", "a"] * 25})
+TIMES = pd.to_datetime(["2020-01-01T00:00:00+05:30", "2020-01-02T00:00:00+05:30"] * 50)
+
+
+@pytest.mark.parametrize(
+    ("cells", "levels"),
+    [
+        ([pd.Interval(0, 30), pd.Interval(30, 60)], 2),
+        ([pd.Period("2020-01"), pd.Period("2020-02")], 2),
+        ([10**20, 10**20 + 1], 2),
+        ([date(2020, 1, 1), datetime(2020, 1, 1), date(2020, 1, 2), None], 2),
+    ],
+)
+def test_pandas_objects_are_read_as_what_they_show(cells, levels):
+    rows = PLAIN.assign(odd=pd.Series(cells * (100 // len(cells)), dtype=object))
+    assert len(kl.fit(rows).levels("odd")) == levels
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pa.table])
+def test_times_at_a_half_hour_offset_are_read_on_their_own_clock(kind):
+    assert kl.fit(kind(PLAIN.assign(day=TIMES))).levels("day") == ["2020-01-01", "2020-01-02"]
+
+
+def test_a_file_with_such_times_is_refused_with_the_cause(tmp_path):
+    PLAIN.assign(day=TIMES).to_parquet(tmp_path / "rows.parquet")
+    with pytest.raises(kl.KeylessError, match=r"zone '\+05:30'"):
+        kl.fit(tmp_path / "rows.parquet")
+
+
+def test_codes_too_long_for_a_float_are_not_merged():
+    rows = pl.DataFrame({"g": list("abc") * 30, "shop": [2**53 + n for n in (1, 3, 4)] * 30})
+    with pytest.raises(kl.KeylessError, match="give them as text"):
+        kl.fit(rows).query("shop")
+    assert len(kl.fit(rows.cast(pl.String)).levels("shop")) == 3
+
+
+def test_a_small_heap_at_zero_gets_its_own_bin():
+    is_paid = np.arange(20_000) >= 200
+    pay = np.random.default_rng(0).lognormal(10, 0.4, 20_000).round() * is_paid
+    model = kl.fit(pl.DataFrame({"paid": is_paid, "pay": pay}))
+    assert model.sample(500, {"paid": False})["pay"].max() == 0
