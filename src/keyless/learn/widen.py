@@ -2,46 +2,29 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import prod
 
 import numpy as np
 
-from keyless.core.network import Conditional, Term, parents_first
-from keyless.core.rows import Indices, Rows
+from keyless.core.network import Conditional, parents_first
+from keyless.core.rows import Rows
 from keyless.learn.boosts import Boost, boosted
 from keyless.learn.counts import WORK_WORTH_THREADS, RowCounter, count
-from keyless.learn.distinct import Views, distinct, grouped
-from keyless.learn.effects import main_effects, pair_bases, table_basis
+from keyless.learn.distinct import Views, grouped
 from keyless.learn.layout import Block
-from keyless.learn.logit import fit_logit
-from keyless.learn.profiles import MOST_LEVELS, Profiles, narrow, profile, scores
-from keyless.learn.refine import EVIDENCE, refined
+from keyless.learn.node import Fitter, Node
+from keyless.learn.profiles import MOST_LEVELS, Profiles, narrow, profile
 from keyless.learn.screen import STRONG_EVIDENCE, Signal, is_sparse, screen, verdict
 from keyless.learn.search import search_block
 from keyless.learn.settings import Settings
-from keyless.learn.smooth import smoothed
 from keyless.progress import stage
 from keyless.threads import cached, parallel_map
 
 _MOST_FEATURES = 200
-_MOST_TABLE_FEATURES = 36
-_MOST_INTERACTING = 7
-_FREELY_KEPT = 10
 _FEW_LINKS = 4
-_MOST_MENDING = 6
-# A group is over-sampled because it is expected to differ.
-_BOOST_EVIDENCE = 0.25
-_PAIR_VARIANCE = 0.015
-_PAIR_RANK = 3
-_ROUNDS = (1, 2), (2, 1)
 # Tuning flatters a logit, so one that no test asked for must win by more.
 _MARGIN, _UNASKED_MARGIN = 0.5, 3
-_LINK_BONUS = 30
 # A sparse graph on a lone table links nothing, so it is kept unless it is plainly wrong.
 _OVERWHELMING_EVIDENCE = 100
-
-# Terms, and their estimated held-out log-likelihood.
-Option = tuple[tuple[Term, ...], float]
 
 
 class Widening:
@@ -88,26 +71,6 @@ def thorough_graph(
         seed=settings.seed,
         counter=counter,
     )
-
-
-@dataclass(frozen=True)
-class _Node:
-    """A child and the columns that it may depend on.
-
-    Attributes:
-        earlier: Every column that may be a parent, those with most evidence first.
-        flagged: Those that the screen found to add something to the parents.
-        tried: Those that the logit starts with; none if the plain table will do.
-        links: The shared columns whose effects are wanted even when faint.
-        margin: The log-likelihood by which the logit must beat the plain table.
-    """
-
-    child: int
-    earlier: list[int]
-    flagged: list[int]
-    tried: list[int]
-    links: list[int]
-    margin: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,10 +159,13 @@ class _Part:
             strata = grouped(self.views.distinct, shared)
         # The last nodes have the most parents, so they start first.
         each = parallel_map if is_tried or strata or len(rows) > 50_000 else map
-        fitted = each(lambda node: self._fit(node, profiles, strata), nodes)
-        return {node.child: found for node, found in zip(nodes, fitted, strict=True)}
+        fitter = Fitter(
+            self.views, self.sizes, self.shared, self.settings.require, self.counter, self.boosted,
+            profiles, strata,
+        )  # fmt: skip
+        return dict(zip((node.child for node in nodes), each(fitter.fit, nodes), strict=True))
 
-    def _node(self, child: int, threshold: float, is_dense: bool, is_sparse: bool) -> _Node:
+    def _node(self, child: int, threshold: float, is_dense: bool, is_sparse: bool) -> Node:
         found = self.signals[child]
         evidence = dict.fromkeys(self.parents[child], np.inf)
         evidence |= zip(found.columns, found.evidence.tolist(), strict=True)
@@ -213,98 +179,4 @@ class _Part:
             wanted = {*self.parents[child], *flagged, *links}
             tried = narrow((c for c in ranked if c in wanted), self.sizes, _MOST_FEATURES)
         margin = _MARGIN if is_dense or flagged or self.parents[child] else _UNASKED_MARGIN
-        return _Node(child, ranked, flagged, tried, links, margin)
-
-    def _fit(
-        self, node: _Node, profiles: Profiles, strata: tuple[Indices, Indices] | None
-    ) -> Conditional:
-        """Keep a plain table unless a logit predicts better; then mend what misfit is left."""
-        child, sizes, parents = node.child, self.sizes, self.parents[node.child]
-        options = [self._plain(child, parents)]
-        wider = tuple(sorted([*parents, *node.flagged[:1]]))
-        if wider != parents:
-            options.append(self._plain(child, wider))
-        if node.tried and (found := self._logit(node, profiles, options[0][1])):
-            options.append(found)
-        terms = max(options, key=lambda option: round(option[1], 6))[0]
-        terms = self._mended(node, terms)
-        held = Conditional(terms).parents
-        terms += tuple(
-            Term((parent,), np.ones((sizes[parent], sizes[child])))
-            for parent, end in self.settings.require
-            if end == child and parent not in held
-        )
-        shared = [column for column in node.earlier if column in self.shared]
-        if strata and shared and sizes[child] > 1:
-            terms = refined(self.views.distinct, sizes, child, terms, shared, strata)
-        return Conditional(terms)
-
-    def _mended(self, node: _Node, terms: tuple[Term, ...]) -> tuple[Term, ...]:
-        """Add the effects that neither the table nor the logit had a way to take."""
-        child, held = node.child, Conditional(terms).parents
-
-        def mend(rows: Rows, columns: list[int], evidence: float = EVIDENCE) -> tuple[Term, ...]:
-            columns = columns[:_MOST_MENDING]
-            return refined(
-                rows, self.sizes, child, terms, columns, grouped(rows, columns), 0, evidence
-            )
-
-        # A table has no room for all the flagged columns, and only shared ones interact in a logit.
-        if len(terms) == 1 and (left := [c for c in node.flagged if c not in held]):
-            terms = mend(self.views.distinct, left)
-        if node.flagged and not self.shared and len(held) > 1:
-            terms = mend(self.views.distinct, [c for c in node.earlier if c in held])
-        for column, boost in self.boosted.items():
-            if column in node.earlier and self.sizes[child] > 1:
-                terms = mend(boost.group, [column], _BOOST_EVIDENCE)
-        return terms
-
-    def _plain(self, child: int, parents: tuple[int, ...]) -> Option:
-        table, score = smoothed(self.counter.table((*parents, child)))
-        for column in (c for c in reversed(self.boosted) if c in parents):
-            table, _ = smoothed(count(self.boosted[column].rows, self.sizes, (*parents, child)))
-        return (Term(parents, table),), score
-
-    def _logit(self, node: _Node, profiles: Profiles, plain_score: float) -> Option | None:
-        """Fit main effects, drop those that earn nothing, and add interactions of the rest."""
-        child, sizes, parents = node.child, self.sizes, self.parents[node.child]
-        sample = self._merged(self.views.sample, child, node.tried)
-        first = fit_logit(
-            sample, sizes, child, main_effects(child, node.tried, profiles), _ROUNDS[0]
-        )
-        evidence = {column: round(first.evidence(column), 6) for column in node.tried}
-        ranked = sorted(node.tried, key=lambda column: -evidence[column])
-        # A faint effect of a shared column still adds to the link, and its penalty is hard.
-        faint = [column for column in ranked if column in node.links][:_FREELY_KEPT]
-        is_thinned = self.views.sample is not self.views.distinct
-        vouched = {*faint, *node.flagged, *parents} if is_thinned else set(faint)
-        kept = [column for column in ranked if evidence[column] > 0 or column in vouched]
-        if not kept:
-            return None
-
-        leading = {}
-        for column in faint[:_MOST_INTERACTING]:
-            own = 0.1 * first.coefficients[column,] * np.sqrt(profiles.shares[child])
-            others = profiles.to(column, child)
-            responses = own if others is None else np.hstack([own, others])
-            leading[column] = scores(responses, profiles.shares[column], _PAIR_RANK)
-        effects = main_effects(child, kept, profiles)
-        effects = effects.plus("pair", pair_bases(leading), _PAIR_VARIANCE)
-        family = tuple(parent for parent in parents if parent in kept)
-        room = _MOST_TABLE_FEATURES * (4 if plain_score > first.score else 1)
-        if family and prod(sizes[parent] for parent in family) <= room:
-            effects = effects.plus("table", table_basis(family, sizes), 0.05)
-        logit = fit_logit(sample, sizes, child, effects, _ROUNDS[1], first)
-        if is_thinned:
-            rows = self._merged(self.views.distinct, child, kept)
-            logit = fit_logit(rows, sizes, child, effects, (2,), logit)
-        # The link matters more than a slightly better fit among a table's own columns.
-        adds_link = parents and any(evidence[c] > 0 for c in faint if c not in parents)
-        return logit.terms, logit.score + (_LINK_BONUS if adds_link else -node.margin)
-
-    def _merged(self, rows: Rows, child: int, columns: Sequence[int]) -> Rows:
-        """Merge rows further when a node's columns have fewer cells than there are rows."""
-        family = [*columns, child]
-        if prod(self.sizes[column] for column in family) > len(rows):
-            return rows
-        return distinct(rows.select(family))
+        return Node(child, self.parents[child], ranked, flagged, tried, links, margin)
