@@ -179,3 +179,25 @@ def test_a_group_that_was_oversampled_and_weighted_down_keeps_its_effect(size):
     model = kl.fit(kl.Table(rows.with_columns(w=np.where(is_boost, 0.03, 1)), weight="w"))
     observed = [y[~is_boost].mean(), y[is_boost].mean()]
     assert figures(model.query("a", by="boost"))[:, 1] == pytest.approx(observed, abs=0.03)
+
+
+def test_an_effect_inside_an_oversampled_group_is_kept():
+    random = np.random.default_rng(0)
+    area, is_woman = np.maximum(random.integers(-25, 100, 5000), 0), random.random(5000) < 0.5
+    y = random.random(5000) < np.where((area == 0) & is_woman, 0.5, 0.2)
+    rows = pl.DataFrame({"area": area, "woman": is_woman, "y": y, "w": np.where(area, 1, 0.05)})
+    model = kl.fit(kl.Table(rows.with_columns(pl.format("a{}", "area")), weight="w"))
+    observed = rows.filter(area=0, woman=True)["y"].mean()
+    assert figures(model.query("y", {"area": "a0", "woman": True}))[1] == pytest.approx(
+        observed, abs=0.04
+    )
+
+
+def test_large_firms_keep_their_turnover_in_a_stratified_survey():
+    random, size = np.random.default_rng(0), np.repeat(range(4), [2000, 1000, 500, 300])
+    turnover = random.lognormal(5 + 2 * size, 0.6).round()
+    rows = pl.DataFrame({"size": size, "w": np.array([200, 30, 5, 1])[size]})
+    tables = {"a": rows.with_columns(x=size > 1), "b": rows.with_columns(turnover=turnover)}
+    model = kl.fit({n: kl.Table(t, weight="w") for n, t in tables.items()}, population="a")
+    observed = [turnover[size == level].mean() for level in range(4)]
+    assert figures(model.mean("turnover", by="size")) == pytest.approx(observed, rel=0.15)

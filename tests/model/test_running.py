@@ -25,14 +25,14 @@ one.__module__ = two.__module__ = "keyless.errors"
 SLOW_FIT = """
 import sys, time
 from keyless.cli import main
-from keyless.learn import widen
+from keyless.learn.node import Fitter
 
 def slowly(*arguments):
     print("working", flush=True)
     time.sleep(0.2)
     return fit(*arguments)
 
-fit, widen._Part._fit = widen._Part._fit, slowly
+fit, Fitter.fit = Fitter.fit, slowly
 sys.exit(main(sys.argv[1:]))
 """
 

@@ -59,7 +59,26 @@ def choose_edges(
         edges.append(cutter.cut(step / bins, slack, edges))
     if bins > 2 and not wanted:
         edges += cutter.tail(max(edges), 1 / bins)
+    for holding in () if wanted else (h for h in holdings if not h.counted and h.numbers.size):
+        edges += _oversampled(holding.numbers, [*fixed, *edges], 0.5 / bins, dated)
     return [edge for edge in edges if edge <= ceiling]
+
+
+def _oversampled(groups: Groups, edges: Sequence[float], share: float, dated: bool) -> list[float]:
+    """Halve the bins that hold over `share` of the rows but little weight, as large firms do."""
+    rows, weight = groups.rows.sum(), groups.weights.sum()
+    places = np.searchsorted(sorted(edges), groups.lows, "right")
+    waiting, found = [groups.take(places == place) for place in np.unique(places)], []
+    while waiting:
+        part = waiting.pop()
+        held = part.rows.sum()
+        is_light = held / rows > 3 * round(part.weights.sum() / weight, 9)
+        if is_light and held > max(share * rows, 4 * _LEAST_ROWS):
+            edge = _Cutter(part._replace(weights=part.rows), (), dated).cut(0.5, 0.15)
+            if (below := part.lows < edge).any() and not below.all():
+                found.append(edge)
+                waiting += [part.take(below), part.take(~below)]
+    return found
 
 
 def _spikes(groups: Groups, wanted: int | None) -> np.ndarray:
@@ -68,7 +87,7 @@ def _spikes(groups: Groups, wanted: int | None) -> np.ndarray:
     single = (groups.lows == groups.highs) & (groups.rows > 2)
     neighbour = np.append(shares[1:], 0)
     is_heap = ((shares >= 0.02) | (groups.rows >= _HEAP_ROWS)) & (shares >= 3 * neighbour)
-    zero = (groups.lows == 0) & is_heap
+    zero = (groups.lows == 0) & (is_heap | ((shares >= 0.02) & (groups.lows[0] == 0)))
     spiked: np.ndarray = single & (shares > 1 / wanted if wanted else zero | (shares >= 0.1))
     return spiked
 

@@ -15,15 +15,14 @@ from keyless.learn.effects import main_effects, pair_bases, table_basis
 from keyless.learn.layout import Edge
 from keyless.learn.logit import fit_logit
 from keyless.learn.profiles import Profiles, scores
-from keyless.learn.refine import EVIDENCE, refined
+from keyless.learn.refine import refined
 from keyless.learn.smooth import smoothed
 
 _MOST_TABLE_FEATURES = 36
 _MOST_INTERACTING = 7
 _FREELY_KEPT = 10
 _MOST_MENDING = 6
-# A group is over-sampled because it is expected to differ.
-_BOOST_EVIDENCE = 0.25
+_MOST_WITHIN_BOOST = 16
 _PAIR_VARIANCE = 0.015
 _PAIR_RANK = 3
 _ROUNDS = (1, 2), (2, 1)
@@ -94,11 +93,10 @@ class Fitter:
         """Add the effects that neither the table nor the logit had a way to take."""
         child, held = node.child, Conditional(terms).parents
 
-        def mend(rows: Rows, columns: list[int], evidence: float = EVIDENCE) -> tuple[Term, ...]:
-            columns = columns[:_MOST_MENDING]
-            return refined(
-                rows, self.sizes, child, terms, columns, grouped(rows, columns), 0, evidence
-            )
+        def mend(rows: Rows, columns: list[int], within: int | None = None) -> tuple[Term, ...]:
+            columns = columns[: _MOST_MENDING if within is None else _MOST_WITHIN_BOOST]
+            strata = grouped(rows, columns)
+            return refined(rows, self.sizes, child, terms, columns, strata, 0, within)
 
         # A table has no room for all the flagged columns, and only shared ones interact in a logit.
         if len(terms) == 1 and (left := [c for c in node.flagged if c not in held]):
@@ -107,12 +105,14 @@ class Fitter:
             terms = mend(self.views.distinct, [c for c in node.earlier if c in held])
         for column, boost in self.boosted.items():
             if column in node.earlier and self.sizes[child] > 1:
-                terms = mend(boost.group, [column], _BOOST_EVIDENCE)
+                terms = mend(boost.group, [column], column)
+                if others := [c for c in node.earlier if c != column]:
+                    terms = mend(boost.group, [column, *others], column)
         return terms
 
     def _plain(self, child: int, parents: tuple[int, ...]) -> Option:
         table, score = smoothed(self.counter.table((*parents, child)))
-        for column in (c for c in reversed(self.boosted) if c in parents):
+        for column in (c for c in [*self.boosted][::-1] if c in parents):
             table, _ = smoothed(count(self.boosted[column].rows, self.sizes, (*parents, child)))
         return (Term(parents, table),), score
 

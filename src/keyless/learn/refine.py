@@ -16,7 +16,9 @@ from keyless.kernels.odds import scatter
 from keyless.learn.cells import Cells, Group, folded, odds_of, stacked
 
 # The log Bayes factor that the best of the tables needs, beyond the luck of being the best.
-EVIDENCE = 3
+_EVIDENCE = 3
+# A group is over-sampled because it is expected to differ.
+_BOOST_EVIDENCE = 0.25
 _MOST_VALUES = 2_000_000
 _MOST_WORK = 20_000_000
 _MOST_ADDED = 6
@@ -33,16 +35,24 @@ def refined(
     columns: Sequence[int],
     grouping: tuple[Indices, Indices],
     small_gain: float = 0.01,
-    least: float = EVIDENCE,
+    within: int | None = None,
 ) -> tuple[Term, ...]:
     """Return the terms with any tables over `columns`, strongest first, that earn a place.
 
     `grouping` is that of the rows by those columns, or by more. A pass that gains no more than
-    `small_gain` of log-likelihood a row is the last. A table needs `least` evidence.
+    `small_gain` of log-likelihood a row is the last.
+
+    If the rows are only an over-sampled group, `within` is the column that marks it. Every table
+    then holds that column, so that no other rows are changed.
     """
     first, group = grouping
     strata, levels = rows.take(first), sizes[child]
-    groups = _candidates(columns, sizes, levels, len(strata), rows.effective_size)
+    least = _BOOST_EVIDENCE if [within] == list(columns) else _EVIDENCE
+    if within is None:
+        groups = _candidates(columns, sizes, levels, len(strata), rows.effective_size)
+    else:
+        groups = [tuple(sorted({within, column})) for column in columns]
+        groups = [g for g in groups if prod(sizes[c] for c in g) * levels <= _MOST_VALUES // 16]
     if not groups or len(rows) * levels > 10 * _MOST_WORK:
         return terms
     cells = Cells(strata, sizes, groups)

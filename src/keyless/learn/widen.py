@@ -7,7 +7,7 @@ import numpy as np
 
 from keyless.core.network import Conditional, parents_first
 from keyless.core.rows import Rows
-from keyless.learn.boosts import Boost, boosted
+from keyless.learn.boosts import Boost, against_order, boosted
 from keyless.learn.counts import WORK_WORTH_THREADS, RowCounter, count
 from keyless.learn.distinct import Views, grouped
 from keyless.learn.layout import Block
@@ -89,13 +89,11 @@ class _Part:
 
     @cached
     def parents(self) -> dict[int, tuple[int, ...]]:
-        """A boosted group shows its full size only where its column is a parent."""
-        settings, own = self.settings, set(self.block.columns)
+        settings = self.settings
         inward = tuple(
-            (other, column)
-            for column in sorted(own & self.boosted.keys())
-            for other in sorted(own - self.boosted.keys())
-            if (other, column) not in settings.require and (column, other) not in settings.forbid
+            edge
+            for edge in against_order(self.block.columns, self.boosted)
+            if edge not in settings.require and edge[::-1] not in settings.forbid
         )
         settings = replace(settings, forbid=settings.forbid + inward)
         return thorough_graph(self.block, self.views.rows, self.sizes, settings, self.counter)
@@ -112,11 +110,11 @@ class _Part:
     def earlier(self) -> dict[int, list[int]]:
         """Order the columns along the graph, and list for each the possible parents before it."""
 
-        def priority(column: int) -> tuple[bool, bool, bool, float]:
+        def priority(column: int) -> tuple[bool, int, bool, float]:
             explained = self.profiles.explained(column) if self.block.given else 0
             return (
                 column not in self.shared,
-                column not in self.boosted,
+                [*self.boosted, column].index(column),
                 self.sizes[column] <= MOST_LEVELS,
                 -round(explained, 9),
             )

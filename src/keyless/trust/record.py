@@ -75,9 +75,14 @@ def _noise(
     unit /= shares @ (rows.squares / rows.weights) * views.rows.effective_size
     variance = float(moved @ unit)
     spread = moved * unit / variance
-    _, factors = raked(
-        moved, {c: np.bincount(codes[c], spread, sizes[c]).astype(float) for c in columns}
-    )
+    targets = {c: np.bincount(codes[c], spread, sizes[c]).astype(float) for c in columns}
+
+    def explained(column: int) -> float:
+        held = np.bincount(codes[column], moved, sizes[column])
+        return round(float(held @ (held / (targets[column] + 1e-300))), 6)
+
+    # A stratum goes first, or columns that follow it would take a share of its factors.
+    _, factors = raked(moved, {c: targets[c] for c in sorted(columns, key=explained, reverse=True)})
     return 1 / variance, factors
 
 
