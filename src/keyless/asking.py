@@ -12,7 +12,7 @@ from keyless.core.network import Network
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Floats
 from keyless.errors import KeylessError, listed
-from keyless.remarks import beyond_pairs, extrapolations, finer_than_bands, sentence
+from keyless.remarks import beyond_pairs, extrapolations, finer_than_bands, inside_bins, sentence
 from keyless.rowwise.checks import clash
 from keyless.trust.inference import AFRESH, Inference
 from keyless.trust.question import Question, Values, footing
@@ -62,6 +62,7 @@ def ask(
     if question.values and (own := _own_means(codebook, network, question)) is not None:
         shift = np.nan_to_num(own.reshape(estimate.shape) - estimate)
         figures = {name: values + shift for name, values in figures.items()}
+    notes += inside_bins(codebook, question)
     if found.draws:
         notes.append("The exact sum is too large, so this was simulated with a fixed seed.")
     if not groups.all():

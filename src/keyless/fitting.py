@@ -3,13 +3,14 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import keyless
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Rows
 from keyless.errors import KeylessError, suggest
-from keyless.harmonise.means import with_filled_means
+from keyless.harmonise.means import with_filled_means, without_means
 from keyless.harmonise.prepare import prepare
 from keyless.learn.layout import Layout, lay_out
 from keyless.learn.learner import learn
@@ -85,6 +86,9 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
     network, blocks, bridges, whole, gains, untied = learn(rows, codebook.sizes, layout, settings)
     check_rules(settings, options["impossible"], rows, codebook, untied, network)
     codebook = with_filled_means(codebook, rows, whole)
+    for name, rule in product(rows, settings.rules):
+        if breaking(rows[name], rule):
+            codebook = without_means(codebook, name, rule)
     recorded = json.loads(json.dumps(options, default=str, sort_keys=True), parse_constant=str)
     provenance = Provenance(
         {name: rows[name].columns for name in layout.order},

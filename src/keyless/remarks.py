@@ -13,6 +13,7 @@ from keyless.trust.question import Footing, Question
 from keyless.trust.ranges import Ranges
 
 _NOTED_SHARE = 0.01
+_CUT_SHARE = 0.15
 
 
 def sentence(codebook: Codebook, provenance: Provenance, question: Question, on: Footing) -> str:
@@ -62,6 +63,20 @@ def extrapolations(codebook: Codebook, spans: Ranges, exists: NDArray[np.bool_])
             "the people asked about" if len(shares) == 1 else "a group, at most"
         )
         yield f"The answer is extrapolated for {part}: {table} has {'; '.join(reasons)}."
+
+
+def inside_bins(codebook: Codebook, question: Question) -> Iterator[str]:
+    """Name the bins that a condition cuts, if they are a fair part of what it keeps."""
+    for position, shares in question.evidence.items():
+        column, is_cut = codebook.columns[position], (shares > 0) & (shares < 1)
+        is_alone = question.columns == {position}
+        if column.numbers and not is_alone and shares[is_cut].sum() > _CUT_SHARE * shares.sum():
+            yield (
+                f"The condition on {column.name} cuts inside the bin "
+                f"{listed(column.labels[level] for level in np.flatnonzero(is_cut))}, whose rows "
+                "the model does not tell apart, and the ranges do not allow for that. For a "
+                "sharper answer, fit with an edge there in bins."
+            )
 
 
 def beyond_pairs(provenance: Provenance, question: Question) -> Iterator[str]:

@@ -49,3 +49,24 @@ def test_a_small_heap_at_zero_gets_its_own_bin():
     pay = np.random.default_rng(0).lognormal(10, 0.4, 20_000).round() * is_paid
     model = kl.fit(pl.DataFrame({"paid": is_paid, "pay": pay}))
     assert model.sample(500, {"paid": False})["pay"].max() == 0
+
+
+def test_a_count_keeps_zero_apart_and_a_cut_inside_a_bin_is_noted():
+    visits = np.random.default_rng(0).geometric(0.05, 5000) - 1
+    model = kl.fit(pl.DataFrame({"visits": visits, "user": visits > 0}))
+    none = model.query("user", {"visits": 0})
+    assert none.to_polars()["estimate"][0] > 0.999 and not none.notes
+    assert "cuts inside the bin" in model.query("user", {"visits": 33}).notes[0]
+
+
+def test_a_total_is_dropped_from_a_weighted_table_of_one_column():
+    rows = pl.DataFrame({"region": ["North", "South", "West", "Total"], "n": [20, 30, 50, 100]})
+    assert kl.fit(kl.Table(rows, weight="n")).levels("region") == ["North", "South", "West"]
+
+
+def test_means_obey_a_rule_that_the_rows_break():
+    random, is_child = np.random.default_rng(0), np.arange(5000) < 1000
+    wage = random.lognormal(10, 0.4, 5000).round() * (np.arange(5000) >= 990)
+    rows = pl.DataFrame({"child": is_child, "wage": wage})
+    model = kl.fit(rows, impossible=[{"child": True, "wage": ">0"}])
+    assert model.mean("wage", by="child").to_polars()["estimate"][1] == 0

@@ -4,7 +4,7 @@ Bins hide that one group's top earners earn more than another's, so a mean that 
 give outright is kept and not rebuilt from them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -87,6 +87,21 @@ def with_filled_means(
         replace(r, means={n: {g: moved(r, n, g) for g in by} for n, by in r.means.items()})
         for r in codebook.tables
     )
+    return replace(codebook, tables=tuple(records))
+
+
+def without_means(codebook: Codebook, table: str, columns: Collection[int]) -> Codebook:
+    """Forget a table's means of and by some columns, where the model departs from its rows."""
+    names = {codebook.names[column] for column in columns}
+
+    def kept(means: GroupMeans) -> GroupMeans:
+        return {
+            number: {group: found for group, found in by.items() if group not in names}
+            for number, by in means.items()
+            if number not in names
+        }
+
+    records = (replace(r, means=kept(r.means)) if r.name == table else r for r in codebook.tables)
     return replace(codebook, tables=tuple(records))
 
 
