@@ -68,9 +68,11 @@ def extrapolations(codebook: Codebook, spans: Ranges, exists: NDArray[np.bool_])
 def inside_bins(codebook: Codebook, question: Question) -> Iterator[str]:
     """Name the bins that a condition cuts, if they are a fair part of what it keeps."""
     for position, shares in question.evidence.items():
-        column, is_cut = codebook.columns[position], (shares > 0) & (shares < 1)
-        is_alone = question.columns == {position}
-        if column.numbers and not is_alone and shares[is_cut].sum() > _CUT_SHARE * shares.sum():
+        column = codebook.columns[position]
+        if not column.numbers or question.columns == {position}:
+            continue
+        is_cut = (shares > 0) & (shares < 1)
+        if shares[is_cut].sum() > _CUT_SHARE * shares.sum():
             yield (
                 f"The condition on {column.name} cuts inside the bin "
                 f"{listed(column.labels[level] for level in np.flatnonzero(is_cut))}, whose rows "

@@ -218,10 +218,6 @@ def test_held_dates_and_numbers_are_kept_in_whatever_type_they_come(given_as):
         time=pl.from_epoch(pl.Series(rng.integers(16 * 10**8, 17 * 10**8, 500))),
         amount=pl.Series(rng.normal(50, 9, 500).round(1)),
     )
-    fused = pl.DataFrame(
-        {
-            name: list(kl.fit(rows).fuse(given_as(rows), rows.columns)[f"{name}_fused"])
-            for name in rows.columns
-        }
-    )
+    drawn = kl.fit(rows).fuse(given_as(rows), rows.columns)
+    fused = pl.DataFrame({name: list(drawn[f"{name}_fused"]) for name in rows.columns})
     assert fused.cast(rows.schema).equals(rows)

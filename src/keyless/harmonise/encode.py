@@ -17,12 +17,7 @@ from keyless.harmonise.reading import Reading
 from keyless.harmonise.selection import Names, select
 from keyless.sources.cells import cells_of
 from keyless.sources.files import type_text
-from keyless.sources.frames import (
-    Batch,
-    Categories,
-    PandasRows,
-    kind_of,
-)
+from keyless.sources.frames import Batch, Categories, PandasRows, kind_of
 from keyless.sources.memory import map_columns
 from keyless.sources.source import UNKNOWN, Field, Kind
 from keyless.spec import Table

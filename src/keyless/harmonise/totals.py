@@ -84,15 +84,15 @@ def find_totals(
     if worded:
         return [value]
     witnesses = _halved_columns(column, whole, without(dropping(column, [value])))
-    is_named = _SURELY.fullmatch(label) or re.fullmatch("99+", label)
-    if witnesses is None or not (counted or witnesses or is_named):
+    is_named, is_nines = _SURELY.fullmatch(label), re.fullmatch("99+", label)
+    if witnesses is None or not (counted or witnesses or is_named or is_nines):
         return []
     # A real level can hold half of a table of round numbers by chance.
     improbable = len(f"{weights[value]:.0f}".rstrip("0")) >= 4
     number = as_number(label)
     marked = value is None or (number is not None and number <= 0)
-    coded = re.fullmatch("99+", label) or (marked and witnesses)
-    return [value] if improbable or (counted and coded) or _SURELY.fullmatch(label) else []
+    coded = is_nines or (marked and witnesses)
+    return [value] if improbable or (counted and coded) or is_named else []
 
 
 def beside_parts(

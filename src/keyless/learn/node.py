@@ -15,14 +15,13 @@ from keyless.learn.effects import main_effects, pair_bases, table_basis
 from keyless.learn.layout import Edge
 from keyless.learn.logit import fit_logit
 from keyless.learn.profiles import Profiles, scores
-from keyless.learn.refine import refined
+from keyless.learn.refine import refined, refined_within
 from keyless.learn.smooth import smoothed
 
 _MOST_TABLE_FEATURES = 36
 _MOST_INTERACTING = 7
 _FREELY_KEPT = 10
 _MOST_MENDING = 6
-_MOST_WITHIN_BOOST = 16
 _PAIR_VARIANCE = 0.015
 _PAIR_RANK = 3
 _ROUNDS = (1, 2), (2, 1)
@@ -93,27 +92,26 @@ class Fitter:
         """Add the effects that neither the table nor the logit had a way to take."""
         child, held = node.child, Conditional(terms).parents
 
-        def mend(rows: Rows, columns: list[int], within: int | None = None) -> tuple[Term, ...]:
-            columns = columns[: _MOST_MENDING if within is None else _MOST_WITHIN_BOOST]
+        def mend(columns: list[int]) -> tuple[Term, ...]:
+            rows, columns = self.views.distinct, columns[:_MOST_MENDING]
             strata = grouped(rows, columns)
-            return refined(rows, self.sizes, child, terms, columns, strata, 0, within)
+            return refined(rows, self.sizes, child, terms, columns, strata, small_gain=0)
 
         # A table has no room for all the flagged columns, and only shared ones interact in a logit.
         if len(terms) == 1 and (left := [c for c in node.flagged if c not in held]):
-            terms = mend(self.views.distinct, left)
+            terms = mend(left)
         if node.flagged and not self.shared and len(held) > 1:
-            terms = mend(self.views.distinct, [c for c in node.earlier if c in held])
+            terms = mend([c for c in node.earlier if c in held])
         for column, boost in self.boosted.items():
             if column in node.earlier and self.sizes[child] > 1:
-                terms = mend(boost.group, [column], column)
-                if others := [c for c in node.earlier if c != column]:
-                    terms = mend(boost.group, [column, *others], column)
+                others = [c for c in node.earlier if c != column]
+                terms = refined_within(boost.group, self.sizes, child, terms, column, others)
         return terms
 
     def _plain(self, child: int, parents: tuple[int, ...]) -> Option:
         table, score = smoothed(self.counter.table((*parents, child)))
-        for column in (c for c in [*self.boosted][::-1] if c in parents):
-            table, _ = smoothed(count(self.boosted[column].rows, self.sizes, (*parents, child)))
+        if boost := next((b for column, b in self.boosted.items() if column in parents), None):
+            table, _ = smoothed(count(boost.rows, self.sizes, (*parents, child)))
         return (Term(parents, table),), score
 
     def _logit(self, node: Node, plain_score: float) -> Option | None:

@@ -14,6 +14,7 @@ from keyless.core.network import Term
 from keyless.core.rows import Floats, Indices, Rows
 from keyless.kernels.odds import scatter
 from keyless.learn.cells import Cells, Group, folded, odds_of, stacked
+from keyless.learn.distinct import grouped
 
 # The log Bayes factor that the best of the tables needs, beyond the luck of being the best.
 _EVIDENCE = 3
@@ -22,6 +23,7 @@ _BOOST_EVIDENCE = 0.25
 _MOST_VALUES = 2_000_000
 _MOST_WORK = 20_000_000
 _MOST_ADDED = 6
+_MOST_WITHIN = 16
 _RIDGE_STEPS, _TUNED_STEPS = 9, 5
 # A link multiplies two tables' effects, so what is best for each alone shrinks it twice over.
 _LOOSENING = 5
@@ -35,24 +37,51 @@ def refined(
     columns: Sequence[int],
     grouping: tuple[Indices, Indices],
     small_gain: float = 0.01,
-    within: int | None = None,
 ) -> tuple[Term, ...]:
     """Return the terms with any tables over `columns`, strongest first, that earn a place.
 
     `grouping` is that of the rows by those columns, or by more. A pass that gains no more than
     `small_gain` of log-likelihood a row is the last.
-
-    If the rows are only an over-sampled group, `within` is the column that marks it. Every table
-    then holds that column, so that no other rows are changed.
     """
+    groups = _candidates(columns, sizes, sizes[child], len(grouping[0]), rows.effective_size)
+    return _with_tables(rows, sizes, child, terms, groups, grouping, small_gain, _EVIDENCE)
+
+
+def refined_within(
+    rows: Rows,
+    sizes: Sequence[int],
+    child: int,
+    terms: tuple[Term, ...],
+    marker: int,
+    others: Sequence[int],
+) -> tuple[Term, ...]:
+    """Refine on the rows of an over-sampled group: its own effect, then those of others in it.
+
+    Every table holds the column that marks the group, so that no other rows are changed.
+    """
+    passes = [([marker], _BOOST_EVIDENCE)]
+    if others:
+        passes.append(([marker, *others][:_MOST_WITHIN], _EVIDENCE))
+    for columns, least in passes:
+        groups = [tuple(sorted({marker, column})) for column in columns]
+        most = _MOST_VALUES // _MOST_WITHIN
+        groups = [g for g in groups if prod(sizes[c] for c in (*g, child)) <= most]
+        terms = _with_tables(rows, sizes, child, terms, groups, grouped(rows, columns), 0, least)
+    return terms
+
+
+def _with_tables(
+    rows: Rows,
+    sizes: Sequence[int],
+    child: int,
+    terms: tuple[Term, ...],
+    groups: Sequence[Group],
+    grouping: tuple[Indices, Indices],
+    small_gain: float,
+    least: float,
+) -> tuple[Term, ...]:
     first, group = grouping
     strata, levels = rows.take(first), sizes[child]
-    least = _BOOST_EVIDENCE if [within] == list(columns) else _EVIDENCE
-    if within is None:
-        groups = _candidates(columns, sizes, levels, len(strata), rows.effective_size)
-    else:
-        groups = [tuple(sorted({within, column})) for column in columns]
-        groups = [g for g in groups if prod(sizes[c] for c in g) * levels <= _MOST_VALUES // 16]
     if not groups or len(rows) * levels > 10 * _MOST_WORK:
         return terms
     cells = Cells(strata, sizes, groups)

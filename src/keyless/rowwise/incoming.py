@@ -18,15 +18,7 @@ from keyless.harmonise.selection import Names
 from keyless.rowwise.keyed import Keyed
 from keyless.sources.extras import is_spark, needing
 from keyless.sources.files import FileTable, read_file, write_file
-from keyless.sources.frames import (
-    Batch,
-    Frame,
-    PandasRows,
-    file_fields,
-    is_pandas,
-    load,
-    load_pandas,
-)
+from keyless.sources.frames import Batch, Frame, PandasRows, file_fields, is_pandas, load
 from keyless.spec.table import as_table
 
 _BATCH_CELLS = 2**21
@@ -145,11 +137,9 @@ def receive(codebook: Codebook, rows: Any, unknown: str, id: str | None = None) 
     elif is_spark(table.source):
         with needing("spark"):
             from keyless.rowwise.spark import outline
-        frame, fields, _ = load(table.replace(source=outline(table.source)))
-    elif is_pandas(table.source):
-        frame, fields = load_pandas(table)
+        frame, fields = load(table.replace(source=outline(table.source)))
     else:
-        frame, fields, _ = load(table)
+        frame, fields = load(table)
     found = encoder(codebook, table, fields, unknown)
     if not found.columns:
         raise KeylessError(

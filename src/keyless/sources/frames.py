@@ -1,6 +1,5 @@
-"""Files and frames of any kind as polars frames, with what they declare."""
+"""Frames of any kind as polars frames, and the fields that frames and files declare."""
 
-import os
 import sys
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from keyless.codebook.column import labelled
 from keyless.codebook.labels import label_text
 from keyless.errors import KeylessError
-from keyless.sources.files import FileTable, read_file
+from keyless.sources.files import FileTable
 from keyless.sources.source import Field, Kind, Value
 from keyless.spec import Table
 
@@ -54,14 +53,14 @@ class PandasRows:
 Batch = pl.DataFrame | PandasRows
 
 
-def load(table: Table) -> tuple[Frame, dict[str, Field], tuple[str, ...]]:
-    """Return the rows and fields of a file, or of a polars or Arrow frame, and any notes."""
-    if isinstance(table.source, str | os.PathLike):
-        file = read_file(table.source, sheet=table.sheet, encoding=table.encoding)
-        return file.frame, file_fields(file), file.notes
-    _refuse_file_options(table)
+def load(table: Table) -> tuple[Frame | PandasRows, dict[str, Field]]:
+    """Return the rows and fields of a polars, pandas or Arrow frame."""
+    if table.sheet is not None or table.encoding is not None:
+        raise KeylessError("sheet and encoding are for files, and this is a frame. Leave them out.")
+    if is_pandas(table.source):
+        return _load_pandas(table.source)
     frame, ordered = _to_polars(table.source)
-    return frame, schema_fields(frame.collect_schema(), ordered), ()
+    return frame, schema_fields(frame.collect_schema(), ordered)
 
 
 def _to_polars(source: Any) -> tuple[Frame, set[str]]:
@@ -80,22 +79,16 @@ def is_pandas(source: Any) -> bool:
     return "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame)
 
 
-def load_pandas(table: Table) -> tuple[PandasRows, dict[str, Field]]:
-    _refuse_file_options(table)
-    columns, ordered = _from_pandas(table.source)
+def _load_pandas(source: Any) -> tuple[PandasRows, dict[str, Field]]:
+    columns, ordered = _from_pandas(source)
     frame = pl.DataFrame({n: c for n, c in columns.items() if isinstance(c, pl.Series)})
     categories = {n: c for n, c in columns.items() if isinstance(c, Categories)}
     fields = schema_fields(frame.schema, ordered) | {
         name: Field("text", categorical=True, levels=tuple(held.labels), ordered=name in ordered)
         for name, held in categories.items()
     }
-    rows = PandasRows(frame, categories, len(table.source))
+    rows = PandasRows(frame, categories, len(source))
     return rows, {name: fields[name] for name in columns}
-
-
-def _refuse_file_options(table: Table) -> None:
-    if table.sheet is not None or table.encoding is not None:
-        raise KeylessError("sheet and encoding are for files, and this is a frame. Leave them out.")
 
 
 def _from_pandas(source: Any) -> tuple[dict[str, pl.Series | Categories], set[str]]:
@@ -130,7 +123,6 @@ def _pandas_column(values: Any) -> pl.Series:
 
 def _from_arrow(source: Any) -> tuple[pl.DataFrame, set[str]]:
     import pyarrow as pa
-    from pyarrow.compute import local_timestamp
 
     arrow = pa.table(source).unify_dictionaries()
     check_names(arrow.column_names)
@@ -138,6 +130,8 @@ def _from_arrow(source: Any) -> tuple[pl.DataFrame, set[str]]:
     for place, held in enumerate(arrow.schema):
         # polars knows no zone such as +05:30, and times are read on their own clock anyway.
         if getattr(held.type, "tz", None):
+            from pyarrow.compute import local_timestamp
+
             arrow = arrow.set_column(place, held.name, local_timestamp(arrow[place]))
     declared = {}
     for name in ordered:

@@ -13,7 +13,7 @@ from keyless.codebook.labels import name_key
 from keyless.errors import KeylessError
 from keyless.sources.extras import is_spark, needing
 from keyless.sources.files import read_file, type_text
-from keyless.sources.frames import Frame, file_fields, is_pandas, kind_of, load, load_pandas
+from keyless.sources.frames import Frame, PandasRows, file_fields, kind_of, load
 from keyless.sources.memory import FrameSource
 from keyless.sources.source import Field, Source
 from keyless.sources.stream import StreamSource, is_large
@@ -36,12 +36,12 @@ def open_source(table: Table) -> Source:
     if isinstance(table.source, str | os.PathLike):
         file = read_file(table.source, sheet=table.sheet, encoding=table.encoding)
         frame, fields, notes, height = file.frame, file_fields(file), file.notes, file.height
-    elif is_pandas(table.source):
-        rows, fields = load_pandas(table)
-        frame = _without_words(rows.frame, fields, table)
-        return FrameSource(frame, fields, categories=rows.categories)
     else:
-        (frame, fields, notes), height = load(table), None
+        rows, fields = load(table)
+        if isinstance(rows, PandasRows):
+            frame = _without_words(rows.frame, fields, table)
+            return FrameSource(frame, fields, categories=rows.categories)
+        frame, notes, height = rows, (), None
     frame = _without_words(frame, fields, table)
     if isinstance(frame, pl.LazyFrame) and is_large(frame, height, len(table.columns or fields)):
         return StreamSource(frame, fields, notes)
