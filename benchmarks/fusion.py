@@ -24,7 +24,7 @@ from real_tables import real_tables, sample_size
 from scipy import stats
 
 import keyless as kl
-from keyless.sources.files import write_file
+from keyless.io.files import write_file
 
 SHARED = ["age", "sex", "region", "education", "household"]
 OWN = ["channel", "visits"]

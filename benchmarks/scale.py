@@ -74,7 +74,7 @@ def opened(engine, folder, url, stack):
     if engine == "duckdb":
         import duckdb
 
-        import_module("keyless.sources.sql.duck")
+        import_module("keyless.io.sql.duck")
         path = folder / "shop.duckdb"
         return kl.Table(path, table="t"), lambda: duckdb.connect(path, True).sql(query).fetchall()
     if engine == "postgresql":

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from keyless._util.version import VERSION
 from keyless.errors import KeylessError
 
 if TYPE_CHECKING:
@@ -10,16 +11,16 @@ if TYPE_CHECKING:
     from keyless.demo import demo_tables
     from keyless.fitting import fit
     from keyless.model import Model, load, read_bif
-    from keyless.spec import Table
+    from keyless.options import Table
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = ["Answer", "KeylessError", "Model", "Table", "demo_tables", "fit", "load", "read_bif"]
 
 # Each is imported on first use, so that `import keyless` does not wait for numba or polars.
 _HOMES = {
     "Answer": "keyless.answer",
     "Model": "keyless.model",
-    "Table": "keyless.spec",
+    "Table": "keyless.options",
     "demo_tables": "keyless.demo",
     "fit": "keyless.fitting",
     "load": "keyless.model",

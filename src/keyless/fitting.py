@@ -6,21 +6,21 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-import keyless
+from keyless._util.threads import serial_matrices
+from keyless._util.version import VERSION
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Rows
 from keyless.errors import KeylessError, suggest
-from keyless.harmonise.means import with_filled_means, without_means
-from keyless.harmonise.prepare import prepare
-from keyless.learn.layout import Layout, lay_out
-from keyless.learn.learner import learn
+from keyless.learn.blocks import Layout, lay_out
+from keyless.learn.checks import check_families, check_rules, checked, settings_of
+from keyless.learn.pipeline import learn
 from keyless.learn.rules import breaking
 from keyless.learn.settings import Settings
 from keyless.model import Model
-from keyless.options import check_families, check_rules, checked, settings_of
-from keyless.spec import is_study, read_study
-from keyless.threads import serial_matrices
-from keyless.trust.record import origins
+from keyless.options import is_study, read_study
+from keyless.prepare.means import with_filled_means, without_means
+from keyless.prepare.pipeline import prepare
+from keyless.query.uncertainty.record import origins
 from keyless.validate.record import tallies
 
 Edges = Sequence[tuple[str, str]]
@@ -97,7 +97,7 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
             for origin in origins(network, blocks, rows, settings.smoothing)
         ),
         bridges,
-        recorded | {"version": keyless.__version__},
+        recorded | {"version": VERSION},
         tallies(codebook, {name: whole[name] for name in layout.order}, blocks, settings.is_wide),
     )
     notes = (*codebook.notes, *_notes(rows, layout, settings, options["impossible"]))

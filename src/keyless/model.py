@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from keyless import store
+from keyless._util.atomic import PathLike
 from keyless.answer import Answer
-from keyless.asking import ask, question_of
-from keyless.atomic import PathLike
 from keyless.codebook import Codebook
 from keyless.core.network import Network
 from keyless.core.provenance import Provenance
+from keyless.io import model_file
+from keyless.query.ask import ask, question_of
 
 if TYPE_CHECKING:
     import polars as pl
@@ -54,7 +54,7 @@ class Model:
 
     def summary(self) -> dict[str, Any]:
         """Return as data what printing the model shows: its tables, columns and notes."""
-        from keyless.harmonise.summary import summary
+        from keyless.prepare.overview import summary
 
         return summary(self.codebook)
 
@@ -74,14 +74,14 @@ class Model:
             uncertainty: False computes the estimate alone.
         """
         question = question_of(self.codebook, target, by, given, is_mean=False)
-        return ask(*self._parts, question, dict(given or {}), uncertainty)
+        return Answer(**vars(ask(*self._parts, question, dict(given or {}), uncertainty)))
 
     def mean(
         self, target: str, given: Given = None, *, by: Names | None = None, uncertainty: bool = True
     ) -> Answer:
         """Return the mean of a numeric column. The options are those of `query`."""
         question = question_of(self.codebook, target, by, given, is_mean=True)
-        return ask(*self._parts, question, dict(given or {}), uncertainty)
+        return Answer(**vars(ask(*self._parts, question, dict(given or {}), uncertainty)))
 
     def predict(self, rows: Any, target: str, *, unknown: Unknown = "refuse") -> Any:
         """Return each row's probability of each level of `target`, given the cells that it has.
@@ -90,7 +90,7 @@ class Model:
             rows: A frame, a path or a `Table`, with the names and codes of a fitted table.
             unknown: "missing" treats a label that the model never saw as a missing cell.
         """
-        from keyless.rowwise.predict import predict
+        from keyless.rows.predict import predict
 
         return predict(self.codebook, self.network, rows, target, unknown=unknown)
 
@@ -110,13 +110,13 @@ class Model:
             copies: How many times to repeat the rows, each with other parameters and draws.
             id: A column that identifies rows. Draws then follow it, not the rows' positions.
         """
-        from keyless.rowwise.fuse import fuse
+        from keyless.rows.fuse import fuse
 
         return fuse(*self._parts, rows, columns, copies=copies, seed=seed, unknown=unknown, id=id)
 
     def sample(self, n: int, given: Given = None, seed: int = 0) -> pl.DataFrame:
         """Return `n` synthetic rows of the population that meet the conditions in `given`."""
-        from keyless.rowwise.sample import sample
+        from keyless.rows.sample import sample
 
         return sample(self.codebook, self.network, n, given=given, seed=seed)
 
@@ -129,7 +129,7 @@ class Model:
 
     def report(self, path: PathLike, *, title: str | None = None) -> None:
         """Write one offline web page with the findings, the validation and the methods."""
-        from keyless.digest.contents import contents
+        from keyless.report.data.contents import contents
         from keyless.report.page import check_path, write_page
 
         check_path(path)
@@ -137,7 +137,7 @@ class Model:
 
     def plot(self, path: PathLike | None = None) -> Figure:
         """Draw the graph, coloured by table; return the figure, and save it if asked."""
-        from keyless.digest.graph import graph_of
+        from keyless.report.data.graph import graph_of
         from keyless.report.plots import plot_graph
         from keyless.validate.simulation import simulated
 
@@ -145,23 +145,23 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Write the model to one file, which holds no row of any table."""
-        store.save(*self._parts, path)
+        model_file.save(*self._parts, path)
 
     def to_bif(self, path: PathLike) -> None:
         """Write the network in the format that pyAgrum, pgmpy and bnlearn read."""
-        from keyless import bif
+        from keyless.io import bif
 
         bif.write(self.codebook, self.network, path)
 
     def to_dot(self) -> str:
         """Return the graph in Graphviz's language."""
-        from keyless.bif.graph import to_dot
+        from keyless.io.bif.graph import to_dot
 
         return to_dot(self.codebook, self.network)
 
     def to_networkx(self) -> Any:
         """Return the graph as a networkx.DiGraph."""
-        from keyless.bif.graph import to_networkx
+        from keyless.io.bif.graph import to_networkx
 
         return to_networkx(self.codebook, self.network)
 
@@ -170,7 +170,7 @@ class Model:
         return self.codebook, self.network, self.provenance
 
     def __repr__(self) -> str:
-        from keyless.harmonise.summary import summary_text
+        from keyless.prepare.overview import summary_text
 
         heading = f"A keyless model of {len(self.columns):,} columns and {len(self.edges):,} edges"
         return f"{heading}\n\n{summary_text(self.codebook)}" if self.codebook.tables else heading
@@ -183,11 +183,11 @@ class Model:
 
 def load(path: PathLike) -> Model:
     """Open a file that `Model.save` or `keyless fit` wrote."""
-    return Model(*store.load(path))
+    return Model(*model_file.load(path))
 
 
 def read_bif(path: PathLike) -> Model:
     """Open a network from another tool. It has no tables behind it, so its answers lack ranges."""
-    from keyless import bif
+    from keyless.io import bif
 
     return Model(*bif.read(path))

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keyless import bif
-from keyless.bif import reader
-from keyless.bif.graph import to_dot, to_networkx
 from keyless.codebook import Codebook, Column
 from keyless.core.network import Conditional, Network, Term
 from keyless.errors import KeylessError
+from keyless.io import bif
+from keyless.io.bif import reader
+from keyless.io.bif.graph import to_dot, to_networkx
 
 TEXT = """\
 // Parents are listed against the order of their declarations.

@@ -7,7 +7,7 @@ import scale_servers
 from engine_cases import require
 
 import keyless as kl
-from keyless.sources import large, stream
+from keyless.io import large, stream
 
 NUMBERS = count()
 POSTGRES_TYPES = {

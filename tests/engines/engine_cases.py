@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from keyless.harmonise.prepare import prepare
-from keyless.learn.distinct import distinct
+from keyless.learn.collapse import distinct
+from keyless.prepare.pipeline import prepare
 
 QUOTED = 'say "it\'s" `x`; -- %s {a} ${b}.c'
 LABELS = ["x'); --", 'a "b"', "back\\slash\\", "${env:HOME} {0} %s ?", "Zürich\nline", "$1, NULL"]

@@ -8,8 +8,8 @@ import pytest
 from engine_cases import LABELS, QUOTED, assert_same_answers, assert_same_rows, awkward, chain
 
 import keyless as kl
-from keyless.sources.opening import open_source
-from keyless.sources.source import MOST_VALUES, Rounding, Scope
+from keyless.io.opening import open_source
+from keyless.io.source import MOST_VALUES, Rounding, Scope
 
 ROWS = awkward()
 

@@ -153,7 +153,7 @@ def test_a_lost_connection_leaves_no_model(postgres, postgres_url, tmp_path, cap
 
 @pytest.mark.parametrize(("extra", "module"), [("duckdb", "duck"), ("postgresql", "postgres")])
 def test_without_an_extra_the_error_gives_the_install_command(extra, module, monkeypatch, tmp_path):
-    monkeypatch.delitem(sys.modules, f"keyless.sources.sql.{module}", raising=False)
+    monkeypatch.delitem(sys.modules, f"keyless.io.sql.{module}", raising=False)
     for driver in ("duckdb", "psycopg"):
         monkeypatch.setitem(sys.modules, driver, None)
     (file := tmp_path / "shop.duckdb").write_bytes(b"checksumDUCK@" + bytes(100))

@@ -6,11 +6,11 @@ import pytest
 from engine_cases import assert_same_answers, assert_same_rows, awkward, chain
 
 import keyless as kl
-from keyless.harmonise.prepare import prepare
+from keyless.io import large
+from keyless.io.opening import open_source
+from keyless.io.stream import StreamSource
 from keyless.learn import recount
-from keyless.sources import large
-from keyless.sources.opening import open_source
-from keyless.sources.stream import StreamSource
+from keyless.prepare.pipeline import prepare
 
 
 def shares(model, target, by=None):

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keyless.errors import KeylessError
-from keyless.sources.files import delimited, read_file, typed
+from keyless.io.files import delimited, read_file, typed
 
 CLEAN = """\
 id,town,day,spend

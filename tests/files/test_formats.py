@@ -12,7 +12,7 @@ import pytest
 import xlsxwriter
 
 from keyless.errors import KeylessError
-from keyless.sources.files import DeclaredMissing, read_file
+from keyless.io.files import DeclaredMissing, read_file
 
 ROWS = pl.DataFrame({"n": [1, 2, 3], "area": ["01", "02", None]})
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keyless.sources.files import read_file, type_text, typed
+from keyless.io.files import read_file, type_text, typed
 
 DAY = date(2024, 1, 31)
 

@@ -10,7 +10,7 @@ import pyreadstat
 import pytest
 
 from keyless.errors import KeylessError
-from keyless.sources.files import read_file, write_file, writes_text
+from keyless.io.files import read_file, write_file, writes_text
 
 ROWS = pl.DataFrame(
     {

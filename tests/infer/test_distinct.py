@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from keyless.infer.distinct import distinct
+from keyless.infer.duplicates import distinct
 
 
 @pytest.mark.parametrize("seed", range(30))

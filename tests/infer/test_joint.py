@@ -4,13 +4,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from random_networks import awkward, brute_force, evidence_of, plain, some_rows, survey
 
-from keyless import bif
 from keyless.core.network import Conditional, Network, Term
 from keyless.core.rows import Rows
 from keyless.errors import KeylessError
 from keyless.infer.joint import joint
-from keyless.infer.merged import merged
-from keyless.infer.rows import draw
+from keyless.infer.premultiply import merged
+from keyless.infer.rowwise import draw
+from keyless.io import bif
 
 YES, NO = np.array([0.0, 1.0]), np.array([1.0, 0.0])
 

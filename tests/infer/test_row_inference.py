@@ -4,11 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from random_networks import awkward, brute_force, evidence_of, plain, some_rows, survey
 
+from keyless._util.threads import parallel_map
 from keyless.core.rows import MISSING, Rows
 from keyless.errors import KeylessError
 from keyless.infer.rejection import Rejection
-from keyless.infer.rows import draw, posterior
-from keyless.threads import parallel_map
+from keyless.infer.rowwise import draw, posterior
 
 
 def blank(count):

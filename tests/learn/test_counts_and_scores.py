@@ -10,9 +10,10 @@ from search_cases import plain_count, plain_score, random_rows
 
 from keyless.core.rows import Rows
 from keyless.errors import KeylessError
-from keyless.learn import counts, scores
+from keyless.learn import counts
 from keyless.learn.counts import BitCounter, RowCounter, count
-from keyless.learn.scores import SCORES, Scorer, members
+from keyless.learn.structure import scores
+from keyless.learn.structure.scores import SCORES, Scorer, members
 
 SIZES = st.lists(st.integers(1, 6), min_size=3, max_size=6)
 LENGTHS = st.sampled_from([1, 63, 64, 65, 2049, 20_000])

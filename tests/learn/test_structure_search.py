@@ -20,11 +20,11 @@ from search_cases import (
 
 import keyless as kl
 from keyless.core.rows import Rows
-from keyless.learn import scores
-from keyless.learn.layout import lay_out
-from keyless.learn.plain import plain_network
-from keyless.learn.scores import SCORES
-from keyless.learn.search import search_block, search_published
+from keyless.learn.blocks import lay_out
+from keyless.learn.conditionals.plain import plain_network
+from keyless.learn.structure import scores
+from keyless.learn.structure.scores import SCORES
+from keyless.learn.structure.search import search_block, search_published
 
 SEEDS = st.integers(0, 10_000)
 STUDENT_EDGES = {(p, child) for child, (parents, _) in STUDENT.items() for p in parents}

@@ -6,8 +6,8 @@ import pytest
 from keyless.core.network import Conditional, Network, Term
 from keyless.core.provenance import Origin
 from keyless.core.rows import Rows
+from keyless.learn.bootstrap import vary
 from keyless.learn.cells import expected
-from keyless.learn.vary import vary
 
 PARENTS, LEVELS, SIZE = 8, 4, 5000
 

@@ -10,7 +10,7 @@ from threading import Barrier
 import numpy as np
 import pytest
 
-from keyless.threads import cached, parallel_map
+from keyless._util.threads import cached, parallel_map
 
 KERNELS = """
 from keyless.kernels.jit import kernel
@@ -25,7 +25,7 @@ one.__module__ = two.__module__ = "keyless.errors"
 SLOW_FIT = """
 import sys, time
 from keyless.cli import main
-from keyless.learn.node import Fitter
+from keyless.learn.conditionals.node import Fitter
 
 def slowly(*arguments):
     print("working", flush=True)

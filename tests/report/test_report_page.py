@@ -9,7 +9,7 @@ import pytest
 
 import keyless as kl
 from keyless.cli import main
-from keyless.digest import pairs
+from keyless.report.data import pairs
 from keyless.validate.simulation import simulated
 
 _READ_PICKER = """

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import keyless as kl
 from keyless.cli import main
 from keyless.validate import link
-from keyless.validate.merging import merged
+from keyless.validate.coarsening import merged
 
 
 def people(count, seed):

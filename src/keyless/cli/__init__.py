@@ -8,7 +8,7 @@ from importlib import import_module
 
 from cyclopts import App
 
-import keyless
+from keyless._util.version import VERSION
 from keyless.errors import KeylessError
 
 # Each command is the function of that name in the module beside it.
@@ -30,7 +30,7 @@ def build_app() -> App:
     app = App(
         name="keyless",
         help="Ask questions across tables that share columns but no keys.",
-        version=keyless.__version__,
+        version=VERSION,
         help_format="plaintext",
         result_action="return_value",
         suppress_keyboard_interrupt=False,

@@ -3,7 +3,7 @@
 import gzip
 from pathlib import Path
 
-from keyless.atomic import replacing
+from keyless._util.atomic import replacing
 from keyless.cli.status import working
 from keyless.demo import SURVEYS, demo_tables
 from keyless.errors import KeylessError
@@ -43,7 +43,7 @@ def demo(*, save: Path | None = None) -> None:
     """
     if save is not None:
         return _save(save.expanduser())
-    from keyless import fit
+    from keyless.fitting import fit
 
     print(_INTRODUCTION, flush=True)
     tables = {name: demo_tables()[name] for name in ("earnings", "smoking")}

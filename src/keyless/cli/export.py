@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from keyless.atomic import replacing
+from keyless._util.atomic import replacing
 from keyless.errors import KeylessError
 
 
@@ -16,8 +16,9 @@ def export(model: Path, /, *, output: Annotated[Path, Parameter(name=["--output"
         model: A file that `keyless fit` wrote.
         output: A name ending in .bif (for pyAgrum, pgmpy or bnlearn) or .dot (for Graphviz).
     """
-    from keyless import bif, load
-    from keyless.bif.graph import to_dot
+    from keyless.io import bif
+    from keyless.io.bif.graph import to_dot
+    from keyless.model import load
 
     suffix = output.suffix.lower()
     if suffix not in (".bif", ".dot", ".gv"):

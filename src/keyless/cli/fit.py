@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from keyless.atomic import replacing
+from keyless._util.atomic import replacing
 from keyless.cli.parameters import Output, Repeated
 from keyless.cli.status import working
 from keyless.cli.table_options import apply_options, conditions, pair
 from keyless.errors import KeylessError
-from keyless.spec import is_study, named_tables, read_study
+from keyless.options import is_study, named_tables, read_study
 
 ForTable = Annotated[tuple[str, ...], Parameter(group="Tables", negative=(), show_default=False)]
 
@@ -36,7 +36,7 @@ def init(
         sheet: TABLE=SHEET of a workbook.
         encoding: TABLE=ENCODING of a text file.
     """
-    from keyless.harmonise.propose import propose
+    from keyless.prepare.propose import propose
 
     if not is_study(output):
         raise KeylessError(f"A study file's name ends in .toml, and {output} does not. Rename it.")
@@ -114,7 +114,7 @@ def fit(
         table: TABLE=NAME of a table in a database.
     """
     from keyless.fitting import fit as fit_tables
-    from keyless.harmonise.summary import summary_text
+    from keyless.prepare.overview import summary_text
 
     if len(sources) > 1 and any(map(is_study, sources)):
         raise KeylessError("A study file names its own tables. Give it alone.")

@@ -56,7 +56,7 @@ def _print(answer: "Answer", format: Format) -> None:
     if format == "table":
         print(answer.text())
     elif format == "csv":
-        from keyless.sources.files.write import inert
+        from keyless.io.files.write import inert
 
         print(inert(answer.to_polars()).write_csv(), end="")
         print(answer.rests_on, *answer.notes, sep="\n", file=sys.stderr)

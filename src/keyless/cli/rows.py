@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from keyless.codebook import Codebook
-    from keyless.rowwise.incoming import Incoming, Job
+    from keyless.rows.incoming import Incoming, Job
 
 Unknown = Literal["refuse", "missing"]
 
@@ -45,8 +45,8 @@ def predict(
         sheet: The sheet of a workbook.
         encoding: That of a text file, if it is not UTF-8, UTF-16 or Windows-1252.
     """
-    from keyless import load
-    from keyless.rowwise.predict import prediction
+    from keyless.model import load
+    from keyless.rows.predict import prediction
 
     fitted = load(model)
     incoming = _open(fitted.codebook, rows, unknown, sheet, encoding)
@@ -81,9 +81,9 @@ def fuse(
         sheet: The sheet of a workbook.
         encoding: That of a text file, if it is not UTF-8, UTF-16 or Windows-1252.
     """
-    from keyless import load
-    from keyless.rowwise.checks import whole_number
-    from keyless.rowwise.fuse import columns_to_draw, fusions
+    from keyless.model import load
+    from keyless.options.checks import whole_number
+    from keyless.rows.fuse import columns_to_draw, fusions
 
     copies, seed = whole_number("--copies", copies, 1), whole_number("--seed", seed, 0)
     fitted = load(model)
@@ -112,11 +112,11 @@ def sample(
     """
     import numpy as np
 
-    from keyless import load
-    from keyless.rowwise.checks import whole_number
-    from keyless.rowwise.incoming import batch_rows
-    from keyless.rowwise.sample import sampling
-    from keyless.sources.files import write_file
+    from keyless.io.files import write_file
+    from keyless.model import load
+    from keyless.options.checks import whole_number
+    from keyless.rows.incoming import batch_rows
+    from keyless.rows.sample import sampling
 
     fitted = load(model)
     job = sampling(fitted.codebook, fitted.network, conditions(given), seed)
@@ -135,8 +135,8 @@ def _open(
     encoding: str | None,
     id: str | None = None,
 ) -> Incoming:
-    from keyless.rowwise.incoming import receive
-    from keyless.spec import Table
+    from keyless.options import Table
+    from keyless.rows.incoming import receive
 
     with working(f"Reading {rows}"):
         return receive(codebook, Table(rows, sheet=sheet, encoding=encoding), unknown, id)
@@ -150,7 +150,7 @@ def _write(
     output: Path,
     inputs: list[Path],
 ) -> None:
-    from keyless.sources.files import write_file, writes_text
+    from keyless.io.files import write_file, writes_text
 
     batches = incoming.batches(jobs, added, as_text=writes_text(output))
     total = incoming.count() * copies

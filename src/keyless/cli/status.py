@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from keyless.progress import log
+from keyless._util.progress import log
 
 
 class _Relay(logging.Handler):

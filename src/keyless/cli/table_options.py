@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from keyless.errors import KeylessError, suggest
-from keyless.spec import Table
+from keyless.options import Table
 
 _BY_COLUMN = ("rename", "recode", "missing", "where")
 _LISTS = ("columns", "keep_missing", "cluster")

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from keyless._util.threads import cached
 from keyless.codebook.column import Column
 from keyless.codebook.labels import name_key
 from keyless.core.rows import Floats
 from keyless.errors import KeylessError, suggest
-from keyless.threads import cached
 
 
 @dataclass(frozen=True)

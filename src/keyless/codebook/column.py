@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from keyless._util.threads import cached
 from keyless.codebook.labels import label_key, label_text
 from keyless.codebook.numbers import Numbers
 from keyless.codebook.spans import Span, Unit, is_point, parse_condition, value_text
 from keyless.core.rows import Codes, Floats
 from keyless.errors import KeylessError, listed, suggest
-from keyless.threads import cached
 
 if TYPE_CHECKING:
     import polars as pl

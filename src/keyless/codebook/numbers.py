@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from keyless._util.threads import cached
 from keyless.codebook.spans import Unit
 from keyless.core.rows import Codes, Floats
-from keyless.threads import cached
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from keyless._util.threads import cached
 from keyless.core.rows import Floats
-from keyless.threads import cached
 
 
 @dataclass(frozen=True, eq=False)

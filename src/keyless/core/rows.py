@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from keyless.threads import cached
+from keyless._util.threads import cached
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int16]

@@ -9,9 +9,9 @@ import numpy as np
 from keyless.core.network import Network
 from keyless.core.rows import MISSING, Floats
 from keyless.infer.exact import add_tables, table_shape
+from keyless.infer.importance import Sampler, too_large_to_sum
 from keyless.infer.packed import packed
-from keyless.infer.particles import Sampler, too_large_to_sum
-from keyless.infer.streams import streams
+from keyless.infer.rng import streams
 from keyless.kernels.eliminate import TOO_DEAR
 
 # Multiplications that an exact answer may take. Plain networks are held to it for longer,

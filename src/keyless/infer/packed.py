@@ -8,9 +8,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from keyless._util.threads import cached
 from keyless.core.network import Conditional, Network, Term
 from keyless.core.rows import Floats
-from keyless.threads import cached
 
 Records = NDArray[Any]
 

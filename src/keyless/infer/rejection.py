@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from keyless._util.threads import cached
 from keyless.core.network import Network
 from keyless.core.rows import Codes, Floats, Indices, Rows, no_evidence
 from keyless.infer.exact import Flags
-from keyless.infer.rows import draw
-from keyless.infer.streams import streams, uniforms
-from keyless.threads import cached
+from keyless.infer.rng import streams, uniforms
+from keyless.infer.rowwise import draw
 
 # Below this chance, a row's tries cost more than its particles.
 _LEAST_CHANCE = 0.01

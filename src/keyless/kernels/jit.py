@@ -9,11 +9,11 @@ from numba.core import event
 from numba.core.caching import FunctionCache
 from numba.core.runtime.nrt import rtsys
 
-from keyless.progress import log, stage
+from keyless._util.progress import log, stage
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Threads come from keyless.threads: numba's own pool dies after a fork.
+# Threads come from keyless._util.threads: numba's own pool dies after a fork.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _ONCE = "keyless: compiling for this machine. It takes some seconds, and later runs reuse it."
 _EVERY_RUN = (

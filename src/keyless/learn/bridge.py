@@ -9,13 +9,13 @@ import numpy as np
 from keyless.core.network import Network
 from keyless.core.provenance import Bridge
 from keyless.core.rows import Floats, Rows
-from keyless.infer.rows import posterior
+from keyless.infer.rowwise import posterior
+from keyless.learn.blocks import Edge
 from keyless.learn.cells import observed
-from keyless.learn.distinct import Views
-from keyless.learn.effects import main_effects
-from keyless.learn.layout import Edge
-from keyless.learn.penalty import Penalty
-from keyless.learn.profiles import Moments, narrow, placed, profile
+from keyless.learn.collapse import Views
+from keyless.learn.conditionals.effects import main_effects
+from keyless.learn.conditionals.prior import Penalty
+from keyless.learn.conditionals.profiles import Moments, narrow, placed, profile
 
 _MOST_FEATURES = 300
 _TUNING_STEPS = 4

@@ -9,11 +9,11 @@ from threading import Lock
 import numpy as np
 from numpy.typing import NDArray
 
+from keyless._util.threads import parallel_map, thread_count
 from keyless.core.rows import Floats, Indices, Rows
 from keyless.errors import KeylessError
 from keyless.kernels.bitsets import WORDS, intersect, spread
 from keyless.kernels.histogram import BLOCK, histogram
-from keyless.threads import parallel_map, thread_count
 
 MOST_TABLE_CELLS = 1 << 26
 MOST_BITSET_LEVELS = 16

@@ -6,16 +6,16 @@ from math import prod
 
 import numpy as np
 
+from keyless._util.progress import stage
+from keyless._util.threads import parallel_map
 from keyless.core.network import Conditional, Network, Term
 from keyless.core.rows import Floats, Rows, pooled
+from keyless.learn.blocks import Block, Layout
+from keyless.learn.calibrate import matched, totals
 from keyless.learn.cells import Cells, Group, bundled, expected
+from keyless.learn.conditionals.plain import holders, table_of
 from keyless.learn.counts import count
-from keyless.learn.layout import Block, Layout
-from keyless.learn.match import matched, totals
-from keyless.learn.plain import holders, table_of
 from keyless.learn.settings import Settings
-from keyless.progress import stage
-from keyless.threads import parallel_map
 
 _MOST_FAMILY_CELLS = 1 << 15
 _MOST_BUNDLE_CELLS = 1 << 13

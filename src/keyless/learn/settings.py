@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from keyless.core.rows import Floats
-from keyless.learn.layout import Edge
+from keyless.learn.blocks import Edge
 
 # For each of its columns, which levels a forbidden combination covers.
 Rule = dict[int, Floats]

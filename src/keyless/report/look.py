@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from math import ceil
 
-from keyless.digest.graph import Graph
-from keyless.digest.highlights import Highlight
+from keyless.report.data.graph import Graph
+from keyless.report.data.highlights import Highlight
 
 INK = "#1b2430"
 SHARED = "#4d5561"

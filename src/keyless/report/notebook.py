@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from keyless.display import html_table
+from keyless._util.display import html_table
 from keyless.report.look import shortened
 
 _MOST_COLUMNS = 60

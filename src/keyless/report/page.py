@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from keyless.answer import Answer
-from keyless.atomic import PathLike, replacing
-from keyless.digest.contents import Contents
+from keyless._util.atomic import PathLike, replacing
 from keyless.errors import KeylessError
+from keyless.query.result import Result
 from keyless.report import look
+from keyless.report.data.contents import Contents
 
 _ENDS = [f"{name}_{end}" for name in ("likely", "ci", "bound") for end in ("low", "high")]
 
@@ -76,7 +76,7 @@ def _picker(contents: Contents) -> dict[str, Any]:
     }
 
 
-def _packed(answer: Answer) -> str:
+def _packed(answer: Result) -> str:
     """Write each cell's estimate, then how far each end lies from it, in tenths of a point."""
     ends = _ENDS[: 2 if answer.basis == "observed" else 6]
     known = [name for name in ends if not np.isnan(answer.figures[name]).any()]

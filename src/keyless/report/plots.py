@@ -16,10 +16,10 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from keyless.answer import Answer
-from keyless.atomic import PathLike, replacing
-from keyless.digest.graph import Graph
+from keyless._util.atomic import PathLike, replacing
 from keyless.errors import KeylessError
+from keyless.query.result import Result
+from keyless.report.data.graph import Graph
 from keyless.report.look import INK, RANGES, edge_look, graph_key, shortened, table_colour
 
 MOST_ROWS = 1000
@@ -52,7 +52,7 @@ class _Line(NamedTuple):
     row: int | None
 
 
-def plot_answer(answer: Answer, path: PathLike | None = None) -> Figure:
+def plot_answer(answer: Result, path: PathLike | None = None) -> Figure:
     """Draw each estimate inside its nested ranges, and save the picture if given a path."""
     frame = answer.to_dict()
     _check(path, len(frame["estimate"]), "Ask with fewer `by` columns, or narrow it with `given`.")
@@ -88,7 +88,7 @@ def plot_answer(answer: Answer, path: PathLike | None = None) -> Figure:
     return _saved(figure, path)
 
 
-def _panels(answer: Answer, frame: dict[str, list[Any]]) -> list[list[_Line]]:
+def _panels(answer: Result, frame: dict[str, list[Any]]) -> list[list[_Line]]:
     """Put the rows under their groups' headings, and share long lists among panels."""
     names = [column.name for column in answer.columns]
     cut = max(len(names) - 1, 0)
@@ -116,7 +116,7 @@ def _panels(answer: Answer, frame: dict[str, list[Any]]) -> list[list[_Line]]:
 
 def _draw_rows(
     axes: Axes,
-    answer: Answer,
+    answer: Result,
     frame: dict[str, list[Any]],
     panel: Sequence[_Line],
     ranges: Iterable[tuple[str, str, str, int]],
@@ -140,7 +140,7 @@ def _draw_rows(
         axes.text(1.02, place, answer.formatted(estimate), transform=beside, va="center", size=9)
 
 
-def _scale(axes: Axes, answer: Answer, length: int) -> None:
+def _scale(axes: Axes, answer: Result, length: int) -> None:
     ticks = 5 if answer.mean_unit in (None, "number") else 4
     axes.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 2.5, 5, 10]))
     if answer.mean_unit is None:

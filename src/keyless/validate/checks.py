@@ -1,12 +1,12 @@
 """Running every check that a model allows."""
 
+from keyless._util.progress import stage
+from keyless._util.threads import serial_matrices
 from keyless.codebook import Codebook
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Rows
-from keyless.progress import stage
-from keyless.threads import serial_matrices
 from keyless.validate import verdict
-from keyless.validate.carriers import carriers
+from keyless.validate.importance import carriers
 from keyless.validate.record import MOST_PLAIN_CELLS
 from keyless.validate.tables import TableCheck
 from keyless.validate.validation import Validation

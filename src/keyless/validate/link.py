@@ -7,9 +7,9 @@ from math import prod
 import numpy as np
 
 from keyless.core.rows import Floats, Indices, Rows
+from keyless.learn.conditionals.profiles import placed
 from keyless.learn.counts import count
-from keyless.learn.profiles import placed
-from keyless.validate.merging import indicators
+from keyless.validate.coarsening import indicators
 
 Classes = Mapping[int, Indices]
 

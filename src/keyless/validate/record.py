@@ -9,10 +9,10 @@ import numpy as np
 from keyless.codebook import Codebook
 from keyless.core.provenance import Tally
 from keyless.core.rows import Floats, Rows
+from keyless.learn.blocks import Block
+from keyless.learn.collapse import Views
 from keyless.learn.counts import RowCounter, count
-from keyless.learn.distinct import Views
-from keyless.learn.layout import Block
-from keyless.validate.merging import merged
+from keyless.validate.coarsening import merged
 
 ROUNDING = 5
 MOST_CLASSES = 12

@@ -9,9 +9,9 @@ import numpy as np
 from keyless.core.network import Network
 from keyless.core.provenance import Tally
 from keyless.core.rows import Floats, Rows, no_evidence
-from keyless.infer.rows import draw
+from keyless.infer.rowwise import draw
 from keyless.learn.counts import count
-from keyless.validate.merging import indicators
+from keyless.validate.coarsening import indicators
 
 _ROWS = 250_000
 _MOST_CELLS = 20_000_000

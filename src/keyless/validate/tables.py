@@ -5,16 +5,16 @@ from itertools import combinations
 
 import numpy as np
 
+from keyless._util.threads import cached
 from keyless.codebook import Codebook
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Floats, Rows
 from keyless.errors import listed
 from keyless.learn.counts import count
-from keyless.threads import cached
-from keyless.validate.carriers import fine_classes, partners
+from keyless.validate.coarsening import indicators
 from keyless.validate.findings import Coverage, Rebuilt, Reproduced
+from keyless.validate.importance import fine_classes, partners
 from keyless.validate.link import Link
-from keyless.validate.merging import indicators
 from keyless.validate.record import ROUNDING
 from keyless.validate.simulation import distance, pair_like, shaped_like, unrelated, with_margins
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, get_type_hints
 
-from keyless.display import html_table, text_table, wrapped
+from keyless._util.display import html_table, text_table, wrapped
 from keyless.validate.findings import Carrier, Coarsening, Coverage, Rebuilt, Reproduced
 from keyless.validate.verdict import Grade, named, recovered, worst_of
 

@@ -1,0 +1,92 @@
+"""SPSS, Stata and SAS files, with their labels and declared missing codes."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyreadstat
+
+from keyless.errors import KeylessError
+from keyless.io.files.spellings import stripped
+from keyless.io.files.table import Code, DeclaredMissing, FileTable
+from keyless.io.files.typed import find_readings
+
+
+def read_statistical(path: Path, kind: str, encoding: str | None) -> FileTable:
+    options: dict[str, Any] = {"output_format": "polars"}
+    if kind != "por":
+        options["encoding"] = encoding
+    if kind == "sav":
+        options["user_missing"] = True
+    try:
+        rows, meta = getattr(pyreadstat, f"read_{kind}")(path, **options)
+        declared = meta.variable_value_labels
+        notes: list[str] = []
+        if kind == "sas7bdat":
+            declared = _catalogue_labels(path, meta.variable_to_label, encoding, notes)
+    except (
+        pyreadstat.ReadstatError,
+        pyreadstat.PyreadstatError,
+        ValueError,
+        OverflowError,
+    ) as error:
+        raise KeylessError(
+            f"it is damaged or not what its name says ({error}). Export it again, or set "
+            "encoding if its text is not in the encoding that it declares."
+        ) from error
+
+    labels = {name: _labels(codes, rows.schema[name]) for name, codes in declared.items()}
+    labels = {name: codes for name, codes in labels.items() if codes}
+    missing = {name: _missing(ranges) for name, ranges in meta.missing_ranges.items()}
+    coded = [n for n in rows.columns if rows.schema[n] == pl.String and n in {*labels, *missing}]
+    readings, ambiguous = find_readings(rows, [n for n in rows.columns if n not in coded])
+    readings |= {name: stripped(pl.col(name)) for name in coded}
+    return FileTable(
+        frame=rows.lazy().with_columns(**readings),
+        verbatim=rows.lazy(),
+        value_labels=labels,
+        missing=missing,
+        column_labels={name: text for name, text in meta.column_names_to_labels.items() if text},
+        ambiguous=ambiguous,
+        notes=(*notes, *_shared_labels(labels)),
+    )
+
+
+def _catalogue_labels(
+    path: Path, formats: dict[str, str], encoding: str | None, notes: list[str]
+) -> dict[str, Any]:
+    """Return the labels in the SAS catalogue of the same name, or else in `formats`."""
+    beside = {other.name.lower(): other for other in path.parent.iterdir()}
+    names = (f"{path.stem.lower()}.sas7bcat", "formats.sas7bcat")
+    catalogue = next((beside[name] for name in names if name in beside), None)
+    if catalogue is None:
+        return {}
+    _, meta = pyreadstat.read_sas7bcat(catalogue, encoding=encoding, output_format="dict")
+    notes.append(f"Value labels are from {catalogue.name}.")
+    return {name: meta.value_labels[f] for name, f in formats.items() if f in meta.value_labels}
+
+
+def _labels(declared: dict[Code, str], dtype: pl.DataType) -> dict[Code, str]:
+    """Leave out the labels of `.a` and its kin, which are read as null."""
+    return {
+        code.strip() if isinstance(code, str) else code: label.strip()
+        for code, label in declared.items()
+        if isinstance(code, str) == (dtype == pl.String) and code == code and label.strip()
+    }
+
+
+def _missing(ranges: list[dict[str, Any]]) -> DeclaredMissing:
+    ends = [(declared["lo"], declared["hi"]) for declared in ranges]
+    return DeclaredMissing(
+        codes=tuple(low for low, high in ends if low == high),
+        ranges=tuple((low, high) for low, high in ends if low != high),
+    )
+
+
+def _shared_labels(labels: dict[str, dict[Code, str]]) -> Iterator[str]:
+    for name, codes in labels.items():
+        label, uses = Counter(codes.values()).most_common(1)[0]
+        if uses > 1:
+            yield f"In {name!r}, {uses} codes carry the label {label!r}."

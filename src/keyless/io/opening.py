@@ -1,0 +1,98 @@
+"""Choosing the engine for a table."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from keyless.codebook.column import items_of
+from keyless.codebook.labels import name_key
+from keyless.errors import KeylessError
+from keyless.io.extras import is_spark, needing
+from keyless.io.files import read_file, type_text
+from keyless.io.frames import Frame, PandasRows, file_fields, kind_of, load
+from keyless.io.memory import FrameSource
+from keyless.io.source import Field, Source
+from keyless.io.stream import StreamSource, is_large
+from keyless.options import Table
+
+_POSTGRESQL = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
+
+
+def open_source(table: Table) -> Source:
+    if (database := _database(table)) is not None:
+        if table.sheet is not None or table.encoding is not None:
+            raise KeylessError("sheet and encoding are for files. Leave them out.")
+        return database
+    if table.table is not None:
+        raise KeylessError(
+            "table is for a postgresql:// URL or a DuckDB file, and this source is neither. "
+            "Check the source, or leave table out."
+        )
+    frame: Frame
+    if isinstance(table.source, str | os.PathLike):
+        file = read_file(table.source, sheet=table.sheet, encoding=table.encoding)
+        frame, fields, notes, height = file.frame, file_fields(file), file.notes, file.height
+    else:
+        rows, fields = load(table)
+        if isinstance(rows, PandasRows):
+            frame = _without_words(rows.frame, fields, table)
+            return FrameSource(frame, fields, categories=rows.categories)
+        frame, notes, height = rows, (), None
+    frame = _without_words(frame, fields, table)
+    if isinstance(frame, pl.LazyFrame) and is_large(frame, height, len(table.columns or fields)):
+        return StreamSource(frame, fields, notes)
+    return FrameSource(frame, fields, notes)
+
+
+def _database(table: Table) -> Source | None:
+    source = table.source
+    if is_spark(source) and table.table is None:
+        with needing("spark"):
+            from keyless.io.sql.spark import open_frame
+        return open_frame(source)
+    if isinstance(source, str) and _POSTGRESQL.match(source):
+        with needing("postgresql"):
+            from keyless.io.sql.postgres import open_url
+        return open_url(source, table.table)
+    if isinstance(source, str | os.PathLike) and _is_duckdb(path := Path(source).expanduser()):
+        with needing("duckdb"):
+            from keyless.io.sql.duck import open_file
+        return open_file(path, table.table)
+    return None
+
+
+def _is_duckdb(path: Path) -> bool:
+    """Whether a file starts as DuckDB's do: a checksum, its name, and a 64-bit version."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return bool(re.fullmatch(rb"(?s).{8}DUCK.{4}\0{4}", file.read(20)))
+    return False
+
+
+def _without_words(frame: Frame, fields: dict[str, Field], table: Table) -> Frame:
+    """Type the columns that are text only because of words that the user declared missing."""
+    renamed = {name_key(old): name_key(new) for old, new in table.rename.items()}
+    missing = {name_key(name): items_of(codes) for name, codes in table.missing.items()}
+    if not missing:
+        return frame
+    blanked = {}
+    for name, dtype in frame.collect_schema().items():
+        codes = missing.get(renamed.get(name_key(name), name_key(name)), [])
+        words = [code.strip().lower() for code in codes if isinstance(code, str)]
+        if words and dtype == pl.String and not fields[name].value_labels:
+            text = pl.selectors.by_name(name).as_expr()
+            is_word = text.str.strip_chars().str.to_lowercase().is_in(words)
+            blanked[name] = pl.when(~is_word).then(text)
+    if not blanked:
+        return frame
+    typed = type_text(frame.with_columns(**blanked), list(blanked))
+    schema = typed.frame.collect_schema()
+    for name in blanked:
+        refusal = typed.ambiguous.get(name, "")
+        fields[name] = replace(fields[name], kind=kind_of(schema[name]), refusal=refusal)
+    return typed.frame

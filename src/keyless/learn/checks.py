@@ -1,0 +1,158 @@
+"""Checking the options of a fit, and putting them on column positions."""
+
+from collections.abc import Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from math import isfinite
+from numbers import Real
+from typing import Any
+
+from keyless.codebook import Codebook
+from keyless.codebook.column import items_of
+from keyless.core.network import Network
+from keyless.core.rows import Rows
+from keyless.errors import KeylessError, listed, suggest
+from keyless.infer.joint import joint
+from keyless.learn.blocks import Edge, Layout
+from keyless.learn.conditionals.plain import holders
+from keyless.learn.settings import Rule, Settings
+from keyless.learn.structure.scores import SCORES
+from keyless.options.checks import whole_number
+
+_MOST_OVERRULED = 0.05
+
+
+def checked(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Check what can be checked before any table is read, and fill in the defaults."""
+    method = _choice("method", options.get("method", "wide"), ["wide", "lrbn"])
+    score = _choice("score", options["score"], list(SCORES)) if "score" in options else None
+    smoothing: Any = options.get("smoothing", 0 if method == "lrbn" else None)
+    is_number = isinstance(smoothing, Real) and not isinstance(smoothing, bool)
+    if smoothing is not None and not (is_number and isfinite(smoothing) and smoothing >= 0):
+        raise KeylessError(f"smoothing is {smoothing!r}. Give a number, 0 or more.")
+    rules = items_of(options.get("impossible", ()))
+    if not all(isinstance(rule, Mapping) and rule for rule in rules):
+        raise KeylessError(
+            f"impossible is {options['impossible']!r}. Give a list of conditions, such as "
+            '[{"age": "<16", "job": "retired"}].'
+        )
+    return dict(options) | {
+        "method": method,
+        "score": score,
+        "smoothing": None if smoothing is None else float(smoothing),
+        "impossible": rules,
+        "seed": whole_number("seed", options.get("seed", 0), 0),
+    }
+
+
+def _choice(option: str, value: object, choices: list[str]) -> str:
+    if str(value).lower() not in choices:
+        raise KeylessError(f"There is no {option} {value!r}. {suggest(value, choices)}")
+    return str(value).lower()
+
+
+def settings_of(options: Mapping[str, Any], codebook: Codebook) -> Settings:
+    """Turn checked options' names and labels into positions."""
+    edges, require, forbid = (
+        _edges(name, options.get(name, ()), codebook) for name in ("edges", "require", "forbid")
+    )
+    is_fixed = "edges" in options
+    for clashing, reason in (
+        (set(forbid) & {*edges, *require}, "is both asked for and forbidden"),
+        (set(require) - set(edges) if is_fixed else set(), "is required but is not in edges"),
+    ):
+        if clashing:
+            raise KeylessError(f"The edge {_named(min(clashing), codebook)} {reason}. Choose one.")
+    _refuse_cycles((*edges, *require), codebook)
+    return Settings(
+        codebook.population,
+        options["method"],
+        options["score"],
+        edges if is_fixed else None,
+        require,
+        forbid,
+        options["smoothing"],
+        tuple(_rule(conditions, codebook) for conditions in options["impossible"]),
+        options["seed"],
+    )
+
+
+def _edges(option: str, pairs: Any, codebook: Codebook) -> tuple[Edge, ...]:
+    ends = [items_of(pair) for pair in items_of(pairs)]
+    if any(len(pair) != 2 for pair in ends):
+        raise KeylessError(f'{option} is {pairs!r}. Give a list of pairs, as in [("age", "job")].')
+    return tuple(sorted({(codebook.position(a), codebook.position(b)) for a, b in ends}))
+
+
+def _named(columns: Any, codebook: Codebook) -> str:
+    return " -> ".join(codebook.names[column] for column in columns)
+
+
+def _refuse_cycles(edges: tuple[Edge, ...], codebook: Codebook) -> None:
+    sorter: TopologicalSorter[int] = TopologicalSorter()
+    for parent, child in edges:
+        sorter.add(child, parent)
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        cycle = _named(error.args[1], codebook)
+        raise KeylessError(f"The edges form a cycle, {cycle}. Drop or turn one.") from error
+
+
+def _rule(conditions: Mapping[str, object], codebook: Codebook) -> Rule:
+    rule = codebook.evidence(conditions)
+    for column, shares in rule.items():
+        if ((shares > 0.001) & (shares < 0.999)).any():
+            raise KeylessError(
+                f"The rule {dict(conditions)!r} cuts inside a level of {codebook.names[column]!r}. "
+                f"Cut at the edge of one: {listed(codebook.columns[column].labels)}."
+            )
+    return rule
+
+
+def check_families(
+    settings: Settings, tables: Mapping[str, Rows], layout: Layout, codebook: Codebook
+) -> None:
+    """Refuse edges that no table can estimate, or that would overrule the population."""
+    edges = settings.require if settings.edges is None else settings.edges
+    home = {column: block for block in layout.blocks for column in block.columns}
+    for child in sorted({child for _, child in edges}):
+        parents = [parent for parent, end in edges if end == child]
+        names = f"{codebook.names[child]!r} and {listed(codebook.names[p] for p in parents)}"
+        if not holders(tables, layout, settings.population, [*parents, child]):
+            raise KeylessError(
+                f"No table holds {names} together, so nothing can estimate the edges between "
+                "them. Drop an edge, or add a table that holds them all."
+            )
+        block = home[child]
+        is_searched = settings.edges is None and settings.method == "wide"
+        owned = set(tables[block.tables[0]].columns)
+        if not owned.issuperset(parents) and (
+            is_searched or block.tables[0] == settings.population
+        ):
+            raise KeylessError(
+                f"{codebook.names[child]!r} is learned from {block.tables[0]!r}, which does not "
+                f"hold {names} together. Turn the edge round, or name another population."
+            )
+
+
+def check_rules(
+    settings: Settings,
+    written: Sequence[object],
+    tables: Mapping[str, Rows],
+    codebook: Codebook,
+    before: Network,
+    after: Network,
+) -> None:
+    """Refuse a rule across tables that can hold only by overruling what one of them shows."""
+    for rule, conditions in zip(settings.rules, written, strict=True):
+        if any(rule.keys() <= set(rows.columns) for rows in tables.values()):
+            continue
+        for column, covered in rule.items():
+            shown, left = (joint(n, [column], {}).shares @ covered for n in (before, after))
+            if abs(shown - left) > _MOST_OVERRULED:
+                raise KeylessError(
+                    f"The rule {conditions!r} cannot hold with these tables: they show that "
+                    f"{shown:.0%} meet its condition on {codebook.names[column]!r}, and the rules "
+                    f"leave room for {left:.0%}. Check the rules, and how the tables define "
+                    "these columns."
+                )

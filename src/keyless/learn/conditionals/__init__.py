@@ -1,0 +1,1 @@
+"""Estimating each column given its parents."""

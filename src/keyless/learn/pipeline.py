@@ -1,0 +1,102 @@
+"""From rows of codes to a network, by the method that the settings name."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from keyless._util.progress import stage
+from keyless.core.network import Network, parents_first
+from keyless.core.provenance import Bridge
+from keyless.core.rows import Floats, Rows
+from keyless.learn.blocks import Block, Edge, Layout
+from keyless.learn.bridge import shifts
+from keyless.learn.collapse import Views
+from keyless.learn.conditionals.default import default_network
+from keyless.learn.conditionals.plain import plain_network
+from keyless.learn.conditionals.select import thorough_graph
+from keyless.learn.impute import completed
+from keyless.learn.recount import recounted
+from keyless.learn.refit import coupled, simulated
+from keyless.learn.rules import rule_terms
+from keyless.learn.settings import Settings
+from keyless.learn.structure.search import search_published
+
+
+class Learned(NamedTuple):
+    """A network, the complete rows of each block and table, and what each bridge gave.
+
+    `gains` are those of `recounted`, for the columns that were searched on a sample. `untied` is
+    the network before any bridge or rule.
+    """
+
+    network: Network
+    blocks: dict[Block, Views]
+    bridges: tuple[Bridge, ...]
+    tables: dict[str, Rows]
+    gains: dict[int, float]
+    untied: Network
+
+
+def learn(
+    tables: Mapping[str, Rows], sizes: Sequence[int], layout: Layout, settings: Settings
+) -> Learned:
+    """Fill missing cells, find a graph, estimate it, then add what bridges and rules say."""
+    whole = completed(tables, sizes, settings)
+    blocks = {block: Views(block.rows(whole)) for block in layout.blocks}
+    if settings.is_wide:
+        network, blocks = default_network(whole, sizes, blocks, settings)
+    else:
+        stage("Searching for a graph")
+        parents = _graph(whole, sizes, layout, blocks, settings)
+        network = plain_network(
+            whole, sizes, layout, settings.population, parents, settings.smoothing
+        )
+    network, gains = recounted(network, tables, whole, list(blocks), layout, settings)
+    if not settings.rules and not (settings.is_wide and layout.bridges):
+        return Learned(network, blocks, (), whole, gains, network)
+    stage("Tying the tables together")
+    tied, bridges = _tied(network, whole, layout, settings)
+    return Learned(tied, blocks, bridges, whole, gains, network)
+
+
+def _graph(
+    tables: Mapping[str, Rows],
+    sizes: Sequence[int],
+    layout: Layout,
+    blocks: Mapping[Block, Views],
+    settings: Settings,
+) -> dict[int, tuple[int, ...]]:
+    if settings.edges is not None:
+        return settings.fixed_parents(range(len(sizes)))
+    score, require, forbid = settings.score or "k2", settings.require, settings.forbid
+    if settings.method == "lrbn":
+        return search_published(
+            tables, sizes, layout, settings.population, score=score, require=require, forbid=forbid
+        )
+    return {
+        child: parents
+        for block, views in blocks.items()
+        for child, parents in thorough_graph(block, views.rows, sizes, settings).items()
+    }
+
+
+def _tied(
+    network: Network, tables: Mapping[str, Rows], layout: Layout, settings: Settings
+) -> tuple[Network, tuple[Bridge, ...]]:
+    home = {column: block for block in layout.blocks for column in block.columns}
+    homes = {column: tables[block.tables[0]].columns for column, block in home.items()}
+    given = {column: block.given for column, block in home.items()}
+    graph = dict(enumerate(node.parents for node in network.conditionals))
+    order = parents_first(graph, lambda column: layout.blocks.index(home[column]))
+    population = simulated(network, settings.seed)
+    found: dict[Edge, Floats] = {}
+    bridges = []
+    for name, pairs in layout.bridges.items() if settings.is_wide else ():
+        turned: list[Edge] = [
+            (a, b) if order.index(a) < order.index(b) else (b, a) for a, b in pairs
+        ]
+        allowed = [pair for pair in turned if pair not in settings.forbid]
+        shifted, bridge = shifts(network, population, name, tables[name], allowed, homes)
+        found |= shifted
+        bridges.append(bridge)
+    rules = rule_terms(settings.rules, order, network.sizes)
+    return coupled(network, population, order, given, found, rules, homes), tuple(bridges)

@@ -1,0 +1,149 @@
+"""Escaping a climb's local optimum by searching among orders of the columns.
+
+An order fixes a graph: each column takes its best parents among those before it. One change of
+order can then redo several families at once, which no single edge move can.
+"""
+
+from collections.abc import Iterator
+from graphlib import TopologicalSorter
+from random import Random
+
+from keyless.learn.structure.hill_climb import Graph, climb, descends
+from keyless.learn.structure.scores import Scorer, members
+
+_ATTEMPTS = 2
+_PATIENCE = 5
+
+# A score, the parents that give it, and the watched columns.
+_Choice = tuple[float, int, int]
+
+
+def reorder(scorer: Scorer, required: Graph, start: Graph, seed: int, effort: float) -> Graph:
+    """Return a graph at least as good, from a few attempts that share `effort` and their scores."""
+    random, limit = Random(seed), scorer.work + effort
+    best = start
+    for _ in range(_ATTEMPTS):
+        found = _polish(scorer, _sweep(scorer, required, start, random, limit))
+        if _total(scorer, found) > _total(scorer, best) + scorer.tolerance:
+            best = found
+    return best
+
+
+def _sweep(scorer: Scorer, required: Graph, graph: Graph, random: Random, limit: float) -> Graph:
+    """Try to turn every edge round, again and again, until that stops gaining.
+
+    Ties are accepted, which walks among equivalent graphs. Accepting small losses as well found
+    no better graphs on the standard networks.
+    """
+    order = _Order(scorer, required, graph)
+    best, idle = _total(scorer, graph), 0
+    while idle < _PATIENCE and scorer.work < limit:
+        edges = [(p, c) for c, parents in order.graph().items() for p in members(parents)]
+        random.shuffle(edges)
+        for parent, child in edges:
+            if parent in graph and scorer.work < limit:
+                order.turn(parent, child)
+        idle += 1
+        if order.score > best + scorer.tolerance:
+            best, graph, idle = order.score, order.graph(), 0
+    return graph
+
+
+def _polish(scorer: Scorer, graph: Graph) -> Graph:
+    """Climb, also swapping one parent for another: a proxy taken early shuts out the real one."""
+    while True:
+        graph = climb(graph, scorer.family, scorer.tolerance)
+        swapped = next(_swaps(scorer, graph), None)
+        if swapped is None:
+            return graph
+        graph = swapped
+
+
+def _swaps(scorer: Scorer, graph: Graph) -> Iterator[Graph]:
+    for child, parents in graph.items():
+        gains = scorer.family(child, parents).gains
+        for old in members(parents):
+            without = scorer.family(child, parents ^ 1 << old)
+            for new in without.better:
+                gain = gains[old] + without.gains[new]
+                if gain > scorer.tolerance and not descends(graph, 1 << new, child):
+                    yield graph | {child: parents ^ 1 << old ^ 1 << new}
+
+
+def _total(scorer: Scorer, graph: Graph) -> float:
+    return sum(scorer.family(child, parents).score for child, parents in graph.items())
+
+
+class _Order:
+    """An order of the children, with the parents that each takes under it.
+
+    A child's parents are its best among the `allowed` columns, which come before it. Only a
+    change among its `watched` columns could alter them.
+    """
+
+    def __init__(self, scorer: Scorer, required: Graph, start: Graph) -> None:
+        self._scorer = scorer
+        self._required = required
+        sorter = TopologicalSorter({child: members(parents) for child, parents in start.items()})
+        self._order = [column for column in sorter.static_order() if column in start]
+        self._scores: dict[int, float] = {}
+        self._parents, self._allowed, self._watched = Graph(), Graph(), Graph()
+        self._place(self._order, ~sum(1 << child for child in start))
+        self._adopt({c: self._choose(c, self._allowed[c]) for c in self._order})
+        self.score = sum(self._scores.values())
+
+    def graph(self) -> Graph:
+        return {child: self._parents[child] for child in self._required}
+
+    def turn(self, parent: int, child: int) -> None:
+        """Put a child and its other ancestors before a parent, unless that loses score."""
+        parents, before, watched = self._parents, self._allowed, self._watched
+        if not (parents[child] & ~self._required[child]) >> parent & 1:
+            return
+        first, last = self._order.index(parent), self._order.index(child)
+        ahead, behind = [child], []
+        needed, pinned = parents[child], 0
+        for column in self._order[last - 1 : first : -1]:
+            if needed >> column & 1:
+                ahead.append(column)
+                needed |= parents[column]
+                pinned |= self._required[column]
+            else:
+                behind.append(column)
+        if pinned >> parent & 1:
+            return
+        stretch = [*reversed(ahead), parent, *reversed(behind)]
+        gain, allowed, changed = 0.0, before[parent], {}
+        for column in stretch:
+            if (before[column] ^ allowed) & watched[column]:
+                choice = changed[column] = self._choose(column, allowed)
+                gain += choice[0] - self._scores[column]
+            allowed |= 1 << column
+        if gain >= -self._scorer.tolerance:
+            self._order[first : last + 1] = stretch
+            self._place(stretch, before[parent])
+            self._adopt(changed)
+            self.score += gain
+
+    def _place(self, stretch: list[int], allowed: int) -> None:
+        for column in stretch:
+            self._allowed[column] = allowed
+            allowed |= 1 << column
+
+    def _adopt(self, choices: dict[int, _Choice]) -> None:
+        for child, choice in choices.items():
+            self._scores[child], self._parents[child], self._watched[child] = choice
+
+    def _choose(self, child: int, allowed: int) -> _Choice:
+        """Add or drop the best allowed parent until none gains."""
+        family, parents, watched = self._scorer.family, self._required[child], 0
+        while True:
+            score, _, better = family(child, parents)
+            for column in better:
+                bit = 1 << column
+                watched |= bit
+                if allowed & bit:
+                    parents ^= bit
+                    break
+            else:
+                return score, parents, watched

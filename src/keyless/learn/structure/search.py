@@ -1,0 +1,94 @@
+"""Choosing each column's parents."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from keyless.core.rows import Rows
+from keyless.learn.blocks import Edge, Layout
+from keyless.learn.conditionals.plain import holders
+from keyless.learn.counts import RowCounter
+from keyless.learn.structure.hill_climb import Graph, climb
+from keyless.learn.structure.lrbn import PooledSearch
+from keyless.learn.structure.order_search import reorder
+from keyless.learn.structure.scores import Scorer, members
+
+Parents = dict[int, tuple[int, ...]]
+
+# In the units of Scorer.work: about a millisecond for each possible edge, and a few seconds.
+_EFFORT_FOR_A_PAIR = 2e6
+_MOST_EFFORT = 6e9
+
+
+def search_block(
+    rows: Rows,
+    sizes: Sequence[int],
+    children: Collection[int],
+    *,
+    score: str = "bic",
+    require: Collection[Edge] = (),
+    forbid: Collection[Edge] = (),
+    thorough: bool = False,
+    seed: int = 0,
+    counter: RowCounter | None = None,
+) -> Parents:
+    """Find parents for `children` on one set of rows; its other columns get none.
+
+    A plain search climbs to the nearest optimum, and a thorough one goes on from there.
+    Edges into other columns, or from columns that the rows lack, are ignored.
+    """
+    held = _mask(rows.columns)
+    start = {child: _into(child, require) & held for child in sorted(children)}
+    movable = {child: _movable(child, held, require, forbid) for child in start}
+    scorer = Scorer(rows, sizes, score, movable, counter)
+    graph = climb(start, scorer.family, scorer.tolerance)
+    if thorough:
+        effort = min(_EFFORT_FOR_A_PAIR * len(start) * len(rows.columns), _MOST_EFFORT)
+        graph = reorder(scorer, start, graph, seed, effort)
+    return _parents(graph)
+
+
+def search_published(
+    tables: Mapping[str, Rows],
+    sizes: Sequence[int],
+    layout: Layout,
+    population: str | None,
+    *,
+    score: str = "k2",
+    require: Collection[Edge] = (),
+    forbid: Collection[Edge] = (),
+) -> Parents:
+    """LR-BNLearn: climb among the graphs whose every family lies inside one table."""
+    columns = range(len(sizes))
+    start = {child: _into(child, require) for child in columns}
+    outward = {c: _mask(b.columns + b.given) for b in layout.blocks for c in b.columns}
+    if population is None and len(tables) > 1:
+        movable = {child: _movable(child, _mask(columns), require, forbid) for child in columns}
+        return _parents(PooledSearch(tables, sizes, layout, score, movable).run(start, outward))
+
+    # A column's parents come from its own block and earlier ones, so that the shared columns
+    # follow the population. Only a required parent can move it to another table.
+    owner, movable = {}, {}
+    for child in columns:
+        owner[child] = holders(tables, layout, population, [*members(start[child]), child])[0]
+        within = outward[child] & _mask(tables[owner[child]].columns)
+        movable[child] = _movable(child, within, require, forbid)
+    scorers = {name: Scorer(rows, sizes, score, movable) for name, rows in tables.items()}
+    tolerance = max(scorer.tolerance for scorer in scorers.values())
+    return _parents(
+        climb(start, lambda child, parents: scorers[owner[child]].family(child, parents), tolerance)
+    )
+
+
+def _mask(columns: Iterable[int]) -> int:
+    return sum(1 << int(column) for column in set(columns))
+
+
+def _into(child: int, edges: Collection[Edge]) -> int:
+    return _mask(parent for parent, end in edges if end == child)
+
+
+def _movable(child: int, within: int, require: Collection[Edge], forbid: Collection[Edge]) -> int:
+    return within & ~(1 << child | _into(child, require) | _into(child, forbid))
+
+
+def _parents(graph: Graph) -> Parents:
+    return {child: tuple(members(parents)) for child, parents in graph.items()}

@@ -1,0 +1,209 @@
+"""Whether tables agree on a shared column: in how they code it, and in who they hold."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import combinations, permutations
+
+import numpy as np
+
+from keyless.codebook import Column
+from keyless.codebook.labels import label_key, natural_order
+from keyless.codebook.spans import value_text
+from keyless.core.rows import Floats
+from keyless.errors import KeylessError, listed
+from keyless.options.table import UNDECIDED
+from keyless.prepare.recode import MISSING_LABEL
+from keyless.prepare.summaries import FEW_VALUES, Holding
+
+PLAIN_DIFFERENCE = 0.10
+
+_SYNONYMS = [{"yes", "y", "true"}, {"no", "n", "false"}]
+_SYNONYMS += [{"male", "m", "man", "men"}, {"female", "f", "woman", "women", "w"}]
+
+
+def _is_common(share: float | Floats, size: float, levels: int) -> bool | np.ndarray:
+    """Whether a sample of `size` would hardly ever miss a level with this share."""
+    return share * size > 7 + math.log(levels)
+
+
+def check_codings(column: Column, holdings: Sequence[Holding]) -> None:
+    """Refuse tables that code a column differently. One may well lack some of another's levels."""
+    for first, second in combinations(holdings, 2):
+        if first.dated != second.dated or (
+            _ranges_differ(first, second)
+            if column.binned
+            else _labels_differ(column, first, second)
+        ):
+            raise _different_codings(column, first, second)
+
+
+def _labels_differ(column: Column, first: Holding, second: Holding) -> bool:
+    sides = [(_strays(a, b), a, b) for a, b in permutations((first, second))]
+    if any(len(strays) == len(a.labels) for strays, a, _ in sides):
+        return True
+    if column.numeric and max(first.distinct, second.distinct) > 7:
+        return False
+    for strays, holder, other in sides:
+        total = sum(tally.weight for tally in holder.labels.values())
+        shares = [holder.labels[label].weight / total for label in strays]
+        size = min(holder.size, other.size)
+        common = [share for share in shares if _is_common(share, size, column.size)]
+        # Among many places or products, each table may well have some of its own.
+        if sum(common) <= (0.25 if column.size > 30 else 0):
+            return False
+    return True
+
+
+def _strays(holder: Holding, other: Holding) -> list[str]:
+    known = {label_key(label) for label in [*other.labels, *other.declared]}
+    return [label for label in holder.labels if label_key(label) not in known]
+
+
+def _ranges_differ(first: Holding, second: Holding) -> bool:
+    """Whether two tables' numbers have next to nothing in common, as with different units."""
+    (low, high), (start, end) = map(_extent, (first, second))
+    if high < start or end < low:
+        return True
+    for wide, narrow in permutations((first, second)):
+        groups = wide.numbers.take(wide.numbers.means > 0)
+        ends = [end for span in narrow.bands.values() for end in span if 0.5 < end < math.inf]
+        if ends and groups.size and np.median(groups.means) > 50 * max(ends):
+            return True
+        if groups.size > FEW_VALUES and narrow.numbers.size > 1 and not wide.dated:
+            reached = groups.weights[groups.lows <= _extent(narrow)[1]].sum()
+            if reached < 0.02 * groups.weights.sum():
+                return True
+    return False
+
+
+def _extent(holding: Holding) -> tuple[float, float]:
+    ends = [end for span in holding.bands.values() for end in span]
+    ends += [*holding.numbers.lows[:1], *holding.numbers.highs[-1:]]
+    return min(ends), max(ends)
+
+
+def _different_codings(column: Column, first: Holding, second: Holding) -> KeylessError:
+    # Codes are recoded to words, and many labels to few.
+    kept, changed = sorted((first, second), key=lambda h: (not h.words, h.distinct))
+    problem = (
+        f"Column {column.name!r} is coded differently in two tables: {first.table!r} has "
+        f"{coding_text(first)}; {second.table!r} has {coding_text(second)}."
+    )
+    strays = sorted(_strays(changed, kept), key=natural_order)
+    if column.binned or first.dated or second.dated:
+        return KeylessError(
+            f"{problem} Bring them to the same units, or give codes their ranges, as in "
+            f"recode={{{column.name!r}: {{1: '18-29', 2: '30-44'}}}}. If they are different "
+            "things, rename one."
+        )
+    if changed.groups.size > FEW_VALUES and kept.distinct <= FEW_VALUES:
+        changed, strays, guesses = kept, sorted(kept.labels, key=natural_order), {}
+        wanted = "a range such as '18-29'"
+    else:
+        guesses, wanted = guess_recode(strays, _strays(kept, changed)), f"a label of {kept.table!r}"
+    pairs = ", ".join(f"{label!r}: {guesses.get(label, UNDECIDED)!r}" for label in strays[:30])
+    return KeylessError(
+        f"{problem} Give table {changed.table!r} recode={{{column.name!r}: {{{pairs}}}}}, with "
+        f"{wanted} for each. If they are different things, rename one. If the tables only cover "
+        "different parts, list all the labels in levels."
+    )
+
+
+def coding_text(holding: Holding) -> str:
+    groups, unit = holding.groups, "datetime" if holding.dated else "number"
+    if groups.size > FEW_VALUES and len(holding.words) < groups.size:
+        low, high = (value_text(end, unit) for end in (groups.lows[0], groups.highs[-1]))  # type: ignore[arg-type]
+        return f"{'dates' if holding.dated else 'numbers'} from {low} to {high}"
+    return listed(holding.bands or sorted(holding.labels, key=natural_order), 20)
+
+
+def guess_recode(labels: Iterable[str], targets: Iterable[str]) -> dict[str, str]:
+    """Pair labels with targets where the spelling leaves little doubt."""
+    guesses, targets = {}, list(targets)[:200]
+    for label in list(labels)[:200]:
+        scores = sorted((_likeness(label, target), target) for target in targets)
+        if (
+            scores
+            and scores[-1][0] >= 0.8
+            and (len(scores) == 1 or scores[-1][0] > scores[-2][0] + 0.1)
+        ):
+            guesses[label] = scores[-1][1]
+    return guesses
+
+
+def _likeness(label: str, target: str) -> float:
+    short, long = sorted((label_key(label), label_key(target)), key=len)
+    marks = r"[0-9]+|[<>]|^(?:not?|un|in|dis)(?=...)"
+    if any({short, long} <= group for group in _SYNONYMS):
+        return 1
+    opposed = any(short in a and long in b for a, b in permutations(_SYNONYMS, 2))
+    if opposed or re.findall(marks, short) != re.findall(marks, long):
+        return 0
+    return 0.9 if long.startswith(short) else SequenceMatcher(None, short, long).ratio()
+
+
+@dataclass(frozen=True, eq=False)
+class Margin:
+    """One table's shares in one column, among the rows that have a value.
+
+    Attributes:
+        weights: Of each level, then of each band.
+        size: The effective number of those rows.
+    """
+
+    table: str
+    weights: Floats
+    bands: Floats | None
+    size: float
+
+    def spread(self) -> Floats:
+        """Return shares of the levels, with each band's divided evenly."""
+        weights = self.weights
+        if self.bands is not None:
+            levels = self.bands.shape[1]
+            weights = weights[:levels] + (weights[levels:] / self.bands.sum(axis=1)) @ self.bands
+        return np.asarray(weights / weights.sum())
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How far two tables' shares of a column are apart, in total variation."""
+
+    distance: float
+    plain: bool
+    example: str
+
+
+def compare(column: Column, first: Margin, second: Margin) -> Difference:
+    """Compare two margins on the finest levels that both can tell apart."""
+    joined = np.zeros(column.size, bool)
+    for bands in (first.bands, second.bands):
+        if bands is not None:
+            joined[1:] |= (bands[:, 1:] * bands[:, :-1]).any(axis=0)
+    starts = np.flatnonzero(~joined)
+    one, other = (np.add.reduceat(margin.spread(), starts) for margin in (first, second))
+    distance = float(np.abs(one - other).sum() / 2)
+    pooled = (one * first.size + other * second.size) / (first.size + second.size)
+    variances = (pooled * (1 - pooled)).clip(0) * (1 / first.size + 1 / second.size)
+    # What two samples of one population would show at most on average, and how that varies.
+    noise, spread = np.sqrt(variances).sum() / 2, 0.43 * np.sqrt(variances.sum())
+    plain = distance > noise + 5 * spread and distance**2 - noise**2 > PLAIN_DIFFERENCE**2 + 1e-9
+    worst = int(np.abs(one - other).round(9).argmax())
+    ends = (starts[worst], np.append(starts, column.size)[worst + 1] - 1)
+    label = " to ".join(dict.fromkeys(repr(column.labels[end]) for end in ends))
+    example = (
+        f"{label} is {one[worst]:.0%} of {first.table!r} and {other[worst]:.0%} of {second.table!r}"
+    )
+    return Difference(round(distance, 6), bool(plain), example)
+
+
+def absent_levels(column: Column, margin: Margin, others: Sequence[Margin]) -> list[str]:
+    """Return the levels that a table lacks, though they are too common to miss by chance."""
+    common = np.zeros(column.size, bool)
+    for other in others:
+        common |= _is_common(other.spread(), min(margin.size, other.size), column.size)
+    absent = np.flatnonzero(common & (margin.spread() == 0))
+    return [column.labels[level] for level in absent if column.labels[level] != MISSING_LABEL]

@@ -1,0 +1,88 @@
+"""Finding which columns of different tables are the same."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+
+from keyless.codebook.labels import name_key
+from keyless.errors import KeylessError, listed
+from keyless.prepare.names import meaning
+from keyless.prepare.table import Intake
+
+# An answer has columns with these names beside the user's own.
+_RESERVED = frozenset(
+    [
+        "estimate",
+        *(f"{kind}_{end}" for kind in ("ci", "likely", "bound") for end in ("low", "high")),
+    ]
+)
+
+Holders = list[tuple[Intake, str]]
+
+
+def match_columns(intakes: Sequence[Intake]) -> dict[str, Holders]:
+    """Return the model's name for each column, in order, and its tables with their file names."""
+    held = [
+        (intake, column, intake.selection.names[column])
+        for intake in intakes
+        for column in intake.selection.used
+        if column not in intake.left_out
+    ]
+    # Where one table has both `x` and `X`, case counts.
+    uses = Counter((intake.name, name_key(name)) for intake, _, name in held)
+    exact = {key for (_, key), count in uses.items() if count > 1}
+    groups: dict[tuple[str, str], Holders] = defaultdict(list)
+    for intake, column, name in held:
+        groups[name_key(name), name if name_key(name) in exact else ""].append((intake, column))
+    return {_spelling(groups[key]): groups[key] for key in sorted(groups)}
+
+
+def _spelling(holders: Holders) -> str:
+    """Take a name that the user wrote in rename, or else the first table's."""
+    intake, column = min(holders, key=lambda h: h[0].selection.names[h[1]] == h[1])
+    name = intake.selection.names[column]
+    return f"{name}_" if name in _RESERVED else name
+
+
+def check_shared(intakes: Sequence[Intake], columns: Mapping[str, Holders]) -> None:
+    """Refuse a table that has no column to give, or none in common with another."""
+    for intake in intakes:
+        own = {name: len(holders) for name, holders in columns.items() if intake in dict(holders)}
+        if not own:
+            reasons = "; ".join(f"{c!r}: {why}" for c, why in list(intake.left_out.items())[:5])
+            raise KeylessError(
+                f"Table {intake.name!r} has no column that a model can use ({reasons}). "
+                "Check its source and options."
+            )
+        if len(intakes) > 1 and max(own.values()) == 1:
+            raise KeylessError(
+                _shares_nothing(intake, intakes, [n for n in columns if n not in own], list(own))
+            )
+
+
+def _shares_nothing(
+    intake: Intake, intakes: Sequence[Intake], others: list[str], own: list[str]
+) -> str:
+    message = f"Table {intake.name!r} shares no column with the others, so nothing links them."
+    keys = {
+        name_key(name) for other in intakes if other is not intake for name in other.selection.used
+    }
+    for column, reason in intake.left_out.items():
+        if name_key(column) in keys and column in intake.selection.used:
+            message += f" {column!r} is left out: {reason}."
+    pairs = {name: near for name in own[:200] if (near := near_name(name, others))}
+    if pairs:
+        return f"{message} If these are the same, give it rename={dict(list(pairs.items())[:6])}."
+    return (
+        f"{message} It has {listed(own)}; they have {listed(others)}. "
+        "Use rename to give columns that mean the same one name."
+    )
+
+
+def near_name(name: str, others: Sequence[str], likeness: float = 0.7) -> str | None:
+    """Return the name among `others` that most likely means the same."""
+    key, by_key = name_key(name), {name_key(other): other for other in others}
+    near = [held for held, other in by_key.items() if meaning(other) == meaning(name)]
+    near += get_close_matches(key, by_key, 1, likeness)
+    near += [o for o in by_key if min(len(o), len(key)) > 2 and (key in o or o in key)]
+    return by_key[near[0]] if near else None

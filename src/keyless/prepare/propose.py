@@ -1,0 +1,200 @@
+"""Writing a first study.toml for some files."""
+
+import json
+import os
+import re
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from keyless.codebook.labels import label_key, name_key, natural_order
+from keyless.errors import listed
+from keyless.options import Table
+from keyless.options.study import FORMAT
+from keyless.options.table import UNDECIDED
+from keyless.prepare import suspicions
+from keyless.prepare.align import coding_text, guess_recode
+from keyless.prepare.matching import Holders, near_name
+from keyless.prepare.pipeline import usable_columns
+from keyless.prepare.summaries import FEW_VALUES, Holding
+from keyless.prepare.table import Intake
+
+_HEADING = """\
+# A keyless study. Fit it with: keyless fit {name} -o model.keyless
+# CHECK marks a guess that is in force. DECIDE marks a choice that only you can make.
+format = {format}"""
+_MOST_RECODED = 60
+
+
+@dataclass
+class _Section:
+    """Lines of TOML, each after the comment that explains it."""
+
+    lines: list[str] = field(default_factory=list)
+
+    def say(self, comment: str) -> None:
+        self.lines += textwrap.wrap(comment, 100, initial_indent="# ", subsequent_indent="#   ")
+
+    def set(self, *path: str, to: Any, active: bool = True) -> None:
+        self.lines.append(f"{'' if active else '# '}{'.'.join(map(_key, path))} = {_value(to)}")
+
+
+def propose(tables: Mapping[str, Table], study: Path) -> str:
+    """Return the text of a study file that will be saved as `study`."""
+    sections = {name: _Section() for name in tables}
+    intakes = []
+    for name, table in tables.items():
+        source = os.path.relpath(Path(table.source).expanduser().resolve(), study.resolve().parent)
+        sections[name].lines.append(f"[tables.{_key(name)}]")
+        sections[name].set("source", to=Path(source).as_posix())
+        intakes.append(_design(name, table, sections[name]))
+    usable_columns(intakes)
+    linked = suspicions.same_meanings(intakes)
+    for meaning, holders in linked.items():
+        _link(meaning, holders, sections)
+    for intake in intakes:
+        section = sections[intake.name]
+        _suggest(intake, intakes, linked, section)
+        for column, codes in intake.table.missing.items():
+            section.set("missing", column, to=codes)
+            section.lines[-1] += "  # CHECK: these look like codes for no answer"
+        if left := [column for column in intake.selection.used if column in intake.left_out]:
+            section.say(f"Not used, as ids, free text or other figures: {listed(left)}.")
+        for note in intake.notes:
+            section.say(f"Note: {note.rstrip('.')}.")
+    parts = [_population(intakes), *sections.values()]
+    heading = _HEADING.format(name=_value(study.name), format=FORMAT)
+    return "\n\n".join([heading, *("\n".join(part.lines) for part in parts if part.lines)]) + "\n"
+
+
+def _design(name: str, table: Table, section: _Section) -> Intake:
+    """Guess the weight or count and the missing codes, and profile the table under them."""
+    for option in ("sheet", "encoding", "weight", "count"):
+        if getattr(table, option) is not None:
+            section.set(option, to=getattr(table, option))
+    intake = Intake.open(name, table)
+    intake.survey()
+    if not (table.weight or table.count):
+        counts, weights = suspicions.count_columns(intake), suspicions.weight_columns(intake)
+        option, found = ("count", counts) if counts else ("weight", weights)
+        if found:
+            column = found[-1] if counts else found[0]
+            doubtful = suspicions.weighs_bodies(intake, column) or bool(
+                intake.holdings[column].missing
+            )
+            what = "each row stands for this many people" if counts else "this is the survey weight"
+            others = f" It could also be {listed(c for c in found if c != column)}." * (
+                len(found) > 1
+            )
+            section.say(f"{'DECIDE whether' if doubtful else 'CHECK that'} {what}.{others}")
+            section.set(option, to=column, active=not doubtful)
+            if not doubtful:
+                intake = intake.retaken(table.replace(**{option: column}))
+    codes = {c: odd for c, h in intake.holdings.items() if (odd := suspicions.missing_codes(h))}
+    return intake.retaken(intake.table.replace(missing=codes)) if codes else intake
+
+
+def _link(meaning: str, holders: Holders, sections: Mapping[str, _Section]) -> None:
+    """Propose the renames and recodes that make some columns one."""
+    holdings = [intake.holdings[column] for intake, column in holders]
+    allies = {h: [o for o in holdings if o is h or suspicions.agree(h, o)] for h in holdings}
+    model = min(holdings, key=lambda h: (not h.words, -len(allies[h]), h.distinct))
+    keys = [name_key(column) for _, column in holders]
+    name = holders[0][1] if len(set(keys)) == 1 else meaning
+    for (intake, column), holding, key in zip(holders, holdings, keys, strict=True):
+        section, renamed = sections[intake.name], key != name_key(name)
+        if holding not in allies[model]:
+            recode, complete = _recode(meaning, holding, model)
+            section.say(
+                f"DECIDE: {column!r} has {coding_text(holding)}, but {model.table} has "
+                f"{coding_text(model)}. {_advice(name, complete)}"
+            )
+            if not complete and (not renamed or keys.count(key) > 1):
+                section.set("rename", column, to=f"{column}_{intake.name}")
+            elif renamed:
+                section.set("rename", column, to=name, active=complete)
+            if recode:
+                section.set("recode", column, to=recode, active=False)
+        elif renamed:
+            others = ", ".join(f"{c!r} in {i.name}" for i, c in holders if i is not intake)
+            section.say(f"CHECK that {column!r} means the same as {others}.")
+            section.set("rename", column, to=name)
+        if holding.bands and any(h.bands != holding.bands for h in holdings):
+            section.say(f"The bands of {column!r} are matched to the other tables by their ends.")
+
+
+def _advice(name: str, complete: bool) -> str:
+    if complete:
+        return "The fit stops until you confirm this recode by removing its #."
+    return f"It is kept apart. To link the tables by it, rename it {name!r} and recode it."
+
+
+def _recode(meaning: str, holding: Holding, model: Holding) -> tuple[dict[str, str], bool]:
+    """Return a recode towards the model's labels, and whether every entry has a guess."""
+    if holding.distinct > _MOST_RECODED or model.distinct > _MOST_RECODED:
+        return {}, False
+    known = set(map(label_key, model.labels))
+    strays = sorted((s for s in holding.labels if label_key(s) not in known), key=natural_order)
+    own = set(map(label_key, holding.labels))
+    found = guess_recode(strays, [label for label in model.labels if label_key(label) not in own])
+    if meaning == "sex" and strays == ["1", "2"]:  # The usual codes, as in ISO 5218.
+        sexes = guess_recode(["male", "female"], model.labels)
+        found = dict(zip(strays, sexes.values(), strict=True)) if len(sexes) == 2 else {}
+    return {s: found.get(s, UNDECIDED) for s in strays}, bool(strays) and len(found) == len(strays)
+
+
+def _suggest(
+    intake: Intake, intakes: Sequence[Intake], linked: Mapping[str, Holders], section: _Section
+) -> None:
+    """Offer links to earlier tables' columns that have a near name or the same labels."""
+    taken = {column for holders in linked.values() for held, column in holders if held is intake}
+    free = [c for c in intake.holdings if c not in taken and c not in intake.left_out]
+    own = set(map(name_key, intake.holdings))
+    earlier = {
+        column: holding
+        for other in intakes[: intakes.index(intake)]
+        for column, holding in other.holdings.items()
+        if column not in other.left_out and name_key(column) not in own
+    }
+    by_labels: dict[frozenset[str], list[str]] = {}
+    for column, holding in earlier.items():
+        by_labels.setdefault(_label_set(holding), []).append(column)
+    for column in free[:200]:
+        holding = intake.holdings[column]
+        twins = by_labels.get(_label_set(holding), []) if _label_set(holding) else []
+        near = twins[0] if len(twins) == 1 else near_name(column, list(earlier), 0.85)
+        if near and suspicions.agree(holding, earlier[near]):
+            section.say(
+                f"DECIDE whether {column!r} means the same as {near!r} in {earlier[near].table}."
+            )
+            section.set("rename", column, to=near, active=False)
+
+
+def _label_set(holding: Holding) -> frozenset[str]:
+    labels = frozenset(map(label_key, holding.words if len(holding.words) <= FEW_VALUES else ()))
+    return frozenset() if labels & {"yes", "true", "y"} or len(labels) < 2 else labels
+
+
+def _population(intakes: Sequence[Intake]) -> _Section:
+    section = _Section()
+    if len(intakes) > 1:
+        best = max(intakes, key=lambda i: (bool(i.scope.count), bool(i.scope.weight), i.size))
+        designed = bool(best.scope.count or best.scope.weight)
+        section.say(
+            f"{'CHECK' if designed else 'DECIDE'} which table represents the people that answers "
+            f"should be about: {listed(intake.name for intake in intakes)}, or 'pooled'."
+        )
+        section.set("population", to=best.name, active=designed)
+    return section
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_key(k)} = {_value(v)}" for k, v in value.items()) + " }"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

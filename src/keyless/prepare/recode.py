@@ -1,0 +1,141 @@
+"""From a cell as its table has it, to a label or a number in the model's terms."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from keyless._util.threads import cached
+from keyless.codebook.column import items_of
+from keyless.codebook.labels import as_number, label_key, label_text
+from keyless.codebook.spans import Span, is_point, parse_bands, parse_condition
+from keyless.io.source import Field, Value
+
+MISSING_LABEL = "missing"
+
+
+def _token(value: Value) -> Value:
+    if not isinstance(value, str):
+        return value
+    number = as_number(value.strip())
+    return label_key(value) if number is None else number
+
+
+class Matcher:
+    """Finds which of some written values and ranges a cell is."""
+
+    def __init__(self, entries: Iterable[str], dated: bool = False, ranges: bool = True) -> None:
+        self.exact = set(entries := list(entries))
+        self.points = {_token(entry): entry for entry in entries}
+        self.spans: dict[str, Span] = {}
+        for entry in entries if ranges else ():
+            if dated or as_number(entry) is None:
+                span = parse_condition(entry, "datetime" if dated else "number")
+                if span and (dated or not is_point(span)):
+                    self.spans[entry] = span
+        if not dated:
+            self.spans |= parse_bands(list(self.spans))
+
+    def find(self, *forms: Value) -> str | None:
+        """Return the entry that a cell matches under any of its forms: its code, or its label."""
+        for form in forms if self.exact else ():
+            token = _token(form)
+            if isinstance(form, str) and form in self.exact:
+                return form
+            if token in self.points:
+                return self.points[token]
+            if not isinstance(token, str):
+                for entry, (low, high) in self.spans.items():
+                    if low <= token < high:
+                        return entry
+        return None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The rules for one column of one table. All are text, so they are stored as they stand.
+
+    Attributes:
+        labels: The file's label for each code.
+        dated: Whether the numbers are days since 1970.
+        digits: The length of the codes whose leading zeros this table has lost.
+        bands: The two ends of each label that is a band, once its neighbours are allowed for.
+    """
+
+    labels: Mapping[str, str] = field(default_factory=dict)
+    missing: tuple[str, ...] = ()
+    recode: Mapping[str, str | None] = field(default_factory=dict)
+    keep_missing: bool = False
+    dated: bool = False
+    digits: int = 0
+    bands: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, held: Field, recode: Mapping[Any, Any], missing: Any, keep_missing: bool
+    ) -> "Reading":
+        """Join what a source declares with what the user does."""
+        recoded = {label_text(k): None if v is None else label_text(v) for k, v in recode.items()}
+        codes = [code for code in map(label_text, held.missing) if code not in recoded]
+        codes += [label_text(code) for code in items_of(missing) if code is not None]
+        labels = {label_text(code): label_text(text) for code, text in held.value_labels.items()}
+        labels = {code: text for code, text in labels.items() if text}
+        return cls(labels, tuple(codes), recoded, keep_missing, held.kind == "date")
+
+    @cached
+    def _matchers(self) -> tuple[Matcher, Matcher, Matcher]:
+        return (
+            Matcher(self.labels, ranges=False),
+            Matcher(self.missing, self.dated),
+            Matcher(self.recode, self.dated),
+        )
+
+    @cached
+    def is_plain(self) -> bool:
+        return not (self.labels or self.missing or self.recode or self.digits)
+
+    @property
+    def points(self) -> list[float]:
+        """The numbers that some rule names."""
+        tokens = () if self.is_plain else (t for rule in self._matchers for t in rule.points)
+        return sorted({token for token in tokens if not isinstance(token, str)})
+
+    @property
+    def spans(self) -> list[Span]:
+        """The ranges that some rule names."""
+        return [] if self.is_plain else [s for rule in self._matchers for s in rule.spans.values()]
+
+    def _forms(self, value: Value) -> tuple[Value, ...]:
+        code = self._matchers[0].find(value)
+        return (value,) if code is None else (value, self.labels[code])
+
+    def recode_entry(self, value: Value) -> str | None:
+        """Return the entry of `recode` that applies to a cell."""
+        return self._matchers[2].find(*self._forms(value))
+
+    def read(self, value: Value) -> Value | None:
+        """Return a cell's label, its number if no rule applies, or None if it is missing."""
+        if not self.is_plain:
+            _, missing, recode = self._matchers
+            forms = self._forms(value)
+            if missing.find(*forms) is not None:
+                return None
+            value = forms[-1]
+            if (entry := recode.find(*forms)) is not None:
+                new = self.recode[entry]
+                if new is None or (as_number(new) is None and missing.find(new) is not None):
+                    return None
+                value = new
+            if self.digits and label_text(value).isdecimal():
+                value = label_text(value).zfill(self.digits)
+        return (label_text(value) or None) if isinstance(value, str) else value
+
+    def banded(self, bands: Mapping[str, Span]) -> "Reading":
+        ends = {label: tuple(map(repr, span)) for label, span in bands.items()}
+        return replace(self, bands=ends) if bands else self
+
+    def to_json(self) -> dict[str, Any]:
+        rules = vars(self) | {
+            "missing": list(self.missing),
+            "bands": {label: list(ends) for label, ends in self.bands.items()},
+        }
+        return {name: rules[name] for name in self.__dataclass_fields__ if rules[name]}

@@ -1,0 +1,218 @@
+"""What one table holds in one column, once its cells are read."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from keyless._util.threads import cached
+from keyless.codebook.labels import as_number, label_text, natural_order
+from keyless.codebook.spans import Span, is_point, parse_bands, parse_span, value_text
+from keyless.core.rows import Floats
+from keyless.io.source import Field, Profile, TableProfile, Value
+from keyless.prepare.recode import MISSING_LABEL, Reading
+
+# Whole numbers with up to so many values keep them as levels.
+FEW_VALUES = 24
+
+_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([ T][0-9:]{5,8})?")
+
+
+class Groups(NamedTuple):
+    """Groups of numbers, ascending. In most, the lowest and highest are the same value."""
+
+    lows: Floats
+    highs: Floats
+    means: Floats
+    rows: Floats
+    weights: Floats
+
+    @classmethod
+    def joined(cls, parts: Iterable["Groups"]) -> "Groups":
+        """Put groups in order, merging those with the same ends."""
+        lows, highs, means, rows, weights = (
+            np.concatenate(part) for part in zip(*parts, strict=True)
+        )
+        order = np.lexsort((highs, lows))
+        lows, highs, means, rows, weights = (a[order] for a in (lows, highs, means, rows, weights))
+        fresh = np.append(True, (lows[1:] != lows[:-1]) | (highs[1:] != highs[:-1]))
+        if fresh.all():
+            return cls(lows, highs, means, rows, weights)
+        starts = np.flatnonzero(fresh)
+        sums, rows, weights = (np.add.reduceat(a, starts) for a in (means * weights, rows, weights))
+        lows, highs = lows[starts], highs[starts]
+        return cls(lows, highs, (sums / weights).clip(lows, highs), rows, weights)
+
+    @property
+    def size(self) -> int:
+        return len(self.lows)
+
+    @property
+    def exact(self) -> bool:
+        return bool((self.lows == self.highs).all())
+
+    @property
+    def whole(self) -> bool:
+        return not ((self.lows % 1).any() or (self.highs % 1).any())
+
+    def take(self, index: np.ndarray | slice) -> "Groups":
+        return Groups(*(values[index] for values in self))
+
+    def weighing(self, total: float) -> "Groups":
+        """Scale the weights to a total."""
+        return self._replace(weights=self.weights * (total / self.weights.sum()))
+
+
+NO_GROUPS = Groups(*np.empty((5, 0)))
+
+
+class Tally(NamedTuple):
+    rows: float
+    weight: float
+
+
+@dataclass(eq=False)
+class Holding:
+    """One table's values in one column, as numbers and as words.
+
+    Attributes:
+        size: The table's effective sample size.
+        counted: Whether the table is a count table.
+        missing: The number of rows that have no value.
+        declared: Labels that the source or the user lists, in order, whether or not they occur.
+        closed: Whether the user listed them, so that they are all there are.
+        categorical: Whether the values are declared to be categories, even if they are numbers.
+    """
+
+    table: str
+    size: float
+    counted: bool
+    words: dict[str, Tally] = field(default_factory=dict)
+    groups: Groups = NO_GROUPS
+    missing: float = 0
+    declared: tuple[str, ...] = ()
+    ordered: bool = False
+    closed: bool = False
+    categorical: bool = False
+    dated: bool = False
+    keeps_missing: bool = False
+
+    @property
+    def rows(self) -> float:
+        """The number of rows that have a value."""
+        return float(sum(tally.rows for tally in self.words.values()) + self.groups.rows.sum())
+
+    @property
+    def distinct(self) -> int:
+        return len(self.words) + self.groups.size
+
+    @cached
+    def labels(self) -> dict[str, Tally]:
+        """The words, and the numbers written as labels."""
+        if not self.groups.size:
+            return self.words
+        values, rows, weights = (self.groups[part].tolist() for part in (0, 3, 4))
+        texts = (value_text(v, "datetime") if self.dated else label_text(v) for v in values)
+        return dict(zip(texts, map(Tally, rows, weights), strict=True)) | self.words
+
+    @cached
+    def bands(self) -> dict[str, Span]:
+        """The span of each label, if the labels are bands. Many lone numbers stay numbers."""
+        if not self.words or self.dated:
+            return {}
+        held = self.labels if self.groups.size <= FEW_VALUES else self.words
+        return parse_bands(list(dict.fromkeys([*held, *self.declared])))
+
+    @property
+    def numbers(self) -> Groups:
+        """The numbers, unless they are a few among bands, as in `1`, `2`, `3+`."""
+        return NO_GROUPS if any(map(is_point, self.bands.values())) else self.groups
+
+    @property
+    def extras(self) -> list[str]:
+        """The words that are not bands, such as "refused"."""
+        words = [word for word in self.words if word not in self.bands]
+        return words + [MISSING_LABEL] * bool(self.keeps_missing and self.missing)
+
+
+def hold(
+    table: str,
+    totals: TableProfile,
+    counted: bool,
+    held: Field,
+    profile: Profile,
+    reading: Reading,
+    levels: Sequence[object] = (),
+) -> Holding:
+    """Read a column's profile. `levels` are those that the user lists."""
+    holding = Holding(table, totals.weight**2 / totals.squares, counted, dated=reading.dated)
+    values: Sequence[Value] = profile.texts
+    rows, weights, parts = profile.rows, profile.weights, []
+    if held.kind != "text":
+        groups = Groups(profile.lows, profile.highs, profile.means, rows, weights)
+        ruled = np.isin(groups.means, reading.points) | bool(reading.digits)
+        for low, high in reading.spans:
+            ruled |= (low <= groups.means) & (groups.means < high)
+        values, rows, weights = groups.means[ruled].tolist(), rows[ruled], weights[ruled]
+        parts.append(groups.take(~ruled))
+    for value, its_rows, weight in zip(values, rows.tolist(), weights.tolist(), strict=True):
+        if (read := reading.read(value)) is not None:
+            label = read if isinstance(read, str) else label_text(read)
+            before = holding.words.get(label, (0, 0))
+            holding.words[label] = Tally(before[0] + its_rows, before[1] + weight)
+    if numbers := _take_numbers(holding):
+        parts.append(Groups(*np.array(numbers).T))
+    if parts:
+        holding.groups = Groups.joined(parts)
+    holding.missing = totals.rows - holding.rows
+    holding.keeps_missing = reading.keep_missing
+    _declare(holding, held, reading, levels)
+    holding.categorical |= _are_codes(profile)
+    return holding
+
+
+def _are_codes(profile: Profile) -> bool:
+    """Whether text is many repeated strings of digits, all of one length, as postcodes are."""
+    texts = profile.texts
+    many = 200 < len(texts) <= profile.rows.sum() / 1.2
+    return many and all(text.isdecimal() and len(text) == len(texts[0]) > 3 for text in texts)
+
+
+def _take_numbers(holding: Holding) -> list[tuple[float, ...]]:
+    """Move the words that spell numbers, or that all spell dates, out of the words."""
+    found = {word: value for word in holding.words if (value := as_number(word)) is not None}
+    if not found and all(map(_DATE.fullmatch, holding.words)):
+        spans = {word: parse_span(word, "date") for word in holding.words}
+        found = {word: span[0] for word, span in spans.items() if span}
+        holding.dated |= bool(found)
+    elif not found and len(holding.words) > FEW_VALUES:  # `1 year`, `2 years`, ... `100 or more`
+        points = {
+            w: span[0] for w, span in parse_bands(list(holding.words)).items() if is_point(span)
+        }
+        found = points if len(points) > FEW_VALUES else {}
+    return [(value, value, value, *holding.words.pop(word)) for word, value in found.items()]
+
+
+def _declare(holding: Holding, held: Field, reading: Reading, levels: Sequence[object]) -> None:
+    """List the declared labels, in the terms that the reading leads to."""
+    holding.categorical, holding.ordered = held.categorical or bool(levels), held.ordered
+    raw: Sequence[Value] = held.levels
+    if levels:
+        holding.declared = tuple(dict.fromkeys(map(label_text, levels)))
+        holding.ordered = holding.closed = True
+        return
+    if (
+        held.value_labels
+        and holding.words
+        and holding.groups.size <= max(FEW_VALUES, len(holding.words))
+    ):
+        raw, holding.categorical = list(held.value_labels), True
+        if holding.groups.size and held.kind != "text":
+            # A scale may have labels only at its ends.
+            raw = sorted(
+                {*raw, *holding.groups.lows.tolist()}, key=lambda v: natural_order(label_text(v))
+            )
+    labels = (label_text(read) for value in raw if (read := reading.read(value)) is not None)
+    holding.declared = tuple(dict.fromkeys(labels))

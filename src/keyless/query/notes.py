@@ -1,0 +1,103 @@
+"""What an answer says, in words, about what it rests on."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keyless.codebook import Codebook
+from keyless.core.provenance import Provenance
+from keyless.errors import listed
+from keyless.query.question import Footing, Question
+from keyless.query.uncertainty.influence import involved, split_bands
+from keyless.query.uncertainty.intervals import Ranges
+
+_NOTED_SHARE = 0.01
+_CUT_SHARE = 0.15
+
+
+def sentence(codebook: Codebook, provenance: Provenance, question: Question, on: Footing) -> str:
+    if not provenance.tables:
+        return "Computed from the network as given. With no tables behind it, it has no ranges."
+    if on.holder and len(on.tables) == 1:
+        which = "this column" if len(question.columns) == 1 else "all these columns"
+        return f"Observed: {on.holder} holds {which}."
+    tables = " and ".join(on.tables)
+    if on.holder:
+        return f"Observed in {on.holder}, a bridge, with the margins of the other tables."
+    through = ", ".join(codebook.names[c] for c in sorted(on.through)) or "a chain of tables"
+    apart = "no table holds these columns together"
+    for name in (name for name, held in provenance.held.items() if question.columns <= held):
+        apart = f"{name} holds these columns, but only the default method uses it as a bridge"
+    if on.basis == "unlinked":
+        return (
+            f"Unlinked: {apart}, and no link between {tables} was "
+            f"found through {through}, so the estimate treats them as unrelated."
+        )
+    return (
+        f"Linked: {apart}. The estimate joins {tables} through "
+        f"{through}, and assumes that nothing else ties them."
+    )
+
+
+def extrapolations(codebook: Codebook, spans: Ranges, exists: NDArray[np.bool_]) -> Iterator[str]:
+    if (spans.is_void & exists).any():
+        yield (
+            "The answer is extrapolated where its range covers everything: the population has "
+            "next to nobody like that."
+        )
+    for table, gaps, shares in spans.gaps:
+        shares = np.broadcast_to(shares, exists.shape)[exists]
+        if (most := float(shares.max())) < _NOTED_SHARE:
+            continue
+        reasons = []
+        for gap in gaps:
+            first = codebook.columns[gap.columns[0]]
+            where = f"some combinations of {listed(codebook.names[c] for c in gap.columns)}"
+            if len(gap.columns) == 1:
+                labels = (first.labels[level] for level in np.flatnonzero(gap.known == 0))
+                where = f"{first.name} {listed(labels, 4)}"
+            what = f"no {codebook.names[gap.children[0]]}" if len(gap.children) == 1 else "no rows"
+            reasons.append(f"{what} for {where}")
+        part = f"{most:.0%} of " + (
+            "the people asked about" if len(shares) == 1 else "a group, at most"
+        )
+        yield f"The answer is extrapolated for {part}: {table} has {'; '.join(reasons)}."
+
+
+def inside_bins(codebook: Codebook, question: Question) -> Iterator[str]:
+    """Name the bins that a condition cuts, if they are a fair part of what it keeps."""
+    for position, shares in question.evidence.items():
+        column = codebook.columns[position]
+        if not column.numbers or question.columns == {position}:
+            continue
+        is_cut = (shares > 0) & (shares < 1)
+        if shares[is_cut].sum() > _CUT_SHARE * shares.sum():
+            yield (
+                f"The condition on {column.name} cuts inside the bin "
+                f"{listed(column.labels[level] for level in np.flatnonzero(is_cut))}, whose rows "
+                "the model does not tell apart, and the ranges do not allow for that. For a "
+                "sharper answer, fit with an edge there in bins."
+            )
+
+
+def beyond_pairs(provenance: Provenance, question: Question) -> Iterator[str]:
+    for bridge in provenance.bridges:
+        held = question.columns & provenance.held[bridge.table]
+        if len(held) > 2 and any({a, b} <= held for a, b, _ in bridge.pairs):
+            yield (
+                f"From {bridge.table} the model takes how two columns go together, not how that "
+                "changes with a third. The ranges do not cover such a change."
+            )
+
+
+def finer_than_bands(
+    codebook: Codebook, provenance: Provenance, question: Question
+) -> Iterator[str]:
+    splits = {
+        (origin.tables[0], codebook.names[column])
+        for origin in involved(provenance, question)
+        for column in split_bands(origin, question)
+    }
+    for table, name in sorted(splits):
+        yield f"{table} holds {name} only in bands, so it shows no differences within a band."

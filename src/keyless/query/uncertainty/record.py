@@ -1,0 +1,108 @@
+"""Measuring, at the time of the fit, what the ranges will need to know about each table."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from keyless.core.network import Network
+from keyless.core.provenance import Origin
+from keyless.core.rows import Floats, Rows
+from keyless.infer.joint import joint
+from keyless.learn.blocks import Block
+from keyless.learn.collapse import Views
+from keyless.learn.conditionals.profiles import MOST_LEVELS, Moments, narrow
+from keyless.query.uncertainty.design import design_effects
+from keyless.query.uncertainty.nonresponse import bandings, empty, responses, unseen
+
+_RAKING_SWEEPS = 4
+
+
+def origins(
+    network: Network,
+    blocks: Mapping[Block, Views],
+    tables: Mapping[str, Rows],
+    smoothing: float | None,
+) -> tuple[Origin, ...]:
+    """Describe each block from its complete rows and from its tables as they were read."""
+    sizes = network.sizes
+    shared = {column for block in blocks for column in block.given}
+    margins = {column: joint(network, [column], {}).shares for column in shared}
+    described = []
+    for block, views in blocks.items():
+        owner = tables[block.tables[0]]
+        sources = [tables[name] for name in block.tables]
+        size, inflation = _noise(views, sizes, {c: margins[c] for c in block.given})
+        answers, gaps = responses(block, sources, sizes)
+        gaps += unseen(block, views.rows, sizes, margins)
+        if smoothing == 0:
+            gaps += empty(block, views.rows, network)
+        design = design_effects(owner.select(views.rows.columns), sizes)
+        hidden = _hidden(views, sizes, block, shared) if len(blocks) > 1 else {}
+        described.append(
+            Origin(
+                block.tables, block.columns, block.given, size, inflation, answers, design, hidden,
+                tuple(gaps), bandings(owner, tables),
+            )
+        )  # fmt: skip
+    return tuple(described)
+
+
+def _noise(
+    views: Views, sizes: Sequence[int], margins: Mapping[int, Floats]
+) -> tuple[float, dict[int, Floats]]:
+    """Rake the rows to the population, and model their weights as a product over columns."""
+    if not margins and (views.rows.weights is None or views.rows.squares is views.rows.weights):
+        return views.rows.effective_size, {}
+    rows = views.sample
+    columns = [column for column in rows.columns if sizes[column] <= MOST_LEVELS]
+    codes = {column: rows[column].astype(np.intp) for column in columns}
+
+    def raked(mass: Floats, targets: Mapping[int, Floats]) -> tuple[Floats, dict[int, Floats]]:
+        factors = {column: np.ones(sizes[column]) for column in targets}
+        for column in list(targets) * _RAKING_SWEEPS:
+            held = np.bincount(codes[column], mass, sizes[column])
+            ratio = np.divide(targets[column], held, out=np.ones(len(held)), where=held > 0)
+            factors[column] *= ratio
+            mass = mass * ratio[codes[column]]
+        return mass, factors
+
+    shares = rows.mass / rows.effective_size
+    moved, _ = raked(shares, {c: margins[c] + 1e-12 for c in columns if c in margins})
+    moved /= moved.sum()
+    assert rows.weights is not None and rows.squares is not None
+    # What one observation of each row weighs, once the weights sum to 1.
+    unit = rows.squares / rows.weights * (moved / shares)
+    unit /= shares @ (rows.squares / rows.weights) * views.rows.effective_size
+    variance = float(moved @ unit)
+    spread = moved * unit / variance
+    targets = {c: np.bincount(codes[c], spread, sizes[c]).astype(float) for c in columns}
+
+    def explained(column: int) -> float:
+        held = np.bincount(codes[column], moved, sizes[column])
+        return round(float(held @ (held / (targets[column] + 1e-300))), 6)
+
+    # A stratum goes first, or columns that follow it would take a share of its factors.
+    _, factors = raked(moved, {c: targets[c] for c in sorted(columns, key=explained, reverse=True)})
+    return 1 / variance, factors
+
+
+def _hidden(
+    views: Views, sizes: Sequence[int], block: Block, shared: set[int]
+) -> dict[int, Floats]:
+    """Measure how each column goes with the table's other own ones, given the shared."""
+    own = narrow((c for c in block.columns if c not in shared), sizes, 1500)
+    given = narrow((c for c in views.rows.columns if c in shared), sizes, 500)
+    if len(own) < 2:
+        return {}
+    moments = Moments.of(views.sample, sizes, [*given, *own]).given(given)
+    variances = np.maximum(moments.covariance.diagonal(), 0) + 1e-9
+    found = {}
+    for column in own:
+        place, others = moments.places[column], moments.index(c for c in own if c != column)
+        rank = np.cumsum(moments.means[place]) - moments.means[place] / 2
+        features = np.vstack([np.eye(sizes[column]), rank])
+        spread = ((features @ moments.covariance[place, place]) * features).sum(axis=1)
+        squares = (features @ moments.covariance[place, others]) ** 2 / variances[others]
+        weights = np.sqrt(variances[others])
+        found[column] = np.sqrt(squares @ weights / weights.sum() / (np.maximum(spread, 0) + 1e-9))
+    return found

@@ -1,0 +1,116 @@
+"""Rows with the other tables' columns drawn onto them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from keyless.codebook import Codebook
+from keyless.codebook.column import items_of
+from keyless.core.network import Network
+from keyless.core.provenance import Provenance
+from keyless.core.rows import Indices
+from keyless.errors import KeylessError
+from keyless.infer.premultiply import merged
+from keyless.infer.rng import streams
+from keyless.infer.rowwise import draw
+from keyless.io.frames import Batch
+from keyless.io.memory import map_columns
+from keyless.learn.bootstrap import vary
+from keyless.options.checks import whole_number
+from keyless.prepare.encode import Encoder
+from keyless.rows.checks import check_fits, refuse_impossible
+from keyless.rows.incoming import Incoming, free_names, receive
+from keyless.rows.values import quantiles, with_held_numbers, within_bands
+
+
+@dataclass(frozen=True, eq=False)
+class Fusion:
+    """Draws one copy of some columns. With a `copy` number, the last of `names` is for it."""
+
+    network: Network
+    encoder: Encoder
+    columns: list[int]
+    names: list[str]
+    seed: int
+    copy: int | None
+
+    def __call__(self, batch: Batch, keys: Indices) -> pl.DataFrame:
+        codebook, rows = self.encoder.codebook, self.encoder(batch)
+        drawn = draw(self.network, self.columns, rows, self.seed, keys=keys)
+        refuse_impossible(codebook, self.network, rows, keys, np.flatnonzero(drawn.min(axis=0) < 0))
+        bits = streams(self.seed, keys)
+
+        def values(place: int) -> pl.Series:
+            position, codes = self.columns[place], drawn[place]
+            column = codebook.columns[position]
+            points = quantiles(column, position, bits)
+            if not column.numeric or position not in rows.columns:
+                return column.values(codes, points)
+            if position in rows.bands:
+                points = within_bands(codes, points, rows[position], rows.bands[position])
+            raw = self.encoder.numbers(batch, position)
+            return with_held_numbers(column, column.values(codes, points), rows[position], raw)
+
+        made = map_columns(values, range(len(self.columns)), len(keys))
+        if self.copy is not None:
+            made.append(pl.repeat(self.copy, len(keys), dtype=pl.Int32, eager=True))
+        return pl.DataFrame(dict(zip(self.names, made, strict=True)))
+
+
+def columns_to_draw(incoming: Incoming, columns: str | Iterable[str] | None) -> list[int]:
+    """Return the positions of the columns named, or of all those that the rows lack."""
+    codebook, held = incoming.encoder.codebook, incoming.encoder.columns
+    if columns is None:
+        positions = [p for p in range(len(codebook.columns)) if p not in held]
+    else:
+        positions = list(dict.fromkeys(codebook.position(name) for name in items_of(columns)))
+    if not positions:
+        cause = "The rows have every column of the model" if columns is None else "columns is empty"
+        raise KeylessError(f"{cause}. Name the columns to draw, or whose missing cells to fill.")
+    return positions
+
+
+def fusions(
+    network: Network,
+    provenance: Provenance,
+    incoming: Incoming,
+    columns: list[int],
+    copies: int,
+    seed: int,
+) -> Iterator[Fusion]:
+    """Yield the job for each copy. Several copies differ in parameters as well as in draws."""
+    encoder, several = incoming.encoder, copies > 1
+    wanted = [encoder.codebook.names[position] for position in columns] + ["copy"] * several
+    names = free_names(wanted, incoming.names, "fused")
+    used = [*columns, *encoder.columns]
+    for copy in range(1, copies + 1):
+        for_parameters, for_draws = streams(seed, np.array([-copy, copy])).tolist()
+        drawn_from = vary(network, provenance, for_parameters, used) if several else network
+        yield Fusion(
+            merged(drawn_from), encoder, columns, names, for_draws, copy if several else None
+        )
+
+
+def fuse(
+    codebook: Codebook,
+    network: Network,
+    provenance: Provenance,
+    rows: Any,
+    columns: str | Iterable[str] | None = None,
+    *,
+    copies: int = 1,
+    seed: int = 0,
+    unknown: str = "refuse",
+    id: str | None = None,
+) -> Any:
+    """Return the rows with `columns` drawn jointly given each row's cells, copy after copy."""
+    copies, seed = whole_number("copies", copies, 1), whole_number("seed", seed, 0)
+    incoming = receive(codebook, rows, unknown, id)
+    positions = columns_to_draw(incoming, columns)
+    check_fits(incoming.count() * copies, len(incoming.names) + len(positions), "fuse")
+    return incoming.with_added(
+        list(fusions(network, provenance, incoming, positions, copies, seed))
+    )

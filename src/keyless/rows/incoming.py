@@ -1,0 +1,204 @@
+"""The rows that a user hands in, and handing them back with columns added."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Protocol
+
+import numpy as np
+import polars as pl
+
+from keyless.codebook import Codebook
+from keyless.core.rows import Indices
+from keyless.errors import KeylessError, listed
+from keyless.io.extras import is_spark, needing
+from keyless.io.files import FileTable, read_file, write_file
+from keyless.io.frames import Batch, Frame, PandasRows, file_fields, is_pandas, load
+from keyless.options.table import as_table
+from keyless.prepare.encode import Encoder, encoder
+from keyless.prepare.selection import Names
+from keyless.rows.keyed import Keyed
+
+_BATCH_CELLS = 2**21
+
+
+class Job(Protocol):
+    """A pure function from a batch of raw rows, and their keys, to the columns to add."""
+
+    def __call__(self, batch: Batch, keys: Indices) -> pl.DataFrame: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Incoming:
+    """Rows to add columns to.
+
+    Attributes:
+        source: What the user gave.
+        read: The rows as the encoder reads them.
+        names: Their columns.
+        file: The file that they are in, if any.
+        id: The column that gives each row its key, in place of its position.
+    """
+
+    source: Any
+    read: Frame | PandasRows
+    names: list[str]
+    encoder: Encoder
+    file: FileTable | None = None
+    id: str | None = None
+
+    def count(self) -> int:
+        if self.file and self.file.height is not None:
+            return self.file.height
+        if isinstance(self.read, PandasRows):
+            return self.read.height
+        return int(self.read.lazy().select(pl.len()).collect().item())
+
+    def with_added(self, jobs: Sequence[Job]) -> Any:
+        """Return the rows once for each job, with its columns, as the kind of frame given."""
+        jobs = list(map(self._keyed, jobs))
+        if is_spark(self.source):
+            from keyless.rows.spark import with_added
+
+            return with_added(self.source, self._needed().collect_schema().names(), jobs)
+        rows, read = self.source, self.read
+        if isinstance(rows, pl.LazyFrame):
+            rows = read = rows.collect()
+        elif isinstance(read, pl.LazyFrame):
+            read = self._needed().collect()
+        keys = np.arange(read.height)
+        added = pl.concat([job(read, keys) for job in jobs])
+        if self.file:
+            rows = self._own_cells(self.file, as_text=False).collect()
+        if isinstance(rows, pl.DataFrame):
+            joined = pl.concat([rows] * len(jobs)).hstack(added)
+            return joined.lazy() if isinstance(self.source, pl.LazyFrame) else joined
+        if is_pandas(rows):
+            return _beside_pandas(rows, added, len(jobs), self.encoder.codebook)
+        return _beside_arrow(rows, added, len(jobs))
+
+    def batches(self, jobs: Iterable[Job], added: int, as_text: bool) -> Iterator[pl.DataFrame]:
+        """Stream a file's rows once for each job, with the `added` columns that it makes.
+
+        `as_text` keeps each cell as it was saved, for writing to a delimited file.
+        """
+        assert self.file
+        size = batch_rows(len(self.names) + added)
+        own, read = self._own_cells(self.file, as_text), self._needed()
+        with TemporaryDirectory() as folder:
+            if as_text and not self.file.own_types and self.count() > size:
+                # Two scans of one text file at once would each buffer hundreds of megabytes.
+                write_file(_stream(read, size), Path(folder, "typed.parquet"))
+                read = pl.scan_parquet(Path(folder, "typed.parquet"), glob=False)
+            for job in map(self._keyed, jobs):
+                start = 0
+                typed = None if own is self.read else iter(_stream(read, size))
+                for batch in _stream(own, size):
+                    keys = np.arange(start, start := start + len(batch))
+                    try:
+                        made = job(next(typed) if typed else batch, keys)
+                    except KeylessError:
+                        # A refusal of unknown labels counts them in the whole file.
+                        self.encoder.check(_stream(read, size))
+                        raise
+                    yield batch.hstack(made)
+
+    def _keyed(self, job: Job) -> Job:
+        return Keyed(job, self.id) if self.id or is_spark(self.source) else job
+
+    def _needed(self) -> pl.LazyFrame:
+        assert not isinstance(self.read, PandasRows)
+        # One column is always read, because it carries the number of rows.
+        names = {*self.encoder.names.values(), *([self.id] if self.id else [])}
+        return self.read.lazy().select(pl.selectors.by_name(sorted(names) or self.names[:1]))
+
+    @staticmethod
+    def _own_cells(file: FileTable, as_text: bool) -> pl.LazyFrame:
+        return file.verbatim if as_text or file.own_types else file.frame
+
+
+def receive(codebook: Codebook, rows: Any, unknown: str, id: str | None = None) -> Incoming:
+    """Open a path, a frame or a `Table`, and find the model's columns in it."""
+    table = as_table(rows)
+    if table.where or table.table is not None:
+        raise KeylessError(
+            "Every row comes back, from a file or a frame, so where and table do not apply here. "
+            "Select the rows first."
+        )
+    if hasattr(table.source, "read_all"):  # An Arrow stream can be read only once.
+        table = table.replace(source=table.source.read_all())
+    file = None
+    if isinstance(table.source, str | os.PathLike):
+        file = read_file(table.source, sheet=table.sheet, encoding=table.encoding)
+        frame: Frame | PandasRows = file.frame
+        fields = file_fields(file)
+    elif is_spark(table.source):
+        with needing("spark"):
+            from keyless.rows.spark import outline
+        frame, fields = load(table.replace(source=outline(table.source)))
+    else:
+        frame, fields = load(table)
+    found = encoder(codebook, table, fields, unknown)
+    if not found.columns:
+        raise KeylessError(
+            f"The rows have none of the model's columns. They have {listed(fields)}, and the "
+            f"model has {listed(codebook.names)}. Rename them, or use sample for rows with no "
+            "evidence."
+        )
+    id = None if id is None else Names(fields).require(str(id), "id")
+    return Incoming(table.source, frame, list(fields), found, file, id)
+
+
+def batch_rows(columns: int) -> int:
+    """Return how many rows to stream at a time."""
+    return max(256, _BATCH_CELLS // max(columns, 16))
+
+
+def free_names(wanted: Iterable[str], taken: Iterable[str], suffix: str) -> list[str]:
+    """Return the wanted names, with a suffix on those that are taken in any case."""
+    used, names = {name.casefold() for name in taken}, []
+    for name in wanted:
+        while name.casefold() in used:
+            name = f"{name}_{suffix}"
+        used.add(name.casefold())
+        names.append(name)
+    return names
+
+
+def _stream(frame: pl.LazyFrame, size: int) -> Iterable[pl.DataFrame]:
+    return frame.collect_batches(chunk_size=size, engine="streaming")
+
+
+def _beside_pandas(rows: Any, added: pl.DataFrame, copies: int, codebook: Codebook) -> Any:
+    import pandas as pd
+
+    ordered = {column.labels for column in codebook.columns if column.ordered}
+    columns = {}
+    for values in added:
+        if isinstance(values.dtype, pl.Enum):
+            labels = tuple(values.dtype.categories)
+            codes = values.to_physical().to_numpy()
+            columns[values.name] = pd.Categorical.from_codes(codes, labels, labels in ordered)
+        else:
+            columns[values.name] = values.to_numpy(writable=True)
+    new = pd.DataFrame(columns, copy=False)
+    repeated = rows if copies == 1 else rows.iloc[np.tile(np.arange(len(rows)), copies)]
+    # Rows are matched by position, since an index may repeat a label.
+    joined = pd.concat([repeated.reset_index(drop=True), new], axis=1).set_axis(repeated.index)
+    return joined.__finalize__(rows)
+
+
+def _beside_arrow(rows: Any, added: pl.DataFrame, copies: int) -> Any:
+    import pyarrow as pa
+
+    table = pa.concat_tables([pa.table(rows)] * copies)
+    new = added.to_arrow(compat_level=pl.CompatLevel.oldest())
+    for name, values in zip(new.column_names, new.columns, strict=True):
+        if pa.types.is_dictionary(values.type):
+            values = values.cast(pa.dictionary(pa.int32(), pa.string()))
+        table = table.append_column(name, values)
+    if isinstance(rows, pa.RecordBatch):
+        return pa.record_batch([part.combine_chunks() for part in table.columns], table.schema)
+    return table

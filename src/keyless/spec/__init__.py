@@ -1,6 +1,0 @@
-"""What the user declared: tables, their options, and study files."""
-
-from keyless.spec.study import Study, is_study, read_study
-from keyless.spec.table import Table, named_tables
-
-__all__ = ["Study", "Table", "is_study", "named_tables", "read_study"]
