@@ -11,7 +11,7 @@ from keyless._util.version import VERSION
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Rows
 from keyless.errors import KeylessError, suggest
-from keyless.learn.blocks import Layout, lay_out
+from keyless.learn.blocks import TableOrder, lay_out
 from keyless.learn.checks import check_families, check_rules, checked, settings_of
 from keyless.learn.pipeline import learn
 from keyless.learn.rules import breaking
@@ -83,9 +83,9 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
     settings = settings_of(options, codebook)
     layout = lay_out(rows, population, settings.require)
     check_families(settings, rows, layout, codebook)
-    network, blocks, bridges, whole, gains, untied = learn(rows, codebook.sizes, layout, settings)
+    network, blocks, bridges, filled, gains, untied = learn(rows, codebook.sizes, layout, settings)
     check_rules(settings, options["impossible"], rows, codebook, untied, network)
-    codebook = with_filled_means(codebook, rows, whole)
+    codebook = with_filled_means(codebook, rows, filled)
     for name, rule in product(rows, settings.rules):
         if breaking(rows[name], rule):
             codebook = without_means(codebook, name, rule)
@@ -98,14 +98,14 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
         ),
         bridges,
         recorded | {"version": VERSION},
-        tallies(codebook, {name: whole[name] for name in layout.order}, blocks, settings.is_wide),
+        tallies(codebook, {name: filled[name] for name in layout.order}, blocks, settings.is_wide),
     )
     notes = (*codebook.notes, *_notes(rows, layout, settings, options["impossible"]))
     return Model(replace(codebook, notes=notes), network, provenance)
 
 
 def _notes(
-    rows: Mapping[str, Rows], layout: Layout, settings: Settings, rules: Sequence[object]
+    rows: Mapping[str, Rows], layout: TableOrder, settings: Settings, rules: Sequence[object]
 ) -> Iterator[str]:
     used = {name for block in layout.blocks for name in block.tables}
     for name, held in rows.items():
@@ -115,7 +115,7 @@ def _notes(
             yield f"{name}: closes a cycle of tables, but only the default method uses bridges"
         elif name not in used and settings.edges is None:
             yield f"{name}: not used, because other tables already bring all its columns"
-        if held.whole:
+        if held.full:
             yield (
                 f"{name}: too many distinct rows to hold, so the graph was found on a seeded "
                 f"sample of {len(held):,} of them; probabilities come from exact counts of all rows"

@@ -54,9 +54,9 @@ class Model:
 
     def summary(self) -> dict[str, Any]:
         """Return as data what printing the model shows: its tables, columns and notes."""
-        from keyless.prepare.overview import summary
+        from keyless.prepare.overview import overview
 
-        return summary(self.codebook)
+        return overview(self.codebook)
 
     def query(
         self,
@@ -170,10 +170,10 @@ class Model:
         return self.codebook, self.network, self.provenance
 
     def __repr__(self) -> str:
-        from keyless.prepare.overview import summary_text
+        from keyless.prepare.overview import overview_text
 
         heading = f"A keyless model of {len(self.columns):,} columns and {len(self.edges):,} edges"
-        return f"{heading}\n\n{summary_text(self.codebook)}" if self.codebook.tables else heading
+        return f"{heading}\n\n{overview_text(self.codebook)}" if self.codebook.tables else heading
 
     def _repr_html_(self) -> str:
         from keyless.report.notebook import model_html

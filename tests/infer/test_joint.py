@@ -8,7 +8,7 @@ from keyless.core.network import Conditional, Network, Term
 from keyless.core.rows import Rows
 from keyless.errors import KeylessError
 from keyless.infer.joint import joint
-from keyless.infer.premultiply import merged
+from keyless.infer.premultiply import premultiply
 from keyless.infer.rowwise import draw
 from keyless.io import bif
 
@@ -27,7 +27,7 @@ def question(seed):
 def test_exact_answer_equals_brute_force(seed):
     network, targets, evidence = question(seed)
     truth = brute_force(network, targets, evidence)
-    for form in (network, merged(network)):
+    for form in (network, premultiply(network)):
         shares, draws = joint(form, targets, evidence)
         assert draws == 0
         np.testing.assert_allclose(shares, truth, rtol=1e-10)

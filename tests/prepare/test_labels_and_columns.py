@@ -12,7 +12,7 @@ from prepare_cases import column_of, frame, labels_by_row, notes_of, refusal, re
 
 from keyless.errors import KeylessError
 from keyless.options import Table
-from keyless.prepare.overview import summary, summary_text
+from keyless.prepare.overview import overview, overview_text
 from keyless.prepare.pipeline import prepare
 
 
@@ -157,7 +157,7 @@ def test_spss_labels_repeated_labels_and_missing_codes(tmp_path):
     assert labels_by_row(prepared, "mood") == ["glad", "sad", "glad", None, None]
     assert column_of(prepared, "trust").labels == ("none", "2", "3", "full")
     assert "codes carry the label 'glad'" in notes_of(prepared)
-    assert "missing cells: mood 2" in summary_text(prepared.codebook)
+    assert "missing cells: mood 2" in overview_text(prepared.codebook)
     recoded = prepare(Table(tmp_path / "a.sav", recode={"mood": {1: "low", "glad": "high"}}))
     assert labels_by_row(recoded, "mood")[:3] == ["high", "low", "high"]
 
@@ -220,7 +220,7 @@ def test_missing_cells_drop_no_row_and_can_be_a_level():
     table = frame(x=["a", None, " ", "b"], y=[1.0, float("nan"), 99, float("inf")])
     prepared = prepare(Table(table, missing={"y": 99}))
     assert prepared.rows["table1"].codes.tolist() == [[0, -1, -1, 1], [0, -1, -1, -1]]
-    assert summary(prepared.codebook)["tables"][0]["missing"] == {"x": 2, "y": 3}
+    assert overview(prepared.codebook)["tables"][0]["missing"] == {"x": 2, "y": 3}
     kept = prepare(Table(table, keep_missing=["x"]))
     assert shares(kept, "x") == {"a": 0.25, "b": 0.25, "missing": 0.5}
     assert labels_by_row(prepare(Table(table, keep_missing=True)), "y")[1] == "missing"

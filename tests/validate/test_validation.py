@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import keyless as kl
 from keyless.cli import main
 from keyless.validate import link
-from keyless.validate.coarsening import merged
+from keyless.validate.coarsening import coarsen
 
 
 def people(count, seed):
@@ -174,6 +174,6 @@ def test_names_stay_text_in_a_notebook():
 
 @given(st.lists(st.integers(1, 1000), min_size=1, max_size=40), st.booleans(), st.integers(2, 12))
 def test_merging_gives_few_classes_and_keeps_order(counts, is_ordered, most):
-    classes = merged(np.array(counts, float), is_ordered, most)
+    classes = coarsen(np.array(counts, float), is_ordered, most)
     assert set(classes) == set(range(classes.max() + 1)) and classes.max() < most
     assert not is_ordered or (np.diff(classes) >= 0).all()

@@ -36,7 +36,7 @@ def init(
         sheet: TABLE=SHEET of a workbook.
         encoding: TABLE=ENCODING of a text file.
     """
-    from keyless.prepare.propose import propose
+    from keyless.prepare.propose import propose_study
 
     if not is_study(output):
         raise KeylessError(f"A study file's name ends in .toml, and {output} does not. Rename it.")
@@ -46,7 +46,7 @@ def init(
         named_tables(files), weight=weight, count=count, sheet=sheet, encoding=encoding
     )
     with replacing(output, files) as scratch, working("Reading the tables"):
-        text = propose(tables, output)
+        text = propose_study(tables, output)
         scratch.write_text(text, encoding="utf-8")
     # The heading names each mark once.
     checks, choices = (text.count(f"# {mark}") for mark in ("CHECK", "DECIDE"))
@@ -114,7 +114,7 @@ def fit(
         table: TABLE=NAME of a table in a database.
     """
     from keyless.fitting import fit as fit_tables
-    from keyless.prepare.overview import summary_text
+    from keyless.prepare.overview import overview_text
 
     if len(sources) > 1 and any(map(is_study, sources)):
         raise KeylessError("A study file names its own tables. Give it alone.")
@@ -143,7 +143,7 @@ def fit(
     with replacing(output, inputs) as scratch, working("Fitting"):
         model = fit_tables(tables, **options)
         model.save(scratch)
-    print(summary_text(model.codebook))
+    print(overview_text(model.codebook))
     print(f"\nWrote {output}: {len(model.codebook.columns):,} columns, {len(model.edges):,} edges.")
 
 

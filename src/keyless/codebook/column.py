@@ -151,7 +151,7 @@ class Column:
         if self.numbers is None:
             # A band that cuts a level covers some of it, even where no share can be told.
             lows, highs = np.array(self.spans).T
-            start, end = np.ceil(span) if self._whole else span
+            start, end = np.ceil(span) if self._integral else span
             return np.pad((lows < end) & (start < highs), (0, self.size - len(lows))).astype(float)
         shares = self.share(span).round(9)
         if not shares.any() and (level := self.locate(span[0])) is not None:
@@ -159,7 +159,7 @@ class Column:
         return shares
 
     @cached
-    def _whole(self) -> bool:
+    def _integral(self) -> bool:
         return all(end.is_integer() for span in self.spans for end in span if np.isfinite(end))
 
     def locate(self, value: float) -> int | None:

@@ -148,10 +148,10 @@ def value_text(value: float, unit: Unit = "number") -> str:
     return label_text(_EPOCH + timedelta(seconds=round(value * 86400)))
 
 
-def span_text(span: Span, whole: bool, unit: Unit = "number") -> str:
-    """Write a span so that `parse_span` reads it back. `whole` says that it holds no fractions."""
+def span_text(span: Span, integral: bool, unit: Unit = "number") -> str:
+    """Write a span so that `parse_span` reads it back. `integral` says it holds no fractions."""
     low, high = span
-    if whole:
+    if integral:
         low, high = (end if math.isinf(end) else math.ceil(end) for end in span)
         high = high if math.isinf(high) or math.isinf(low) else just_above(high - 1)
     first, last = (value_text(end, unit) if math.isfinite(end) else "" for end in (low, high))

@@ -14,7 +14,7 @@ from keyless.core.rows import Floats, Indices
 
 
 @dataclass(frozen=True, eq=False)
-class Gap:
+class NonCoverage:
     """Part of the population about which a table says nothing.
 
     Attributes:
@@ -74,7 +74,7 @@ class Origin:
     responses: Mapping[int, Response] = field(default_factory=dict)
     design: Floats | None = None
     hidden: Mapping[int, Floats] = field(default_factory=dict)
-    gaps: tuple[Gap, ...] = ()
+    gaps: tuple[NonCoverage, ...] = ()
     bandings: Mapping[int, Banding] = field(default_factory=dict)
 
     def design_effect(self, first: Iterable[int], second: Iterable[int] | None = None) -> float:
@@ -115,7 +115,7 @@ class Bridge:
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class Crosstabs:
     """A table's one-way and two-way counts, rounded, to check the network against.
 
     Attributes:
@@ -161,7 +161,7 @@ class Provenance:
     origins: tuple[Origin, ...] = ()
     bridges: tuple[Bridge, ...] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
-    tallies: Mapping[str, Tally] = field(default_factory=dict)
+    tallies: Mapping[str, Crosstabs] = field(default_factory=dict)
 
     @cached
     def origin_of(self) -> dict[int, Origin]:

@@ -16,7 +16,7 @@ Indices = NDArray[np.int64]
 MISSING = -1
 
 
-class Whole(NamedTuple):
+class FullTable(NamedTuple):
     """The table that some rows are a sample of.
 
     Attributes:
@@ -46,7 +46,7 @@ class Rows:
         replicates: (replicates, rows) replicate weights.
         replicate_scale: A variance is this times the sum of squared replicate deviations.
         sums: (numbers, rows) weighted sums of raw numbers, if the source was asked for them.
-        whole: The table, if these rows are only a sample of it.
+        full: The table, if these rows are only a sample of it.
     """
 
     columns: tuple[int, ...]
@@ -59,7 +59,7 @@ class Rows:
     replicates: Floats | None = None
     replicate_scale: float = 1.0
     sums: Floats | None = None
-    whole: Whole | None = None
+    full: FullTable | None = None
 
     def __len__(self) -> int:
         return int(self.codes.shape[1])
@@ -97,7 +97,7 @@ class Rows:
         if kept == self.columns:
             return self
         codes = self.codes[[self.columns.index(c) for c in kept]]
-        return replace(self, columns=kept, codes=codes, whole=None)
+        return replace(self, columns=kept, codes=codes, full=None)
 
     def take(self, index: NDArray[Any]) -> "Rows":
         """Keep the rows at some positions."""
@@ -106,7 +106,7 @@ class Rows:
         taken: dict[str, Any] = {
             name: values.take(index, axis=-1) for name, values in held.items() if values is not None
         }
-        return replace(self, whole=None, **taken)
+        return replace(self, full=None, **taken)
 
 
 def pooled(tables: Sequence[Rows], columns: Sequence[int]) -> Rows:

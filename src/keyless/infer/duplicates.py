@@ -9,7 +9,7 @@ from keyless.core.rows import Codes, Indices
 from keyless.infer.rng import streams
 
 
-def distinct(codes: Codes, levels: Indices) -> tuple[Codes, Indices]:
+def unique_rows(codes: Codes, levels: Indices) -> tuple[Codes, Indices]:
     """Return the distinct rows of (columns, rows) codes, and which of them each row equals.
 
     They are sorted, and those that lack the same cells come together, so that they share work.

@@ -14,7 +14,7 @@ from keyless.core.network import Network
 from keyless.core.rows import Codes, Floats, Indices
 from keyless.infer.exact import Flags, add_tables
 from keyless.infer.packed import Packed, copied
-from keyless.infer.proposal import guides
+from keyless.infer.proposal import proposal_tables
 from keyless.kernels.forward import propose
 
 _CODES_AT_ONCE = 2**21
@@ -100,7 +100,7 @@ class Sampler:
 
     def _propose(self, rows: Indices, bits: int) -> Particles:
         pack, sizes = self.pack, self.network.sizes
-        axes, tables = guides(self.network)
+        axes, tables = proposal_tables(self.network)
         codes, kept = self.codes.take(rows, axis=1), self.kept.take(rows, axis=1)
         particles = codes.repeat(1 << bits, axis=1)
         parts = np.zeros((2, particles.shape[1]))

@@ -8,7 +8,7 @@ from keyless.core.network import Conditional, Network, Term
 _MOST_CELLS = 8192
 
 
-def merged(network: Network) -> Network:
+def premultiply(network: Network) -> Network:
     """Multiply each column's terms together as far as the products stay small."""
     if all(len(node.terms) == 1 for node in network.conditionals):
         return network

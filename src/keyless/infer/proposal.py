@@ -17,7 +17,7 @@ _TINY = 1e-300
 _GUIDES: WeakKeyDictionary[Network, tuple[Records, Floats]] = WeakKeyDictionary()
 
 
-def guides(network: Network) -> tuple[Records, Floats]:
+def proposal_tables(network: Network) -> tuple[Records, Floats]:
     """Return the network's axes, each pointing to its edge's table, and the tables end to end."""
     if network in _GUIDES:
         return _GUIDES[network]

@@ -9,7 +9,7 @@ import numpy as np
 from keyless._util.threads import parallel_map
 from keyless.core.network import Network
 from keyless.core.rows import MISSING, Codes, Floats, Indices, Rows
-from keyless.infer.duplicates import distinct, fingerprints
+from keyless.infer.duplicates import fingerprints, unique_rows
 from keyless.infer.exact import Attempt, add_tables, draw_ancestors, relevant, table_shape
 from keyless.infer.importance import Sampler, too_large_to_sum
 from keyless.infer.packed import Packed, packed
@@ -65,11 +65,11 @@ def _cases(
 ) -> tuple[Codes, Indices]:
     """Return the rows that differ in cells that bear on the targets, and which each row is."""
     levels = pack.nodes["levels"][list(rows.columns)]
-    cells, inverse = distinct(rows.codes, levels)
+    cells, inverse = unique_rows(rows.codes, levels)
     for part in _parts(network, cells.shape[1]):
         matters = relevant(pack, targets, _spread(network, rows.columns, cells[:, part]))
         cells[:, part][~matters[list(rows.columns)]] = MISSING
-    cases, places = distinct(cells, levels)
+    cases, places = unique_rows(cells, levels)
     return cases, places[inverse]
 
 

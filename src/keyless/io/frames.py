@@ -53,7 +53,7 @@ class PandasRows:
 Batch = pl.DataFrame | PandasRows
 
 
-def load(table: Table) -> tuple[Frame | PandasRows, dict[str, Field]]:
+def open_frame(table: Table) -> tuple[Frame | PandasRows, dict[str, Field]]:
     """Return the rows and fields of a polars, pandas or Arrow frame."""
     if table.sheet is not None or table.encoding is not None:
         raise KeylessError("sheet and encoding are for files, and this is a frame. Leave them out.")

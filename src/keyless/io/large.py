@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from keyless.core.rows import MISSING, Floats, Rows, Whole
+from keyless.core.rows import MISSING, Floats, FullTable, Rows
 from keyless.io.memory import map_columns
 from keyless.io.source import Coding, Field, Scope, Source, TableProfile
 
@@ -47,7 +47,7 @@ class Parts(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sampling:
+class HashSampling:
     """Past `most` distinct rows, keep those whose ticket is below their weight times `rate`.
 
     A ticket depends on the row's codes and the seed alone, so every engine draws the same
@@ -80,7 +80,7 @@ class LargeSource(Source, ABC):
 
     @abstractmethod
     def distinct(
-        self, scope: Scope, codings: Sequence[Coding], sampling: Sampling | None
+        self, scope: Scope, codings: Sequence[Coding], sampling: HashSampling | None
     ) -> tuple[pl.DataFrame, bool]:
         """Return the distinct rows or those that are sampled, and whether they are a sample."""
 
@@ -111,7 +111,7 @@ def bounded_rows(
     if not isinstance(source, LargeSource) or totals.rows <= most:
         return source.rows(scope, codings)
     parts, wanted = Parts.of(scope, codings), most * SAMPLE_SHARE
-    sampling = Sampling(most, wanted / totals.weight, seed % 2**63)
+    sampling = HashSampling(most, wanted / totals.weight, seed % 2**63)
     frame, is_sample = source.distinct(scope, codings, sampling)
     if not is_sample:
         return _all_rows(frame, scope, codings)
@@ -124,7 +124,7 @@ def bounded_rows(
     frame = frame.with_columns(pl.col(parts.sums) / chance)
     # The sample must not pass for more evidence than it is.
     frame = frame.with_columns(pl.col("squares") * max(size / wanted, 1))
-    return replace(_rows(frame, scope, codings), sums=None, whole=Whole(size, shares))
+    return replace(_rows(frame, scope, codings), sums=None, full=FullTable(size, shares))
 
 
 def _all_rows(frame: pl.DataFrame, scope: Scope, codings: Sequence[Coding]) -> Rows:

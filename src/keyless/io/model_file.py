@@ -14,7 +14,15 @@ import numpy as np
 from keyless._util.atomic import PathLike, replacing
 from keyless.codebook import Codebook
 from keyless.core.network import Conditional, Network, Term
-from keyless.core.provenance import Banding, Bridge, Gap, Origin, Provenance, Response, Tally
+from keyless.core.provenance import (
+    Banding,
+    Bridge,
+    Crosstabs,
+    NonCoverage,
+    Origin,
+    Provenance,
+    Response,
+)
 from keyless.core.rows import Floats
 from keyless.errors import KeylessError
 
@@ -103,15 +111,18 @@ def _provenance(stored: dict[str, Any]) -> Provenance:
             entry[name] = {int(column): value for column, value in entry[name].items()}
         for name, kind in (("responses", Response), ("bandings", Banding)):
             entry[name] = {int(column): kind(**value) for column, value in entry[name].items()}
-        gaps = (Gap(tuple(g["children"]), tuple(g["columns"]), g["known"]) for g in entry["gaps"])
+        gaps = (
+            NonCoverage(tuple(g["children"]), tuple(g["columns"]), g["known"])
+            for g in entry["gaps"]
+        )
         entry["gaps"] = tuple(gaps)
         return Origin(**entry)
 
-    def tally(entry: dict[str, Any]) -> Tally:
+    def tally(entry: dict[str, Any]) -> Crosstabs:
         entry["classes"] = map(tuple, entry["classes"])
         for name in ("columns", "margins", "classes"):
             entry[name] = tuple(entry[name])
-        return Tally(**entry)
+        return Crosstabs(**entry)
 
     return Provenance(
         {name: tuple(columns) for name, columns in stored["tables"].items()},

@@ -13,7 +13,7 @@ from keyless.codebook.labels import name_key
 from keyless.errors import KeylessError
 from keyless.io.extras import is_spark, needing
 from keyless.io.files import read_file, type_text
-from keyless.io.frames import Frame, PandasRows, file_fields, kind_of, load
+from keyless.io.frames import Frame, PandasRows, file_fields, kind_of, open_frame
 from keyless.io.memory import FrameSource
 from keyless.io.source import Field, Source
 from keyless.io.stream import StreamSource, is_large
@@ -37,7 +37,7 @@ def open_source(table: Table) -> Source:
         file = read_file(table.source, sheet=table.sheet, encoding=table.encoding)
         frame, fields, notes, height = file.frame, file_fields(file), file.notes, file.height
     else:
-        rows, fields = load(table)
+        rows, fields = open_frame(table)
         if isinstance(rows, PandasRows):
             frame = _without_words(rows.frame, fields, table)
             return FrameSource(frame, fields, categories=rows.categories)

@@ -8,7 +8,7 @@ import polars as pl
 
 from keyless._util.threads import parallel_map
 from keyless.core.rows import Floats, Indices
-from keyless.io.large import PRIME, Group, LargeSource, Parts, Sampling
+from keyless.io.large import PRIME, Group, HashSampling, LargeSource, Parts
 from keyless.io.memory import FrameSource, reading_rows
 from keyless.io.source import (
     MOST_VALUES,
@@ -62,7 +62,7 @@ class StreamSource(LargeSource):
         return TableProfile(int(totals[0]), count, weight, squares, merged)
 
     def distinct(
-        self, scope: Scope, codings: Sequence[Coding], sampling: Sampling | None
+        self, scope: Scope, codings: Sequence[Coding], sampling: HashSampling | None
     ) -> tuple[pl.DataFrame, bool]:
         """Whether a row is sampled depends on its weight over all batches, which takes two passes.
 
@@ -147,7 +147,7 @@ class _Distinct:
         return frame.group_by(*self.parts.codes, *self.parts.clusters).sum()
 
 
-def _hashes(frame: pl.DataFrame, parts: Parts, sampling: Sampling) -> Indices:
+def _hashes(frame: pl.DataFrame, parts: Parts, sampling: HashSampling) -> Indices:
     codes = [pl.col(name).cast(pl.Int64) for name in parts.codes]
     codes += [(pl.col(name).hash() % (PRIME >> 10)).cast(pl.Int64) for name in parts.clusters]
     hashes = frame.lazy().select(sampling.hashed(codes)).collect(engine="streaming")

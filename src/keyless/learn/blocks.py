@@ -28,7 +28,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableOrder:
     """The tables in order, outward from the population, and the blocks that they bring.
 
     Attributes:
@@ -43,7 +43,7 @@ class Layout:
 
 def lay_out(
     tables: Mapping[str, Rows], population: str | None, required: Collection[Edge] = ()
-) -> Layout:
+) -> TableOrder:
     """Let each table own the columns that it brings first, shared ones before its own.
 
     With no population, a block is pooled over all the tables that hold it, bridges aside.
@@ -76,7 +76,7 @@ def lay_out(
             ]
             blocks.append(Block(columns, tuple(sorted(given)), (name, *peers)))
             placed.update(columns)
-    return Layout(order, tuple(blocks), bridges)
+    return TableOrder(order, tuple(blocks), bridges)
 
 
 def _outward(
@@ -92,7 +92,7 @@ def _outward(
             and any(child in t.columns and parent not in t.columns for t in tables.values())
             for parent, child in required
         )
-        size = float(f"{rows.whole.size if rows.whole else rows.effective_size:.9g}")
+        size = float(f"{rows.full.size if rows.full else rows.effective_size:.9g}")
         return name != population, not leads, -size, -len(rows.columns), name
 
     waiting, order = sorted(tables, key=rank), list[str]()

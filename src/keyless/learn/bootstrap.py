@@ -21,7 +21,9 @@ _FEW_ROWS = 4
 _WELL_FILLED = 200
 
 
-def vary(network: Network, provenance: Provenance, seed: int, wanted: Collection[int]) -> Network:
+def parametric_bootstrap(
+    network: Network, provenance: Provenance, seed: int, wanted: Collection[int]
+) -> Network:
     """Draw parameters from about their sampling distribution, by a parametric bootstrap.
 
     Rows are simulated from the network and weighted to each table's effective size. Their

@@ -12,10 +12,10 @@ from keyless.core.rows import Floats, Rows
 from keyless.infer.rowwise import posterior
 from keyless.learn.blocks import Edge
 from keyless.learn.cells import observed
-from keyless.learn.collapse import Views
+from keyless.learn.collapse import RowForms
 from keyless.learn.conditionals.effects import main_effects
-from keyless.learn.conditionals.prior import Penalty
-from keyless.learn.conditionals.profiles import Moments, narrow, placed, profile
+from keyless.learn.conditionals.prior import GaussianPrior
+from keyless.learn.conditionals.profiles import IndicatorMoments, narrow, placed, profile
 
 _MOST_FEATURES = 300
 _TUNING_STEPS = 4
@@ -50,7 +50,7 @@ def shifts(
     for (first, second), group in groupby(sorted(pairs, key=job), key=job):
         wanted = list(group)
         between = sorted(set(first) & set(second) & set(rows.columns))
-        evidence = _Residuals(network, population, Views(rows).sample, between, wanted)
+        evidence = _Residuals(network, population, RowForms(rows).sample, between, wanted)
         for later in narrow(sorted({b for _, b in wanted}), network.sizes, 10**6):
             earlier = narrow((a for a, b in wanted if b == later), network.sizes, _MOST_FEATURES)
             if earlier:
@@ -82,7 +82,9 @@ class _Residuals:
         for column, fitted in self.fitted.items():
             residual = observed(rows, self.sizes, column, np.ones(len(rows))) - fitted
             self.residuals[column] = residual - rows.mass @ residual / rows.effective_size
-        self.moments = Moments.of(population, self.sizes, [*between, *columns]).given(between)
+        self.moments = IndicatorMoments.of(population, self.sizes, [*between, *columns]).given(
+            between
+        )
         self.profiles = replace(
             profile(population, self.sizes, between, firsts),
             shares={c: self.moments.means[place] for c, place in self.moments.places.items()},
@@ -100,7 +102,7 @@ class _Residuals:
         # In a thin table, single rows in rare cells are noisier than a Gaussian allows for.
         cells = len(slope) * self.sizes[later] / len(earlier)
         credit = self.rows.effective_size / (self.rows.effective_size + _ROWS_PER_CELL * cells)
-        penalty = Penalty(
+        penalty = GaussianPrior(
             main_effects(later, earlier, self.profiles),
             {(c,): p for c, p in places.items()},
             credit * weighted @ features,

@@ -12,7 +12,7 @@ from keyless.core.network import Network
 from keyless.core.rows import Rows
 from keyless.errors import KeylessError, listed, suggest
 from keyless.infer.joint import joint
-from keyless.learn.blocks import Edge, Layout
+from keyless.learn.blocks import Edge, TableOrder
 from keyless.learn.conditionals.plain import holders
 from keyless.learn.settings import Rule, Settings
 from keyless.learn.structure.scores import SCORES
@@ -110,7 +110,7 @@ def _rule(conditions: Mapping[str, object], codebook: Codebook) -> Rule:
 
 
 def check_families(
-    settings: Settings, tables: Mapping[str, Rows], layout: Layout, codebook: Codebook
+    settings: Settings, tables: Mapping[str, Rows], layout: TableOrder, codebook: Codebook
 ) -> None:
     """Refuse edges that no table can estimate, or that would overrule the population."""
     edges = settings.require if settings.edges is None else settings.edges

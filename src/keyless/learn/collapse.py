@@ -55,7 +55,7 @@ def thinned(rows: Rows, size: int) -> Rows:
 
 
 @dataclass(frozen=True, eq=False)
-class Views:
+class RowForms:
     """One set of rows, and the smaller forms of it, each made when first wanted."""
 
     rows: Rows

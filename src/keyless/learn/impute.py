@@ -17,8 +17,8 @@ from keyless.core.rows import MISSING, Codes, Floats, Rows
 from keyless.infer.rowwise import draw
 from keyless.learn.blocks import Block
 from keyless.learn.cells import chosen, expected
-from keyless.learn.collapse import Views, distinct, thinned
-from keyless.learn.conditionals.select import Widening
+from keyless.learn.collapse import RowForms, distinct, thinned
+from keyless.learn.conditionals.select import Selector
 from keyless.learn.conditionals.table import smoothed
 from keyless.learn.counts import count
 from keyless.learn.settings import Settings
@@ -139,7 +139,7 @@ class _Filling:
             rows = self.rows.select(order[: place + 1])
             block = Block((column,), tuple(sorted(order[:place])), (self.name,))
             held = self._enough(rows.take(np.flatnonzero(~gap)))
-            node = Widening({block: held}, self.sizes, self.shared, Settings()).conditionals()[
+            node = Selector({block: held}, self.sizes, self.shared, Settings()).conditionals()[
                 column
             ]
             lacking = rows.take(np.flatnonzero(gap))
@@ -149,9 +149,9 @@ class _Filling:
     def _learned(self) -> dict[int, Conditional]:
         block = Block(self.rows.columns, (), (self.name,))
         blocks = {block: self._enough(self.rows)}
-        return Widening(blocks, self.sizes, self.shared, Settings(seed=self.seed)).conditionals()
+        return Selector(blocks, self.sizes, self.shared, Settings(seed=self.seed)).conditionals()
 
-    def _enough(self, rows: Rows) -> Views:
+    def _enough(self, rows: Rows) -> RowForms:
         """Thin many rows when few cells are missing.
 
         The error of what fills the cells counts only by their share, so it stays about a tenth
@@ -159,7 +159,7 @@ class _Filling:
         """
         part = (max(self.share.values()) / _SHARE_THAT_NEEDS_ALL_ROWS) ** 2
         size = max(_LEAST_ROWS_TO_LEARN_FROM, round(part * rows.effective_size))
-        return Views(thinned(distinct(rows), size) if len(rows) > 2 * size else rows)
+        return RowForms(thinned(distinct(rows), size) if len(rows) > 2 * size else rows)
 
     def _counted(self, parents: Mapping[int, tuple[int, ...]]) -> dict[int, Conditional]:
         """Count each family on the rows that hold all of it."""

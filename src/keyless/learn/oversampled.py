@@ -18,7 +18,7 @@ _LEAST_ROWS = 20
 _MOST_COLUMNS = 6
 
 
-class Boost(NamedTuple):
+class OversampledStratum(NamedTuple):
     """Rows on the scale of their own level's effective size: all, and the over-sampled ones."""
 
     rows: Rows
@@ -33,7 +33,7 @@ def against_order(columns: Sequence[int], boosts: Iterable[int]) -> Iterator[Edg
         yield from ((other, column) for other in later)
 
 
-def boosted(rows: Rows, sizes: Sequence[int]) -> dict[int, Boost]:
+def oversampled_strata(rows: Rows, sizes: Sequence[int]) -> dict[int, OversampledStratum]:
     """Find the columns that mark such groups, first those that explain most of the weights."""
     found, squares = [], rows.mass_squares
     for column in (c for c in rows.columns if sizes[c] > 1):
@@ -45,9 +45,9 @@ def boosted(rows: Rows, sizes: Sequence[int]) -> dict[int, Boost]:
         if boosts.max() > _LEAST_BOOST:
             found.append((-round(float(mass @ scales), 3), column, scales, boosts > _LEAST_BOOST))
 
-    def boost(codes: Codes, scales: Floats, is_boosted: np.ndarray) -> Boost:
+    def boost(codes: Codes, scales: Floats, is_boosted: np.ndarray) -> OversampledStratum:
         mass = rows.mass * scales[codes]
         scaled = replace(rows, weights=mass, squares=mass)
-        return Boost(scaled, scaled.take(np.flatnonzero(is_boosted[codes])))
+        return OversampledStratum(scaled, scaled.take(np.flatnonzero(is_boosted[codes])))
 
     return {c: boost(rows[c], *levels) for _, c, *levels in sorted(found)[:_MOST_COLUMNS]}

@@ -7,15 +7,15 @@ from keyless._util.progress import stage
 from keyless.core.network import Network, parents_first
 from keyless.core.provenance import Bridge
 from keyless.core.rows import Floats, Rows
-from keyless.learn.blocks import Block, Edge, Layout
+from keyless.learn.blocks import Block, Edge, TableOrder
 from keyless.learn.bridge import shifts
-from keyless.learn.collapse import Views
+from keyless.learn.collapse import RowForms
 from keyless.learn.conditionals.default import default_network
 from keyless.learn.conditionals.plain import plain_network
 from keyless.learn.conditionals.select import thorough_graph
 from keyless.learn.impute import completed
 from keyless.learn.recount import recounted
-from keyless.learn.refit import coupled, simulated
+from keyless.learn.refit import constrained_refit, stand_in_rows
 from keyless.learn.rules import rule_terms
 from keyless.learn.settings import Settings
 from keyless.learn.structure.search import search_published
@@ -29,7 +29,7 @@ class Learned(NamedTuple):
     """
 
     network: Network
-    blocks: dict[Block, Views]
+    blocks: dict[Block, RowForms]
     bridges: tuple[Bridge, ...]
     tables: dict[str, Rows]
     gains: dict[int, float]
@@ -37,32 +37,32 @@ class Learned(NamedTuple):
 
 
 def learn(
-    tables: Mapping[str, Rows], sizes: Sequence[int], layout: Layout, settings: Settings
+    tables: Mapping[str, Rows], sizes: Sequence[int], layout: TableOrder, settings: Settings
 ) -> Learned:
     """Fill missing cells, find a graph, estimate it, then add what bridges and rules say."""
-    whole = completed(tables, sizes, settings)
-    blocks = {block: Views(block.rows(whole)) for block in layout.blocks}
+    filled = completed(tables, sizes, settings)
+    blocks = {block: RowForms(block.rows(filled)) for block in layout.blocks}
     if settings.is_wide:
-        network, blocks = default_network(whole, sizes, blocks, settings)
+        network, blocks = default_network(filled, sizes, blocks, settings)
     else:
         stage("Searching for a graph")
-        parents = _graph(whole, sizes, layout, blocks, settings)
+        parents = _graph(filled, sizes, layout, blocks, settings)
         network = plain_network(
-            whole, sizes, layout, settings.population, parents, settings.smoothing
+            filled, sizes, layout, settings.population, parents, settings.smoothing
         )
-    network, gains = recounted(network, tables, whole, list(blocks), layout, settings)
+    network, gains = recounted(network, tables, filled, list(blocks), layout, settings)
     if not settings.rules and not (settings.is_wide and layout.bridges):
-        return Learned(network, blocks, (), whole, gains, network)
+        return Learned(network, blocks, (), filled, gains, network)
     stage("Tying the tables together")
-    tied, bridges = _tied(network, whole, layout, settings)
-    return Learned(tied, blocks, bridges, whole, gains, network)
+    tied, bridges = _tied(network, filled, layout, settings)
+    return Learned(tied, blocks, bridges, filled, gains, network)
 
 
 def _graph(
     tables: Mapping[str, Rows],
     sizes: Sequence[int],
-    layout: Layout,
-    blocks: Mapping[Block, Views],
+    layout: TableOrder,
+    blocks: Mapping[Block, RowForms],
     settings: Settings,
 ) -> dict[int, tuple[int, ...]]:
     if settings.edges is not None:
@@ -80,14 +80,14 @@ def _graph(
 
 
 def _tied(
-    network: Network, tables: Mapping[str, Rows], layout: Layout, settings: Settings
+    network: Network, tables: Mapping[str, Rows], layout: TableOrder, settings: Settings
 ) -> tuple[Network, tuple[Bridge, ...]]:
     home = {column: block for block in layout.blocks for column in block.columns}
     homes = {column: tables[block.tables[0]].columns for column, block in home.items()}
     given = {column: block.given for column, block in home.items()}
     graph = dict(enumerate(node.parents for node in network.conditionals))
     order = parents_first(graph, lambda column: layout.blocks.index(home[column]))
-    population = simulated(network, settings.seed)
+    population = stand_in_rows(network, settings.seed)
     found: dict[Edge, Floats] = {}
     bridges = []
     for name, pairs in layout.bridges.items() if settings.is_wide else ():
@@ -99,4 +99,4 @@ def _tied(
         found |= shifted
         bridges.append(bridge)
     rules = rule_terms(settings.rules, order, network.sizes)
-    return coupled(network, population, order, given, found, rules, homes), tuple(bridges)
+    return constrained_refit(network, population, order, given, found, rules, homes), tuple(bridges)

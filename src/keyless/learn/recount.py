@@ -10,7 +10,7 @@ from keyless._util.progress import stage
 from keyless._util.threads import parallel_map
 from keyless.core.network import Conditional, Network, Term
 from keyless.core.rows import Floats, Rows, pooled
-from keyless.learn.blocks import Block, Layout
+from keyless.learn.blocks import Block, TableOrder
 from keyless.learn.calibrate import matched, totals
 from keyless.learn.cells import Cells, Group, bundled, expected
 from keyless.learn.conditionals.plain import holders, table_of
@@ -28,21 +28,21 @@ def recounted(
     tables: Mapping[str, Rows],
     filled: Mapping[str, Rows],
     blocks: Sequence[Block],
-    layout: Layout,
+    layout: TableOrder,
     settings: Settings,
 ) -> tuple[Network, dict[int, float]]:
     """Refit the nodes that were learned on a sample, with one pass over each sampled table.
 
     Also return, for each such node, the factor by which its effective size has grown.
     """
-    if not any(rows.whole for rows in tables.values()):
+    if not any(rows.full for rows in tables.values()):
         return network, {}
     sizes, nodes = network.sizes, list(network.conditionals)
     homes = {column: block.tables for block in blocks for column in block.columns}
     if not settings.is_wide:
         families = {child: (*node.parents, child) for child, node in enumerate(nodes)}
         homes = {c: holders(tables, layout, settings.population, f) for c, f in families.items()}
-    homes = {c: names for c, names in homes.items() if any(tables[n].whole for n in names)}
+    homes = {c: names for c, names in homes.items() if any(tables[n].full for n in names)}
     wanted = {child: _groups(child, nodes[child], sizes) for child in homes}
     counters = {}
     for name in sorted({name for names in homes.values() for name in names}):
@@ -66,7 +66,7 @@ def recounted(
     gains = {}
     for child, (node, sampled) in zip(homes, parallel_map(refit, homes), strict=True):
         own = [tables[name] for name in homes[child]]
-        size = sum(rows.whole.size if rows.whole else rows.effective_size for rows in own)
+        size = sum(rows.full.size if rows.full else rows.effective_size for rows in own)
         seen = sum(rows.effective_size for rows in own) / size
         nodes[child], gains[child] = node, 1 / (sampled + (1 - sampled) * seen)
     return Network(tuple(nodes)), gains
@@ -98,7 +98,7 @@ class _Counter:
         cls, name: str, rows: Rows, filled: Rows, sizes: Sequence[int], groups: set[Group]
     ) -> "_Counter":
         counter = cls(rows, filled, sizes, {})
-        if rows.whole is None:
+        if rows.full is None:
             return counter
         stage(f"Counting all the rows of {name}")
         # A row with a missing cell must still count in the groups that lack that column.
@@ -107,7 +107,7 @@ class _Counter:
         homes |= bundled(filter(full.issuperset, groups), sizes, _MOST_BUNDLE_CELLS)
         bundles = sorted(set(homes.values()))
         places = [tuple(map(rows.columns.index, bundle)) for bundle in bundles]
-        shares = rows.whole.shares([sizes[column] for column in rows.columns], places)
+        shares = rows.full.shares([sizes[column] for column in rows.columns], places)
         found = {b: s.reshape([sizes[c] for c in b]) for b, s in zip(bundles, shares, strict=True)}
         return replace(counter, exact={g: (home, found[home]) for g, home in homes.items()})
 
@@ -118,7 +118,7 @@ class _Counter:
     def count(self, group: Group) -> Floats:
         """Count rows that hold the group exactly, and share out the rest as the sample did."""
         rows, sizes = self.rows, self.sizes
-        if rows.whole is None:
+        if rows.full is None:
             return count(self.filled, sizes, group)
         bundle, table = self.exact[tuple(sorted(group))]
         leading = np.moveaxis(table, [bundle.index(c) for c in group], range(len(group)))
@@ -131,12 +131,12 @@ class _Counter:
                 rest -= count(held, sizes, group) * (part / held.effective_size)
             rest[rest < 1e-13] = 0
             shares = shares + rest * (max(1 - shares.sum(), 0) / rest.sum())
-        counts: Floats = shares * rows.whole.size
+        counts: Floats = shares * rows.full.size
         return counts
 
     def sampled_share(self, group: Group) -> float:
         rows = self.rows
-        if rows.whole is None:
+        if rows.full is None:
             return 0.0
         # Design effects are measured on the sample, and hold only for its size.
         if rows.clusters is not None or rows.replicates is not None:

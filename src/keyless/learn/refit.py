@@ -16,13 +16,13 @@ _ROWS = 30_000
 _SWEEPS = 12
 
 
-def simulated(network: Network, seed: int) -> Rows:
+def stand_in_rows(network: Network, seed: int) -> Rows:
     """Draw rows that stand in for the population."""
     columns = tuple(range(len(network.sizes)))
     return Rows(columns, draw(network, columns, no_evidence(_ROWS), seed))
 
 
-def coupled(
+def constrained_refit(
     network: Network,
     population: Rows,
     order: Sequence[int],

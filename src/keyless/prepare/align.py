@@ -16,7 +16,7 @@ from keyless.core.rows import Floats
 from keyless.errors import KeylessError, listed
 from keyless.options.table import UNDECIDED
 from keyless.prepare.recode import MISSING_LABEL
-from keyless.prepare.summaries import FEW_VALUES, Holding
+from keyless.prepare.summaries import FEW_VALUES, ColumnSummary
 
 PLAIN_DIFFERENCE = 0.10
 
@@ -29,9 +29,9 @@ def _is_common(share: float | Floats, size: float, levels: int) -> bool | np.nda
     return share * size > 7 + math.log(levels)
 
 
-def check_codings(column: Column, holdings: Sequence[Holding]) -> None:
+def check_codings(column: Column, summaries: Sequence[ColumnSummary]) -> None:
     """Refuse tables that code a column differently. One may well lack some of another's levels."""
-    for first, second in combinations(holdings, 2):
+    for first, second in combinations(summaries, 2):
         if first.dated != second.dated or (
             _ranges_differ(first, second)
             if column.binned
@@ -40,7 +40,7 @@ def check_codings(column: Column, holdings: Sequence[Holding]) -> None:
             raise _different_codings(column, first, second)
 
 
-def _labels_differ(column: Column, first: Holding, second: Holding) -> bool:
+def _labels_differ(column: Column, first: ColumnSummary, second: ColumnSummary) -> bool:
     sides = [(_strays(a, b), a, b) for a, b in permutations((first, second))]
     if any(len(strays) == len(a.labels) for strays, a, _ in sides):
         return True
@@ -57,12 +57,12 @@ def _labels_differ(column: Column, first: Holding, second: Holding) -> bool:
     return True
 
 
-def _strays(holder: Holding, other: Holding) -> list[str]:
+def _strays(holder: ColumnSummary, other: ColumnSummary) -> list[str]:
     known = {label_key(label) for label in [*other.labels, *other.declared]}
     return [label for label in holder.labels if label_key(label) not in known]
 
 
-def _ranges_differ(first: Holding, second: Holding) -> bool:
+def _ranges_differ(first: ColumnSummary, second: ColumnSummary) -> bool:
     """Whether two tables' numbers have next to nothing in common, as with different units."""
     (low, high), (start, end) = map(_extent, (first, second))
     if high < start or end < low:
@@ -79,13 +79,13 @@ def _ranges_differ(first: Holding, second: Holding) -> bool:
     return False
 
 
-def _extent(holding: Holding) -> tuple[float, float]:
-    ends = [end for span in holding.bands.values() for end in span]
-    ends += [*holding.numbers.lows[:1], *holding.numbers.highs[-1:]]
+def _extent(summary: ColumnSummary) -> tuple[float, float]:
+    ends = [end for span in summary.bands.values() for end in span]
+    ends += [*summary.numbers.lows[:1], *summary.numbers.highs[-1:]]
     return min(ends), max(ends)
 
 
-def _different_codings(column: Column, first: Holding, second: Holding) -> KeylessError:
+def _different_codings(column: Column, first: ColumnSummary, second: ColumnSummary) -> KeylessError:
     # Codes are recoded to words, and many labels to few.
     kept, changed = sorted((first, second), key=lambda h: (not h.words, h.distinct))
     problem = (
@@ -112,12 +112,12 @@ def _different_codings(column: Column, first: Holding, second: Holding) -> Keyle
     )
 
 
-def coding_text(holding: Holding) -> str:
-    groups, unit = holding.groups, "datetime" if holding.dated else "number"
-    if groups.size > FEW_VALUES and len(holding.words) < groups.size:
+def coding_text(summary: ColumnSummary) -> str:
+    groups, unit = summary.groups, "datetime" if summary.dated else "number"
+    if groups.size > FEW_VALUES and len(summary.words) < groups.size:
         low, high = (value_text(end, unit) for end in (groups.lows[0], groups.highs[-1]))  # type: ignore[arg-type]
-        return f"{'dates' if holding.dated else 'numbers'} from {low} to {high}"
-    return listed(holding.bands or sorted(holding.labels, key=natural_order), 20)
+        return f"{'dates' if summary.dated else 'numbers'} from {low} to {high}"
+    return listed(summary.bands or sorted(summary.labels, key=natural_order), 20)
 
 
 def guess_recode(labels: Iterable[str], targets: Iterable[str]) -> dict[str, str]:
@@ -146,7 +146,7 @@ def _likeness(label: str, target: str) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Margin:
+class ColumnShares:
     """One table's shares in one column, among the rows that have a value.
 
     Attributes:
@@ -177,7 +177,7 @@ class Difference:
     example: str
 
 
-def compare(column: Column, first: Margin, second: Margin) -> Difference:
+def compare(column: Column, first: ColumnShares, second: ColumnShares) -> Difference:
     """Compare two margins on the finest levels that both can tell apart."""
     joined = np.zeros(column.size, bool)
     for bands in (first.bands, second.bands):
@@ -200,7 +200,9 @@ def compare(column: Column, first: Margin, second: Margin) -> Difference:
     return Difference(round(distance, 6), bool(plain), example)
 
 
-def absent_levels(column: Column, margin: Margin, others: Sequence[Margin]) -> list[str]:
+def absent_levels(
+    column: Column, margin: ColumnShares, others: Sequence[ColumnShares]
+) -> list[str]:
     """Return the levels that a table lacks, though they are too common to miss by chance."""
     common = np.zeros(column.size, bool)
     for other in others:

@@ -12,7 +12,7 @@ from keyless.codebook.spans import Span, is_point, just_above, parse_span
 from keyless.core.rows import MISSING, Floats
 from keyless.errors import KeylessError
 from keyless.io.source import UNKNOWN, Coding, Kind, Value
-from keyless.prepare.recode import MISSING_LABEL, Reading
+from keyless.prepare.recode import MISSING_LABEL, RecodeRules
 
 
 class Coder:
@@ -22,7 +22,7 @@ class Coder:
     takes the code that they agree on.
     """
 
-    def __init__(self, column: Column, *readings: Reading) -> None:
+    def __init__(self, column: Column, *readings: RecodeRules) -> None:
         self.column, self.readings = column, readings
         self._bands: dict[tuple[float, ...], int] = {}
         kept = column.level(MISSING_LABEL) if any(r.keep_missing for r in readings) else None
@@ -41,10 +41,10 @@ class Coder:
 
         `seen` are its distinct values, which are not needed for numbers that go into bins.
         """
-        spans = [span for reading in self.readings for span in reading.spans]
+        spans = [span for recoding in self.readings for span in recoding.spans]
         if kind == "text" or not (self.column.binned or spans):
             return Coding(name, {v: self.code(v) for v in sorted(seen)}, null=self._null)
-        points = [point for reading in self.readings for point in reading.points]
+        points = [point for recoding in self.readings for point in recoding.points]
         spans += [(point, just_above(point)) for point in points]
         values = {}
         if self.column.binned:
@@ -65,7 +65,7 @@ class Coder:
     def code(self, value: Value) -> int:
         if len(self.readings) == 1:
             return self._code(self.readings[0], value)
-        codes = {self._code(reading, value) for reading in self.readings} - {UNKNOWN}
+        codes = {self._code(recoding, value) for recoding in self.readings} - {UNKNOWN}
         if len(codes) > 1 and self._null not in codes:
             raise KeylessError(
                 f"{value!r} in column {self.column.name!r} meant different things in the model's "
@@ -74,12 +74,12 @@ class Coder:
             )
         return self._null if self._null in codes else min(codes, default=UNKNOWN)
 
-    def _code(self, reading: Reading, value: Value) -> int:
-        column, read = self.column, reading.read(value)
+    def _code(self, recoding: RecodeRules, value: Value) -> int:
+        column, read = self.column, recoding.read(value)
         if read is None:
             return self._null
-        if isinstance(read, str) and read in reading.bands:
-            low, high = map(float, reading.bands[read])
+        if isinstance(read, str) and read in recoding.bands:
+            low, high = map(float, recoding.bands[read])
             return self._band((low, high))
         number = as_number(read) if isinstance(read, str) else read
         if number is not None and (column.binned or column.unit != "number"):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from keyless.codebook.spans import just_above
-from keyless.prepare.summaries import Groups, Holding
+from keyless.prepare.summaries import ColumnSummary, NumberGroups
 
 _LEAST_ROWS = 20
 _HEAP_ROWS = 50
@@ -25,20 +25,20 @@ _CALENDAR = [
 
 
 def choose_edges(
-    holdings: Sequence[Holding], fixed: Sequence[float], wanted: int | None
+    summaries: Sequence[ColumnSummary], fixed: Sequence[float], wanted: int | None
 ) -> list[float]:
     """Return round edges that give bins of about equal weight, and a bin to each spike.
 
     Args:
-        holdings: Every table's view of the column, those with only bands included.
+        summaries: Every table's view of the column, those with only bands included.
         fixed: Edges that there will be anyway, and that are used where they are near enough.
         wanted: The number of bins, if the user chose it.
     """
-    shared, dated = len(holdings) > 1, any(holding.dated for holding in holdings)
+    shared, dated = len(summaries) > 1, any(summary.dated for summary in summaries)
     # The second largest table limits the detail that a link can carry.
-    size = sorted(holding.size for holding in holdings)[-2:][0]
-    tables = [h.numbers.weighing(min(h.size, size)) for h in holdings if h.numbers.size]
-    groups = Groups.joined(tables).weighing(1)
+    size = sorted(summary.size for summary in summaries)[-2:][0]
+    tables = [h.numbers.weighing(min(h.size, size)) for h in summaries if h.numbers.size]
+    groups = NumberGroups.joined(tables).weighing(1)
     usual = np.clip(1.15 * size ** (1 / 3), 4, 20) if shared else np.clip(size**0.25, 4, 9)
     bins = wanted or round(float(usual))
     spiked = _spikes(groups, wanted)
@@ -51,7 +51,7 @@ def choose_edges(
     if not rest.size:
         return edges
     bins = max(bins - int(spiked.sum()), 1)
-    if spiked.any() and not wanted and not any(holding.counted for holding in holdings):
+    if spiked.any() and not wanted and not any(summary.counted for summary in summaries):
         bins = min(bins, max(int(rest.rows.sum()) // _LEAST_ROWS, 1))
     cutter = _Cutter(rest, [*fixed, *edges], dated)
     slack = (0.3 if wanted else 0.75) / bins
@@ -59,12 +59,14 @@ def choose_edges(
         edges.append(cutter.cut(step / bins, slack, edges))
     if bins > 2 and not wanted:
         edges += cutter.tail(max(edges), 1 / bins)
-    for holding in () if wanted else (h for h in holdings if not h.counted and h.numbers.size):
-        edges += _oversampled(holding.numbers, [*fixed, *edges], 0.5 / bins, dated)
+    for summary in () if wanted else (h for h in summaries if not h.counted and h.numbers.size):
+        edges += _oversampled(summary.numbers, [*fixed, *edges], 0.5 / bins, dated)
     return [edge for edge in edges if edge <= ceiling]
 
 
-def _oversampled(groups: Groups, edges: Sequence[float], share: float, dated: bool) -> list[float]:
+def _oversampled(
+    groups: NumberGroups, edges: Sequence[float], share: float, dated: bool
+) -> list[float]:
     """Halve the bins that hold over `share` of the rows but little weight, as large firms do."""
     rows, weight = groups.rows.sum(), groups.weights.sum()
     places = np.searchsorted(sorted(edges), groups.lows, "right")
@@ -81,7 +83,7 @@ def _oversampled(groups: Groups, edges: Sequence[float], share: float, dated: bo
     return found
 
 
-def _spikes(groups: Groups, wanted: int | None) -> np.ndarray:
+def _spikes(groups: NumberGroups, wanted: int | None) -> np.ndarray:
     """Mark the values that hold a large share alone. Zero needs less, since it means none."""
     shares = groups.weights.round(9)
     single = (groups.lows == groups.highs) & (groups.rows > 2)
@@ -92,7 +94,7 @@ def _spikes(groups: Groups, wanted: int | None) -> np.ndarray:
     return spiked
 
 
-def _limits(tables: Sequence[Groups], pooled: Groups) -> tuple[list[float], float]:
+def _limits(tables: Sequence[NumberGroups], pooled: NumberGroups) -> tuple[list[float], float]:
     """Return edges where one table stops and others go on, and the last edge worth having.
 
     A table of adults should fill its first bin. A heap at a table's top value means "or more",
@@ -101,7 +103,7 @@ def _limits(tables: Sequence[Groups], pooled: Groups) -> tuple[list[float], floa
     edges, ceiling = [], math.inf
     for table in tables:
         first, last = float(table.lows[0]), float(table.highs[-1])
-        if not table.whole or table.size < 6 or table.rows.sum() < 10 * (last - first):
+        if not table.integral or table.size < 6 or table.rows.sum() < 10 * (last - first):
             continue
         if pooled.weights[pooled.highs < first].sum() > 0.01:
             edges.append(first)
@@ -117,7 +119,7 @@ def _limits(tables: Sequence[Groups], pooled: Groups) -> tuple[list[float], floa
 class _Cutter:
     """Finds round numbers near the quantiles of some groups."""
 
-    def __init__(self, groups: Groups, fixed: Sequence[float], dated: bool) -> None:
+    def __init__(self, groups: NumberGroups, fixed: Sequence[float], dated: bool) -> None:
         self.groups, self.fixed, self.dated = groups, sorted(fixed), dated
         # Rounded, so that the order in which weights were summed cannot move an edge.
         self.reached = (groups.weights.cumsum() / groups.weights.sum()).round(9)

@@ -19,8 +19,8 @@ from keyless.io.memory import map_columns
 from keyless.io.source import UNKNOWN, Field, Kind
 from keyless.options import Table
 from keyless.prepare.coding import Coder
-from keyless.prepare.recode import Reading
-from keyless.prepare.selection import Names, select
+from keyless.prepare.recode import RecodeRules
+from keyless.prepare.selection import Names, select_columns
 
 Rules = dict[str, Any]
 
@@ -39,7 +39,7 @@ class Encoder:
 
     codebook: Codebook
     names: Mapping[int, str]
-    readings: Mapping[int, tuple[Reading, ...]]
+    readings: Mapping[int, tuple[RecodeRules, ...]]
     unknown: str
 
     @property
@@ -125,9 +125,9 @@ def _check_kind(column: Column, series: pl.Series, kind: Kind) -> None:
         )
 
 
-def _typed(series: pl.Series, readings: Iterable[Reading]) -> pl.Series:
+def _typed(series: pl.Series, readings: Iterable[RecodeRules]) -> pl.Series:
     """Read numbers and dates that come as text, once the words declared missing are gone."""
-    words = [code.lower() for reading in readings for code in reading.missing]
+    words = [code.lower() for recoding in readings for code in recoding.missing]
     blanked = series.set(
         series.str.strip_chars().str.to_lowercase().is_in(words).fill_null(False), None
     )
@@ -145,7 +145,7 @@ def encoder(codebook: Codebook, table: Table, fields: Mapping[str, Field], unkno
         raise KeylessError(
             f"unknown cannot be {unknown!r}. Choose from {listed(_UNKNOWN_CHOICES)}."
         )
-    own = select(table, fields)
+    own = select_columns(table, fields)
     by_new = {own.names[name]: name for name in own.used}
     names, readings = {}, {}
     for position, (found, stored) in sorted(_match(codebook, Names(by_new)).items()):
@@ -191,11 +191,11 @@ def _alike(codebook: Codebook, held: Names) -> list[TableRecord]:
     ]
 
 
-def _readings(own: Reading, stored: list[Rules]) -> tuple[Reading, ...]:
+def _readings(own: RecodeRules, stored: list[Rules]) -> tuple[RecodeRules, ...]:
     """Join the rules that came with the rows to each set of stored ones."""
     if own.recode:
         return (own,)
-    distinct = [Reading(**rules) for i, rules in enumerate(stored) if rules not in stored[:i]]
+    distinct = [RecodeRules(**rules) for i, rules in enumerate(stored) if rules not in stored[:i]]
     return tuple(
         replace(rules, labels=own.labels or rules.labels, missing=(*rules.missing, *own.missing))
         for rules in distinct

@@ -19,7 +19,7 @@ from keyless.prepare.scales import (
     pooled_numbers,
     unit_of,
 )
-from keyless.prepare.summaries import FEW_VALUES, Holding
+from keyless.prepare.summaries import FEW_VALUES, ColumnSummary
 
 MOST_LEVELS = 10_000
 MOST_BINS = 1_000
@@ -32,7 +32,7 @@ _FEW_FRACTIONS = 12
 
 def build_column(
     name: str,
-    holdings: Sequence[Holding],
+    summaries: Sequence[ColumnSummary],
     bins: Any = None,
     conditions: Iterable[object] = (),
     population: str | None = None,
@@ -45,108 +45,110 @@ def build_column(
         conditions: Conditions on the column whose cuts must be edges.
         insisted: Whether `bins` was chosen for this column, and so holds even for codes.
     """
-    if not all(h.bands or _holds_numbers(h) for h in holdings) or _is_ranked(holdings):
-        return _label_column(name, holdings)
-    words = _merged_labels(holdings, [word for h in holdings for word in h.extras])
-    unit = unit_of(holdings)
+    if not all(h.bands or _holds_numbers(h) for h in summaries) or _is_ranked(summaries):
+        return _label_column(name, summaries)
+    words = _merged_labels(summaries, [word for h in summaries for word in h.extras])
+    unit = unit_of(summaries)
     cuts = _cuts(name, conditions, unit)
     if isinstance(bins, Sequence) and bins != UNBINNED:
         bins = [_edge(name, edge, unit) for edge in bins]
-    if not any(holding.numbers.size for holding in holdings):
-        return banded_column(name, holdings, words, cuts)
-    if not any(holding.bands for holding in holdings) and _keeps_values(
-        name, holdings, bins, insisted
+    if not any(summary.numbers.size for summary in summaries):
+        return banded_column(name, summaries, words, cuts)
+    if not any(summary.bands for summary in summaries) and _keeps_values(
+        name, summaries, bins, insisted
     ):
-        return exact_column(name, holdings, words)
-    if _are_codes(holdings):
-        return _label_column(name, holdings)
+        return exact_column(name, summaries, words)
+    if _are_codes(summaries):
+        return _label_column(name, summaries)
     return binned_column(
-        name, holdings, words, None if bins == UNBINNED else bins, cuts, population
+        name, summaries, words, None if bins == UNBINNED else bins, cuts, population
     )
 
 
-def _holds_numbers(holding: Holding) -> bool:
+def _holds_numbers(summary: ColumnSummary) -> bool:
     """Whether the values are numbers, perhaps with a few words such as "refused" among them."""
-    if not holding.words or not holding.groups.exact:
+    if not summary.words or not summary.groups.exact:
         return True
-    words, numbers = holding.words, holding.groups.size
-    if holding.categorical or len(words) > _MOST_WORDS or len(words) >= numbers:
+    words, numbers = summary.words, summary.groups.size
+    if summary.categorical or len(words) > _MOST_WORDS or len(words) >= numbers:
         return False
     # Beside `01234` or `2a`, the numbers are codes too.
     code = "^0[0-9]" if numbers > FEW_VALUES else "[0-9]"
     return not any(re.search(code, word) for word in words)
 
 
-def _is_ranked(holdings: Sequence[Holding]) -> bool:
+def _is_ranked(summaries: Sequence[ColumnSummary]) -> bool:
     """Whether a table declares numbers as categories, in an order other than their own."""
-    for holding in holdings:
-        if holding.ordered and not holding.bands:
-            values = [as_number(label) for label in holding.declared]
+    for summary in summaries:
+        if summary.ordered and not summary.bands:
+            values = [as_number(label) for label in summary.declared]
             numbers = [value for value in values if value is not None]
             if numbers != sorted(numbers) or len(numbers) < len(values):
                 return True
     return False
 
 
-def _are_codes(holdings: Sequence[Holding]) -> bool:
+def _are_codes(summaries: Sequence[ColumnSummary]) -> bool:
     """Whether one table's numbers are too small to be what another's bands measure."""
     ends = [
-        end for h in holdings for span in h.bands.values() for end in span if 0.5 < end < math.inf
+        end for h in summaries for span in h.bands.values() for end in span if 0.5 < end < math.inf
     ]
-    tops = [h.numbers.highs[-1] for h in holdings if 1 < h.numbers.size <= FEW_VALUES]
+    tops = [h.numbers.highs[-1] for h in summaries if 1 < h.numbers.size <= FEW_VALUES]
     return bool(ends) and min(tops, default=math.inf) < min(ends) - 1
 
 
-def _keeps_values(name: str, holdings: Sequence[Holding], bins: Any, insisted: bool) -> bool:
-    groups = pooled_numbers(holdings)
+def _keeps_values(name: str, summaries: Sequence[ColumnSummary], bins: Any, insisted: bool) -> bool:
+    groups = pooled_numbers(summaries)
     if not groups.exact or isinstance(bins, list):
         return False
-    coded = any(h.categorical for h in holdings) or (groups.whole and names_a_code(name))
+    coded = any(h.categorical for h in summaries) or (groups.integral and names_a_code(name))
     if coded and not insisted:
         return True
     if bins is not None:
         return bool(bins == UNBINNED or groups.size <= bins)
     # A few rows say little about which values there can be.
     repeated = groups.size <= 6 or groups.rows.sum() >= 2 * groups.size
-    few = groups.size <= (FEW_VALUES if groups.whole else _FEW_FRACTIONS)
-    return few and (repeated or any(holding.counted for holding in holdings))
+    few = groups.size <= (FEW_VALUES if groups.integral else _FEW_FRACTIONS)
+    return few and (repeated or any(summary.counted for summary in summaries))
 
 
-def _label_column(name: str, holdings: Sequence[Holding]) -> Column:
-    held = [label for holding in holdings for label in _by_rows(holding)]
-    held += [MISSING_LABEL] * any(h.keeps_missing and h.missing for h in holdings)
-    declaring = sorted(holdings, key=lambda h: (not h.closed, not h.ordered, -len(h.declared)))
-    declared = [label for holding in declaring for label in holding.declared]
+def _label_column(name: str, summaries: Sequence[ColumnSummary]) -> Column:
+    held = [label for summary in summaries for label in _by_rows(summary)]
+    held += [MISSING_LABEL] * any(h.keeps_missing and h.missing for h in summaries)
+    declaring = sorted(summaries, key=lambda h: (not h.closed, not h.ordered, -len(h.declared)))
+    declared = [label for summary in declaring for label in summary.declared]
     first = declaring[0].declared
     # An order that is only alphabetical was not chosen.
-    chosen = declaring[0].ordered or any(h.declared != tuple(sorted(h.declared)) for h in holdings)
-    labels = _merged_labels(holdings, declared + held, len(declared) if chosen else 0)
+    chosen = declaring[0].ordered or any(h.declared != tuple(sorted(h.declared)) for h in summaries)
+    labels = _merged_labels(summaries, declared + held, len(declared) if chosen else 0)
     ordered = declaring[0].ordered and labels[len(first) :] in ([], [MISSING_LABEL])
     return Column(name, tuple(labels), ordered)
 
 
-def _by_rows(holding: Holding) -> list[str]:
+def _by_rows(summary: ColumnSummary) -> list[str]:
     """Return the labels with the commonest first, which is the spelling that is kept."""
-    tallies = holding.labels
+    tallies = summary.labels
     return sorted(tallies, key=lambda label: (-tallies[label].rows, label))
 
 
-def label_matcher(holdings: Sequence[Holding]) -> Callable[[str], str]:
+def label_matcher(summaries: Sequence[ColumnSummary]) -> Callable[[str], str]:
     """Return what tells labels apart: case counts only where a table declares both spellings."""
-    for holding in holdings:
-        if holding.closed and len(set(map(label_key, holding.declared))) < len(holding.declared):
+    for summary in summaries:
+        if summary.closed and len(set(map(label_key, summary.declared))) < len(summary.declared):
             return label_text
     return label_key
 
 
-def _merged_labels(holdings: Sequence[Holding], labels: list[str], declared: int = 0) -> list[str]:
+def _merged_labels(
+    summaries: Sequence[ColumnSummary], labels: list[str], declared: int = 0
+) -> list[str]:
     """Keep one spelling of each label: the first `declared` in their order, then the rest."""
-    key, spellings, fixed = label_matcher(holdings), dict[str, str](), 0
+    key, spellings, fixed = label_matcher(summaries), dict[str, str](), 0
     for place, label in enumerate(labels):
         spellings.setdefault(key(label), label)
         fixed = len(spellings) if place < declared else fixed
     kept = list(spellings.values())
-    last = MISSING_LABEL if any(holding.keeps_missing for holding in holdings) else None
+    last = MISSING_LABEL if any(summary.keeps_missing for summary in summaries) else None
     return kept[:fixed] + sorted(kept[fixed:], key=lambda w: (w == last, natural_order(w)))
 
 
@@ -165,18 +167,18 @@ def _edge(name: str, edge: object, unit: Unit) -> float:
     return span[0]
 
 
-def check_levels(column: Column, holdings: Sequence[Holding]) -> None:
+def check_levels(column: Column, summaries: Sequence[ColumnSummary]) -> None:
     """Refuse too many levels, and values outside those that the user listed."""
     if column.size > MOST_LEVELS:
         raise KeylessError(
             f"Column {column.name!r} has {column.size:,} levels, and the limit is "
             f"{MOST_LEVELS:,}. Group its values with recode, or leave it out with columns."
         )
-    key = label_matcher(holdings)
-    for holding in (holding for holding in holdings if holding.closed):
-        known = set(map(key, holding.declared))
-        if strays := sorted(label for label in holding.labels if key(label) not in known):
+    key = label_matcher(summaries)
+    for summary in (summary for summary in summaries if summary.closed):
+        known = set(map(key, summary.declared))
+        if strays := sorted(label for label in summary.labels if key(label) not in known):
             raise KeylessError(
-                f"Table {holding.table!r} has {listed(strays)} in {column.name!r}, which its "
+                f"Table {summary.table!r} has {listed(strays)} in {column.name!r}, which its "
                 "levels do not list. Add them to levels, recode or missing."
             )

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from keyless.codebook.labels import name_key
 from keyless.errors import KeylessError, listed
 from keyless.prepare.names import meaning
-from keyless.prepare.table import Intake
+from keyless.prepare.table import OpenTable
 
 # An answer has columns with these names beside the user's own.
 _RESERVED = frozenset(
@@ -17,58 +17,63 @@ _RESERVED = frozenset(
     ]
 )
 
-Holders = list[tuple[Intake, str]]
+Holders = list[tuple[OpenTable, str]]
 
 
-def match_columns(intakes: Sequence[Intake]) -> dict[str, Holders]:
+def match_columns(open_tables: Sequence[OpenTable]) -> dict[str, Holders]:
     """Return the model's name for each column, in order, and its tables with their file names."""
     held = [
-        (intake, column, intake.selection.names[column])
-        for intake in intakes
-        for column in intake.selection.used
-        if column not in intake.left_out
+        (opened, column, opened.selection.names[column])
+        for opened in open_tables
+        for column in opened.selection.used
+        if column not in opened.left_out
     ]
     # Where one table has both `x` and `X`, case counts.
-    uses = Counter((intake.name, name_key(name)) for intake, _, name in held)
+    uses = Counter((opened.name, name_key(name)) for opened, _, name in held)
     exact = {key for (_, key), count in uses.items() if count > 1}
     groups: dict[tuple[str, str], Holders] = defaultdict(list)
-    for intake, column, name in held:
-        groups[name_key(name), name if name_key(name) in exact else ""].append((intake, column))
+    for opened, column, name in held:
+        groups[name_key(name), name if name_key(name) in exact else ""].append((opened, column))
     return {_spelling(groups[key]): groups[key] for key in sorted(groups)}
 
 
 def _spelling(holders: Holders) -> str:
     """Take a name that the user wrote in rename, or else the first table's."""
-    intake, column = min(holders, key=lambda h: h[0].selection.names[h[1]] == h[1])
-    name = intake.selection.names[column]
+    opened, column = min(holders, key=lambda h: h[0].selection.names[h[1]] == h[1])
+    name = opened.selection.names[column]
     return f"{name}_" if name in _RESERVED else name
 
 
-def check_shared(intakes: Sequence[Intake], columns: Mapping[str, Holders]) -> None:
+def check_shared(open_tables: Sequence[OpenTable], columns: Mapping[str, Holders]) -> None:
     """Refuse a table that has no column to give, or none in common with another."""
-    for intake in intakes:
-        own = {name: len(holders) for name, holders in columns.items() if intake in dict(holders)}
+    for opened in open_tables:
+        own = {name: len(holders) for name, holders in columns.items() if opened in dict(holders)}
         if not own:
-            reasons = "; ".join(f"{c!r}: {why}" for c, why in list(intake.left_out.items())[:5])
+            reasons = "; ".join(f"{c!r}: {why}" for c, why in list(opened.left_out.items())[:5])
             raise KeylessError(
-                f"Table {intake.name!r} has no column that a model can use ({reasons}). "
+                f"Table {opened.name!r} has no column that a model can use ({reasons}). "
                 "Check its source and options."
             )
-        if len(intakes) > 1 and max(own.values()) == 1:
+        if len(open_tables) > 1 and max(own.values()) == 1:
             raise KeylessError(
-                _shares_nothing(intake, intakes, [n for n in columns if n not in own], list(own))
+                _shares_nothing(
+                    opened, open_tables, [n for n in columns if n not in own], list(own)
+                )
             )
 
 
 def _shares_nothing(
-    intake: Intake, intakes: Sequence[Intake], others: list[str], own: list[str]
+    opened: OpenTable, open_tables: Sequence[OpenTable], others: list[str], own: list[str]
 ) -> str:
-    message = f"Table {intake.name!r} shares no column with the others, so nothing links them."
+    message = f"Table {opened.name!r} shares no column with the others, so nothing links them."
     keys = {
-        name_key(name) for other in intakes if other is not intake for name in other.selection.used
+        name_key(name)
+        for other in open_tables
+        if other is not opened
+        for name in other.selection.used
     }
-    for column, reason in intake.left_out.items():
-        if name_key(column) in keys and column in intake.selection.used:
+    for column, reason in opened.left_out.items():
+        if name_key(column) in keys and column in opened.selection.used:
             message += f" {column!r} is left out: {reason}."
     pairs = {name: near for name in own[:200] if (near := near_name(name, others))}
     if pairs:

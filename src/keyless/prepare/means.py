@@ -11,7 +11,7 @@ import numpy as np
 
 from keyless.codebook import Codebook, Column, TableRecord
 from keyless.core.rows import Floats, Rows
-from keyless.prepare.table import Intake
+from keyless.prepare.table import OpenTable
 
 GroupMeans = dict[str, dict[str, list[float | None]]]
 
@@ -23,31 +23,31 @@ _SMALL_WORK = 3e6
 _LEAST_ROWS = 5
 
 
-def worth_summing(intake: Intake, names: Mapping[Column, str]) -> dict[Column, str]:
+def worth_summing(opened: OpenTable, names: Mapping[Column, str]) -> dict[Column, str]:
     """Choose the numbers to keep means of, given each column's name in the table."""
-    plain = [c for c, name in names.items() if not (c.numeric and intake.holdings[name].words)]
-    work = intake.profile.rows * sum(1 < column.size <= _MOST_LEVELS for column in plain)
+    plain = [c for c, name in names.items() if not (c.numeric and opened.summaries[name].words)]
+    work = opened.profile.rows * sum(1 < column.size <= _MOST_LEVELS for column in plain)
     unbinned = sum(column.numeric and not column.binned for column in plain)
     numbers = {
         column: names[column]
         for column in plain
         if column.numeric
         and (column.binned or work * unbinned <= _SMALL_WORK)
-        and _is_as_read(intake, names[column])
+        and _is_as_read(opened, names[column])
     }
     return (
-        numbers if intake.profile.rows <= _MOST_ROWS and work * len(numbers) <= _MOST_WORK else {}
+        numbers if opened.profile.rows <= _MOST_ROWS and work * len(numbers) <= _MOST_WORK else {}
     )
 
 
-def group_means(intake: Intake, names: Mapping[Column, str], rows: Rows) -> GroupMeans:
+def group_means(opened: OpenTable, names: Mapping[Column, str], rows: Rows) -> GroupMeans:
     """Return means by number, then by grouping column, over the rows that hold both.
 
     `rows` have the columns of `names`, and the sums of those that `worth_summing` chose.
     """
     if rows.sums is None:
         return {}
-    sums = dict(zip(worth_summing(intake, names), rows.sums, strict=True))
+    sums = dict(zip(worth_summing(opened, names), rows.sums, strict=True))
     codes = dict(zip(names, rows.codes, strict=True))
     gaps = {number: np.flatnonzero(np.isnan(_bin_means(number, codes[number]))) for number in sums}
     means: GroupMeans = {number.name: {} for number in sums}
@@ -125,12 +125,12 @@ def _stored(means: Floats) -> list[float | None]:
     return [None if np.isnan(mean) else float(f"{mean:.11g}") for mean in means]
 
 
-def _is_as_read(intake: Intake, name: str) -> bool:
+def _is_as_read(opened: OpenTable, name: str) -> bool:
     """Whether a column holds numbers that no rule has changed, unless to missing."""
-    profile, held = intake.profile.columns[name], intake.holdings[name].groups
-    reading = intake.selection.readings[name]
-    if profile is None or reading.recode or not np.isin(held.lows, profile.lows).all():
+    profile, held = opened.profile.columns[name], opened.summaries[name].groups
+    recoding = opened.selection.readings[name]
+    if profile is None or recoding.recode or not np.isin(held.lows, profile.lows).all():
         return False
     return all(
-        reading.read(point) in (point, None) for point in reading.points if point in profile.lows
+        recoding.read(point) in (point, None) for point in recoding.points if point in profile.lows
     )

@@ -10,7 +10,7 @@ _WIDTH = 100
 _MOST_NAMES = 40
 
 
-def summary(codebook: Codebook) -> dict[str, Any]:
+def overview(codebook: Codebook) -> dict[str, Any]:
     """Return the population, each table's record, each column's levels, and the notes."""
     return {
         "population": codebook.population,
@@ -35,8 +35,8 @@ def summary(codebook: Codebook) -> dict[str, Any]:
     }
 
 
-def summary_text(codebook: Codebook) -> str:
-    shared = [column for column in summary(codebook)["columns"] if len(column["tables"]) > 1]
+def overview_text(codebook: Codebook) -> str:
+    shared = [column for column in overview(codebook)["columns"] if len(column["tables"]) > 1]
     lines = []
     for table in codebook.tables:
         lines += [*_table_lines(table, codebook, {column["name"] for column in shared}), ""]

@@ -17,16 +17,16 @@ from keyless.errors import KeylessError, listed, suggest
 from keyless.io.large import bounded_rows
 from keyless.io.source import UNKNOWN, Coding
 from keyless.options import is_study, named_tables, read_study
-from keyless.prepare.align import Margin, absent_levels, check_codings, compare
+from keyless.prepare.align import ColumnShares, absent_levels, check_codings, compare
 from keyless.prepare.coding import Coder
 from keyless.prepare.levels import MOST_BINS, UNBINNED, build_column, check_levels
 from keyless.prepare.matching import Holders, check_shared, match_columns
 from keyless.prepare.means import GroupMeans, group_means, worth_summing
 from keyless.prepare.notes import column_notes, table_notes
 from keyless.prepare.padding import restore_zeros
-from keyless.prepare.recode import MISSING_LABEL, Reading
+from keyless.prepare.recode import MISSING_LABEL, RecodeRules
 from keyless.prepare.selection import Names
-from keyless.prepare.table import Intake, naming
+from keyless.prepare.table import OpenTable, naming
 from keyless.prepare.twins import band_cuts
 from keyless.prepare.unfit import reason_to_leave
 
@@ -46,7 +46,7 @@ class _Plan:
     """How one table's column is coded."""
 
     position: int
-    reading: Reading
+    recoding: RecodeRules
     coder: Coder
     coding: Coding
     difference: float | None = None
@@ -72,49 +72,53 @@ def prepare(
     named = read_study(tables).tables if is_study(tables) else named_tables(tables)
     chosen = _population(population, named)
     choices = _bin_choices(bins)
-    intakes = []
+    open_tables = []
     for name, table in named.items():
         stage(f"Reading {name}")
-        intakes.append(Intake.open(name, table))
-    check_shared(intakes, match_columns(intakes))
+        open_tables.append(OpenTable.open(name, table))
+    check_shared(open_tables, match_columns(open_tables))
     unbinned = {name_key(name) for name, choice in choices.items() if choice == UNBINNED}
-    for intake in intakes:
-        stage(f"Profiling {intake.name}")
-        intake.survey(unbinned)
-    held = usable_columns(intakes, set(map(name_key, choices)))
-    check_shared(intakes, held)
+    for opened in open_tables:
+        stage(f"Profiling {opened.name}")
+        opened.survey(unbinned)
+    held = usable_columns(open_tables, set(map(name_key, choices)))
+    check_shared(open_tables, held)
     columns = _columns(held, choices or bins, list(conditions), chosen)
-    plans: dict[str, dict[str, _Plan]] = {intake.name: {} for intake in intakes}
+    plans: dict[str, dict[str, _Plan]] = {opened.name: {} for opened in open_tables}
     notes: list[str] = []
     differing = []
     for position, (column, holders) in enumerate(zip(columns, held.values(), strict=True)):
-        for intake, name in holders:
-            plans[intake.name][name] = _plan(position, column, intake, name)
+        for opened, name in holders:
+            plans[opened.name][name] = _plan(position, column, opened, name)
         notes += column_notes(column, holders)
         if len(holders) > 1:
             differing += _compare(column, [(i, n, plans[i.name][n]) for i, n in holders], chosen)
     if differing and population is None:
         raise _ask_for_population(differing, list(named))
     rows, records = {}, []
-    for intake in intakes:
-        own = plans[intake.name]
+    for opened in open_tables:
+        own = plans[opened.name]
         names = {columns[plan.position]: name for name, plan in own.items()}
-        summed = worth_summing(intake, names) if intake.name == chosen or len(intakes) == 1 else {}
-        coded = _coded(intake, list(own.values()), tuple(summed.values()), seed)
-        rows[intake.name] = _placed(intake, list(own.values()), coded)
-        records.append(_record(intake, own, columns, group_means(intake, names, coded)))
-    notes = [note for intake in intakes for note in table_notes(intake)] + notes
+        summed = (
+            worth_summing(opened, names) if opened.name == chosen or len(open_tables) == 1 else {}
+        )
+        coded = _coded(opened, list(own.values()), tuple(summed.values()), seed)
+        rows[opened.name] = _placed(opened, list(own.values()), coded)
+        records.append(_record(opened, own, columns, group_means(opened, names, coded)))
+    notes = [note for opened in open_tables for note in table_notes(opened)] + notes
     return Prepared(Codebook(columns, tuple(records), chosen, tuple(notes)), rows, chosen)
 
 
-def usable_columns(intakes: Sequence[Intake], wanted: Iterable[str] = ()) -> dict[str, Holders]:
+def usable_columns(
+    open_tables: Sequence[OpenTable], wanted: Iterable[str] = ()
+) -> dict[str, Holders]:
     """Match the columns, leaving out ids and the like unless their name key is `wanted`."""
     usable = {}
-    for name, holders in match_columns(intakes).items():
-        reason = reason_to_leave(name, [intake.holdings[column] for intake, column in holders])
+    for name, holders in match_columns(open_tables).items():
+        reason = reason_to_leave(name, [opened.summaries[column] for opened, column in holders])
         if reason and name_key(name) not in wanted:
-            for intake, column in holders:
-                intake.left_out[column] = reason
+            for opened, column in holders:
+                opened.left_out[column] = reason
         else:
             usable[name] = holders
     return usable
@@ -172,54 +176,56 @@ def _columns(
     columns = []
     for name, holders in held.items():
         restore_zeros(holders)
-        holdings = [intake.holdings[column] for intake, column in holders]
+        summaries = [opened.summaries[column] for opened, column in holders]
         choice = explicit.get(name, choices[name])
-        for intake, held_as in holders:
-            twins = band_cuts(intake.holdings[held_as], intake.holdings.values())
+        for opened, held_as in holders:
+            twins = band_cuts(opened.summaries[held_as], opened.summaries.values())
             cuts.setdefault(name, []).extend(twins)
         column = build_column(
-            name, holdings, choice, cuts.get(name, ()), population, name in explicit
+            name, summaries, choice, cuts.get(name, ()), population, name in explicit
         )
-        check_codings(column, holdings)
-        check_levels(column, holdings)
+        check_codings(column, summaries)
+        check_levels(column, summaries)
         if name in explicit and not column.numeric:
             raise KeylessError(f"bins names {name!r}, which holds labels. Group them with recode.")
         columns.append(column)
     return columns
 
 
-def _plan(position: int, column: Column, intake: Intake, name: str) -> _Plan:
-    reading = intake.selection.readings[name]
+def _plan(position: int, column: Column, opened: OpenTable, name: str) -> _Plan:
+    recoding = opened.selection.readings[name]
     if column.spans:
-        reading = reading.banded(intake.holdings[name].bands)
-    coder = Coder(column, reading)
-    kind = intake.source.fields[name].kind
-    seen = () if column.binned and kind != "text" else intake.seen(name)
-    return _Plan(position, reading, coder, coder.coding(name, kind, seen))
+        recoding = recoding.banded(opened.summaries[name].bands)
+    coder = Coder(column, recoding)
+    kind = opened.source.fields[name].kind
+    seen = () if column.binned and kind != "text" else opened.seen(name)
+    return _Plan(position, recoding, coder, coder.coding(name, kind, seen))
 
 
-def _margin(column: Column, intake: Intake, name: str, plan: _Plan) -> Margin:
-    profile, holding, bands = intake.profile.columns[name], intake.holdings[name], plan.coder.bands
+def _margin(column: Column, opened: OpenTable, name: str, plan: _Plan) -> ColumnShares:
+    profile, summary, bands = opened.profile.columns[name], opened.summaries[name], plan.coder.bands
     assert profile is not None
     coding = plan.coding
     codes = coding.of_text(profile.texts) if profile.texts else coding.of_numbers(profile.means)
     known = (codes >= 0) & ((codes != coding.null) | (column.level(MISSING_LABEL) is None))
     size = column.size + (0 if bands is None else len(bands))
     weights = np.bincount(codes[known], profile.weights[known], size).astype(float)
-    return Margin(intake.name, weights, bands, holding.size * weights.sum() / intake.profile.weight)
+    return ColumnShares(
+        opened.name, weights, bands, summary.size * weights.sum() / opened.profile.weight
+    )
 
 
 def _compare(
-    column: Column, holders: Sequence[tuple[Intake, str, _Plan]], population: str | None
+    column: Column, holders: Sequence[tuple[OpenTable, str, _Plan]], population: str | None
 ) -> list[tuple[float, str]]:
     """Record how each table differs from the population's, and return the plain differences."""
     margins = [_margin(column, *holder) for holder in holders]
     reference = max(margins, key=lambda m: (m.table == population, float(f"{m.size:.9g}")))
-    for (intake, _, plan), margin in zip(holders, margins, strict=True):
+    for (opened, _, plan), margin in zip(holders, margins, strict=True):
         if margin is not reference:
             plan.difference = compare(column, margin, reference).distance
         if absent := absent_levels(column, margin, margins):
-            intake.notes.append(
+            opened.notes.append(
                 f"{column.name!r} is never {listed(absent, 6)}, unlike in other tables"
             )
     pairs = () if population else combinations(margins, 2)
@@ -237,11 +243,11 @@ def _ask_for_population(differing: list[tuple[float, str]], tables: list[str]) -
     )
 
 
-def _coded(intake: Intake, plans: Sequence[_Plan], summed: tuple[str, ...], seed: int) -> Rows:
-    stage(f"Coding {intake.name}")
-    with naming(intake.name):
-        scope, codings = replace(intake.scope, summed=summed), [plan.coding for plan in plans]
-        rows = bounded_rows(intake.source, scope, codings, intake.profile, seed, intake.size)
+def _coded(opened: OpenTable, plans: Sequence[_Plan], summed: tuple[str, ...], seed: int) -> Rows:
+    stage(f"Coding {opened.name}")
+    with naming(opened.name):
+        scope, codings = replace(opened.scope, summed=summed), [plan.coding for plan in plans]
+        rows = bounded_rows(opened.source, scope, codings, opened.profile, seed, opened.size)
         for plan, codes in zip(plans, rows.codes, strict=True):
             if codes.min() == UNKNOWN:
                 raise KeylessError(
@@ -251,36 +257,38 @@ def _coded(intake: Intake, plans: Sequence[_Plan], summed: tuple[str, ...], seed
     return rows
 
 
-def _placed(intake: Intake, plans: Sequence[_Plan], rows: Rows) -> Rows:
+def _placed(opened: OpenTable, plans: Sequence[_Plan], rows: Rows) -> Rows:
     scaled = {
-        part: values * intake.scale
+        part: values * opened.scale
         for part in ("weights", "squares", "counts", "replicates")
-        if intake.table.total and (values := getattr(rows, part)) is not None
+        if opened.table.total and (values := getattr(rows, part)) is not None
     }
     return replace(
         rows,
         columns=tuple(plan.position for plan in plans),
         bands={p.position: bands for p in plans if (bands := p.coder.bands) is not None},
-        replicate_scale=intake.table.variance_scale(len(intake.scope.replicates)),
+        replicate_scale=opened.table.variance_scale(len(opened.scope.replicates)),
         sums=None,
         **scaled,
     )
 
 
 def _record(
-    intake: Intake, plans: Mapping[str, _Plan], columns: Sequence[Column], means: GroupMeans
+    opened: OpenTable, plans: Mapping[str, _Plan], columns: Sequence[Column], means: GroupMeans
 ) -> TableRecord:
-    profile, names = intake.profile, {n: columns[plan.position].name for n, plan in plans.items()}
+    profile, names = opened.profile, {n: columns[plan.position].name for n, plan in plans.items()}
     return TableRecord(
-        intake.name,
-        rows=round(profile.count * intake.scale, 3),
-        effective_size=float(f"{intake.size:.9g}"),
-        weight=intake.scope.weight,
-        count=intake.scope.count,
+        opened.name,
+        rows=round(profile.count * opened.scale, 3),
+        effective_size=float(f"{opened.size:.9g}"),
+        weight=opened.scope.weight,
+        count=opened.scope.count,
         columns=names,
-        readings={name: rules for name, plan in plans.items() if (rules := plan.reading.to_json())},
-        left_out=dict(sorted(intake.left_out.items())),
-        missing={names[n]: int(lost) for n in plans if (lost := intake.holdings[n].missing)},
+        readings={
+            name: rules for name, plan in plans.items() if (rules := plan.recoding.to_json())
+        },
+        left_out=dict(sorted(opened.left_out.items())),
+        missing={names[n]: int(lost) for n in plans if (lost := opened.summaries[n].missing)},
         differences={names[n]: p.difference for n, p in plans.items() if p.difference is not None},
         means=means,
     )

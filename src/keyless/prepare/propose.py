@@ -18,8 +18,8 @@ from keyless.prepare import suspicions
 from keyless.prepare.align import coding_text, guess_recode
 from keyless.prepare.matching import Holders, near_name
 from keyless.prepare.pipeline import usable_columns
-from keyless.prepare.summaries import FEW_VALUES, Holding
-from keyless.prepare.table import Intake
+from keyless.prepare.summaries import FEW_VALUES, ColumnSummary
+from keyless.prepare.table import OpenTable
 
 _HEADING = """\
 # A keyless study. Fit it with: keyless fit {name} -o model.keyless
@@ -41,48 +41,48 @@ class _Section:
         self.lines.append(f"{'' if active else '# '}{'.'.join(map(_key, path))} = {_value(to)}")
 
 
-def propose(tables: Mapping[str, Table], study: Path) -> str:
+def propose_study(tables: Mapping[str, Table], study: Path) -> str:
     """Return the text of a study file that will be saved as `study`."""
     sections = {name: _Section() for name in tables}
-    intakes = []
+    open_tables = []
     for name, table in tables.items():
         source = os.path.relpath(Path(table.source).expanduser().resolve(), study.resolve().parent)
         sections[name].lines.append(f"[tables.{_key(name)}]")
         sections[name].set("source", to=Path(source).as_posix())
-        intakes.append(_design(name, table, sections[name]))
-    usable_columns(intakes)
-    linked = suspicions.same_meanings(intakes)
+        open_tables.append(_design(name, table, sections[name]))
+    usable_columns(open_tables)
+    linked = suspicions.same_meanings(open_tables)
     for meaning, holders in linked.items():
         _link(meaning, holders, sections)
-    for intake in intakes:
-        section = sections[intake.name]
-        _suggest(intake, intakes, linked, section)
-        for column, codes in intake.table.missing.items():
+    for opened in open_tables:
+        section = sections[opened.name]
+        _suggest(opened, open_tables, linked, section)
+        for column, codes in opened.table.missing.items():
             section.set("missing", column, to=codes)
             section.lines[-1] += "  # CHECK: these look like codes for no answer"
-        if left := [column for column in intake.selection.used if column in intake.left_out]:
+        if left := [column for column in opened.selection.used if column in opened.left_out]:
             section.say(f"Not used, as ids, free text or other figures: {listed(left)}.")
-        for note in intake.notes:
+        for note in opened.notes:
             section.say(f"Note: {note.rstrip('.')}.")
-    parts = [_population(intakes), *sections.values()]
+    parts = [_population(open_tables), *sections.values()]
     heading = _HEADING.format(name=_value(study.name), format=FORMAT)
     return "\n\n".join([heading, *("\n".join(part.lines) for part in parts if part.lines)]) + "\n"
 
 
-def _design(name: str, table: Table, section: _Section) -> Intake:
+def _design(name: str, table: Table, section: _Section) -> OpenTable:
     """Guess the weight or count and the missing codes, and profile the table under them."""
     for option in ("sheet", "encoding", "weight", "count"):
         if getattr(table, option) is not None:
             section.set(option, to=getattr(table, option))
-    intake = Intake.open(name, table)
-    intake.survey()
+    opened = OpenTable.open(name, table)
+    opened.survey()
     if not (table.weight or table.count):
-        counts, weights = suspicions.count_columns(intake), suspicions.weight_columns(intake)
+        counts, weights = suspicions.count_columns(opened), suspicions.weight_columns(opened)
         option, found = ("count", counts) if counts else ("weight", weights)
         if found:
             column = found[-1] if counts else found[0]
-            doubtful = suspicions.weighs_bodies(intake, column) or bool(
-                intake.holdings[column].missing
+            doubtful = suspicions.weighs_bodies(opened, column) or bool(
+                opened.summaries[column].missing
             )
             what = "each row stands for this many people" if counts else "this is the survey weight"
             others = f" It could also be {listed(c for c in found if c != column)}." * (
@@ -91,37 +91,37 @@ def _design(name: str, table: Table, section: _Section) -> Intake:
             section.say(f"{'DECIDE whether' if doubtful else 'CHECK that'} {what}.{others}")
             section.set(option, to=column, active=not doubtful)
             if not doubtful:
-                intake = intake.retaken(table.replace(**{option: column}))
-    codes = {c: odd for c, h in intake.holdings.items() if (odd := suspicions.missing_codes(h))}
-    return intake.retaken(intake.table.replace(missing=codes)) if codes else intake
+                opened = opened.retaken(table.replace(**{option: column}))
+    codes = {c: odd for c, h in opened.summaries.items() if (odd := suspicions.missing_codes(h))}
+    return opened.retaken(opened.table.replace(missing=codes)) if codes else opened
 
 
 def _link(meaning: str, holders: Holders, sections: Mapping[str, _Section]) -> None:
     """Propose the renames and recodes that make some columns one."""
-    holdings = [intake.holdings[column] for intake, column in holders]
-    allies = {h: [o for o in holdings if o is h or suspicions.agree(h, o)] for h in holdings}
-    model = min(holdings, key=lambda h: (not h.words, -len(allies[h]), h.distinct))
+    summaries = [opened.summaries[column] for opened, column in holders]
+    allies = {h: [o for o in summaries if o is h or suspicions.agree(h, o)] for h in summaries}
+    model = min(summaries, key=lambda h: (not h.words, -len(allies[h]), h.distinct))
     keys = [name_key(column) for _, column in holders]
     name = holders[0][1] if len(set(keys)) == 1 else meaning
-    for (intake, column), holding, key in zip(holders, holdings, keys, strict=True):
-        section, renamed = sections[intake.name], key != name_key(name)
-        if holding not in allies[model]:
-            recode, complete = _recode(meaning, holding, model)
+    for (opened, column), summary, key in zip(holders, summaries, keys, strict=True):
+        section, renamed = sections[opened.name], key != name_key(name)
+        if summary not in allies[model]:
+            recode, complete = _recode(meaning, summary, model)
             section.say(
-                f"DECIDE: {column!r} has {coding_text(holding)}, but {model.table} has "
+                f"DECIDE: {column!r} has {coding_text(summary)}, but {model.table} has "
                 f"{coding_text(model)}. {_advice(name, complete)}"
             )
             if not complete and (not renamed or keys.count(key) > 1):
-                section.set("rename", column, to=f"{column}_{intake.name}")
+                section.set("rename", column, to=f"{column}_{opened.name}")
             elif renamed:
                 section.set("rename", column, to=name, active=complete)
             if recode:
                 section.set("recode", column, to=recode, active=False)
         elif renamed:
-            others = ", ".join(f"{c!r} in {i.name}" for i, c in holders if i is not intake)
+            others = ", ".join(f"{c!r} in {i.name}" for i, c in holders if i is not opened)
             section.say(f"CHECK that {column!r} means the same as {others}.")
             section.set("rename", column, to=name)
-        if holding.bands and any(h.bands != holding.bands for h in holdings):
+        if summary.bands and any(h.bands != summary.bands for h in summaries):
             section.say(f"The bands of {column!r} are matched to the other tables by their ends.")
 
 
@@ -131,13 +131,15 @@ def _advice(name: str, complete: bool) -> str:
     return f"It is kept apart. To link the tables by it, rename it {name!r} and recode it."
 
 
-def _recode(meaning: str, holding: Holding, model: Holding) -> tuple[dict[str, str], bool]:
+def _recode(
+    meaning: str, summary: ColumnSummary, model: ColumnSummary
+) -> tuple[dict[str, str], bool]:
     """Return a recode towards the model's labels, and whether every entry has a guess."""
-    if holding.distinct > _MOST_RECODED or model.distinct > _MOST_RECODED:
+    if summary.distinct > _MOST_RECODED or model.distinct > _MOST_RECODED:
         return {}, False
     known = set(map(label_key, model.labels))
-    strays = sorted((s for s in holding.labels if label_key(s) not in known), key=natural_order)
-    own = set(map(label_key, holding.labels))
+    strays = sorted((s for s in summary.labels if label_key(s) not in known), key=natural_order)
+    own = set(map(label_key, summary.labels))
     found = guess_recode(strays, [label for label in model.labels if label_key(label) not in own])
     if meaning == "sex" and strays == ["1", "2"]:  # The usual codes, as in ISO 5218.
         sexes = guess_recode(["male", "female"], model.labels)
@@ -146,45 +148,48 @@ def _recode(meaning: str, holding: Holding, model: Holding) -> tuple[dict[str, s
 
 
 def _suggest(
-    intake: Intake, intakes: Sequence[Intake], linked: Mapping[str, Holders], section: _Section
+    opened: OpenTable,
+    open_tables: Sequence[OpenTable],
+    linked: Mapping[str, Holders],
+    section: _Section,
 ) -> None:
     """Offer links to earlier tables' columns that have a near name or the same labels."""
-    taken = {column for holders in linked.values() for held, column in holders if held is intake}
-    free = [c for c in intake.holdings if c not in taken and c not in intake.left_out]
-    own = set(map(name_key, intake.holdings))
+    taken = {column for holders in linked.values() for held, column in holders if held is opened}
+    free = [c for c in opened.summaries if c not in taken and c not in opened.left_out]
+    own = set(map(name_key, opened.summaries))
     earlier = {
-        column: holding
-        for other in intakes[: intakes.index(intake)]
-        for column, holding in other.holdings.items()
+        column: summary
+        for other in open_tables[: open_tables.index(opened)]
+        for column, summary in other.summaries.items()
         if column not in other.left_out and name_key(column) not in own
     }
     by_labels: dict[frozenset[str], list[str]] = {}
-    for column, holding in earlier.items():
-        by_labels.setdefault(_label_set(holding), []).append(column)
+    for column, summary in earlier.items():
+        by_labels.setdefault(_label_set(summary), []).append(column)
     for column in free[:200]:
-        holding = intake.holdings[column]
-        twins = by_labels.get(_label_set(holding), []) if _label_set(holding) else []
+        summary = opened.summaries[column]
+        twins = by_labels.get(_label_set(summary), []) if _label_set(summary) else []
         near = twins[0] if len(twins) == 1 else near_name(column, list(earlier), 0.85)
-        if near and suspicions.agree(holding, earlier[near]):
+        if near and suspicions.agree(summary, earlier[near]):
             section.say(
                 f"DECIDE whether {column!r} means the same as {near!r} in {earlier[near].table}."
             )
             section.set("rename", column, to=near, active=False)
 
 
-def _label_set(holding: Holding) -> frozenset[str]:
-    labels = frozenset(map(label_key, holding.words if len(holding.words) <= FEW_VALUES else ()))
+def _label_set(summary: ColumnSummary) -> frozenset[str]:
+    labels = frozenset(map(label_key, summary.words if len(summary.words) <= FEW_VALUES else ()))
     return frozenset() if labels & {"yes", "true", "y"} or len(labels) < 2 else labels
 
 
-def _population(intakes: Sequence[Intake]) -> _Section:
+def _population(open_tables: Sequence[OpenTable]) -> _Section:
     section = _Section()
-    if len(intakes) > 1:
-        best = max(intakes, key=lambda i: (bool(i.scope.count), bool(i.scope.weight), i.size))
+    if len(open_tables) > 1:
+        best = max(open_tables, key=lambda i: (bool(i.scope.count), bool(i.scope.weight), i.size))
         designed = bool(best.scope.count or best.scope.weight)
         section.say(
             f"{'CHECK' if designed else 'DECIDE'} which table represents the people that answers "
-            f"should be about: {listed(intake.name for intake in intakes)}, or 'pooled'."
+            f"should be about: {listed(opened.name for opened in open_tables)}, or 'pooled'."
         )
         section.set("population", to=best.name, active=designed)
     return section

@@ -51,7 +51,7 @@ class Matcher:
 
 
 @dataclass(frozen=True)
-class Reading:
+class RecodeRules:
     """The rules for one column of one table. All are text, so they are stored as they stand.
 
     Attributes:
@@ -72,7 +72,7 @@ class Reading:
     @classmethod
     def of(
         cls, held: Field, recode: Mapping[Any, Any], missing: Any, keep_missing: bool
-    ) -> "Reading":
+    ) -> "RecodeRules":
         """Join what a source declares with what the user does."""
         recoded = {label_text(k): None if v is None else label_text(v) for k, v in recode.items()}
         codes = [code for code in map(label_text, held.missing) if code not in recoded]
@@ -129,7 +129,7 @@ class Reading:
                 value = label_text(value).zfill(self.digits)
         return (label_text(value) or None) if isinstance(value, str) else value
 
-    def banded(self, bands: Mapping[str, Span]) -> "Reading":
+    def banded(self, bands: Mapping[str, Span]) -> "RecodeRules":
         ends = {label: tuple(map(repr, span)) for label, span in bands.items()}
         return replace(self, bands=ends) if bands else self
 

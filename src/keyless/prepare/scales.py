@@ -11,24 +11,24 @@ from keyless.codebook.labels import as_number, label_text
 from keyless.codebook.spans import Span, Unit, is_point, just_above, span_text, value_text
 from keyless.prepare.edges import choose_edges
 from keyless.prepare.shapes import binned_numbers, decimals_of, exact_numbers
-from keyless.prepare.summaries import Groups, Holding
+from keyless.prepare.summaries import ColumnSummary, NumberGroups
 
 
-def pooled_numbers(holdings: Sequence[Holding]) -> Groups:
-    return Groups.joined(h.numbers.weighing(h.size) for h in holdings if h.numbers.size)
+def pooled_numbers(summaries: Sequence[ColumnSummary]) -> NumberGroups:
+    return NumberGroups.joined(h.numbers.weighing(h.size) for h in summaries if h.numbers.size)
 
 
-def unit_of(holdings: Sequence[Holding]) -> Unit:
-    if not any(holding.dated for holding in holdings):
+def unit_of(summaries: Sequence[ColumnSummary]) -> Unit:
+    if not any(summary.dated for summary in summaries):
         return "number"
-    return "date" if all(holding.groups.whole for holding in holdings) else "datetime"
+    return "date" if all(summary.groups.integral for summary in summaries) else "datetime"
 
 
-def exact_column(name: str, holdings: Sequence[Holding], words: Sequence[str]) -> Column:
+def exact_column(name: str, summaries: Sequence[ColumnSummary], words: Sequence[str]) -> Column:
     """Give each number a level."""
-    declared = (as_number(label) for holding in holdings for label in holding.declared)
-    held = {value for holding in holdings for value in holding.groups.lows.tolist()}
-    unit = unit_of(holdings)
+    declared = (as_number(label) for summary in summaries for label in summary.declared)
+    held = {value for summary in summaries for value in summary.groups.lows.tolist()}
+    unit = unit_of(summaries)
     by_label = {
         label_text(value) if unit == "number" else value_text(value, unit): value + 0.0
         for value in sorted(held | {value for value in declared if value is not None})
@@ -40,20 +40,20 @@ def exact_column(name: str, holdings: Sequence[Holding], words: Sequence[str]) -
 
 def binned_column(
     name: str,
-    holdings: Sequence[Holding],
+    summaries: Sequence[ColumnSummary],
     words: Sequence[str],
     bins: int | Sequence[float] | None,
     cuts: Sequence[float],
     population: str | None,
 ) -> Column:
     """Bin numbers, finely enough to respect `cuts` and the ends of every table's bands."""
-    groups, unit = pooled_numbers(holdings), unit_of(holdings)
+    groups, unit = pooled_numbers(summaries), unit_of(summaries)
     decimals = None if unit == "datetime" else decimals_of(groups)
-    whole = decimals == 0
-    bands = [_snapped(span, whole) for holding in holdings for span in holding.bands.values()]
+    integral = decimals == 0
+    bands = [_snapped(span, integral) for summary in summaries for span in summary.bands.values()]
     edges = [*cuts, *(end for span in bands for end in span if math.isfinite(end))]
-    edges += bins if isinstance(bins, Sequence) else choose_edges(holdings, edges, bins)
-    cells = _between(edges, whole)
+    edges += bins if isinstance(bins, Sequence) else choose_edges(summaries, edges, bins)
+    cells = _between(edges, integral)
     begins, ends = np.array(cells)[:, 0], np.array(cells)[:, 1]
     filled: np.ndarray = groups.lows.searchsorted(ends) > np.sort(groups.highs).searchsorted(begins)
     for low, high in sorted(bands, key=lambda span: span[1] - span[0]):
@@ -63,44 +63,44 @@ def binned_column(
     used = [cell for cell, keep in zip(cells, filled, strict=True) if keep]
     # A stretch with no values joins the bin below, unless that is a spike.
     starts = [
-        below[1] if is_point(below) or (whole and below[1] - below[0] == 1) else above[0]
+        below[1] if is_point(below) or (integral and below[1] - below[0] == 1) else above[0]
         for below, above in pairwise(used)
     ]
     spans = tuple(pairwise([-math.inf, *starts, math.inf]))
-    own = [h.numbers for h in holdings if h.table == population and h.numbers.size]
+    own = [h.numbers for h in summaries if h.table == population and h.numbers.size]
     numbers = binned_numbers(used, len(used) + len(words), [*own, groups], decimals, unit)
-    labels = [span_text(span, whole, unit) for span in spans]
-    labels[0] = _first_label(spans[0], used[0], groups, whole, unit)
+    labels = [span_text(span, integral, unit) for span in spans]
+    labels[0] = _first_label(spans[0], used[0], groups, integral, unit)
     return Column(name, (*labels, *words), True, spans, numbers)
 
 
-def _first_label(span: Span, used: Span, groups: Groups, whole: bool, unit: Unit) -> str:
+def _first_label(span: Span, used: Span, groups: NumberGroups, integral: bool, unit: Unit) -> str:
     """Say `18-24` rather than `<25` where the least value is a natural start."""
     least, first = float(groups.lows[0]), groups.take(groups.means < span[1])
     if first.size == 1 and first.exact and math.isfinite(span[1]):
         return value_text(least, unit)
-    if first.size and (least == 0 or (whole and 0 < least < 100) or math.isinf(span[1])):
-        return span_text((least, span[1]), whole, unit)
-    return span_text(span if first.size else (used[0], span[1]), whole, unit)
+    if first.size and (least == 0 or (integral and 0 < least < 100) or math.isinf(span[1])):
+        return span_text((least, span[1]), integral, unit)
+    return span_text(span if first.size else (used[0], span[1]), integral, unit)
 
 
 def banded_column(
-    name: str, holdings: Sequence[Holding], words: Sequence[str], cuts: Sequence[float]
+    name: str, summaries: Sequence[ColumnSummary], words: Sequence[str], cuts: Sequence[float]
 ) -> Column:
     """Cut bands at each other's ends. Tables that agree on them keep their labels."""
-    written = {span: label for h in reversed(holdings) for label, span in h.bands.items()}
+    written = {span: label for h in reversed(summaries) for label, span in h.bands.items()}
     ends = [end for span in written for end in span if math.isfinite(end)]
     clash = _overlap(written)
     counts = all(abs(end - round(end)) < 1e-6 for end in ends)
     closed = [span for span in written if math.isfinite(span[1] - span[0])]
-    whole = clash and counts and all(math.ceil(low) < math.ceil(high) for low, high in closed)
-    named = {_snapped(span, whole): label for span, label in written.items()}
+    integral = clash and counts and all(math.ceil(low) < math.ceil(high) for low, high in closed)
+    named = {_snapped(span, integral): label for span, label in written.items()}
     # Only a closed band can be shared out between the two sides of a cut.
     inner = [math.ceil(cut) if counts else cut for cut in cuts]
     inner = [c for c in inner if any(math.ceil(low) < c < math.ceil(high) for low, high in closed)]
     cells = [
         cell
-        for cell in _between([*ends, *inner], whole)
+        for cell in _between([*ends, *inner], integral)
         if any(low <= cell[0] and cell[1] <= high for low, high in named)
     ]
     if cells[0] == (-math.inf, 0) and cells[0] not in named:  # `<5000` against `0-4999`
@@ -114,11 +114,11 @@ def _overlap(spans: Iterable[Span]) -> bool:
     return any(first[1] > second[0] for first, second in pairwise(sorted(spans)))
 
 
-def _snapped(span: Span, whole: bool) -> Span:
-    low, high = (float(math.ceil(end)) if whole and math.isfinite(end) else end for end in span)
+def _snapped(span: Span, integral: bool) -> Span:
+    low, high = (float(math.ceil(end)) if integral and math.isfinite(end) else end for end in span)
     return low, high
 
 
-def _between(edges: Sequence[float], whole: bool) -> list[Span]:
-    distinct = {float(math.ceil(edge)) if whole else float(edge) for edge in edges}
+def _between(edges: Sequence[float], integral: bool) -> list[Span]:
+    distinct = {float(math.ceil(edge)) if integral else float(edge) for edge in edges}
     return list(pairwise([-math.inf, *sorted(distinct), math.inf]))

@@ -11,7 +11,7 @@ from keyless.codebook.labels import name_key, natural_order
 from keyless.errors import KeylessError, suggest
 from keyless.io.source import Field, Scope
 from keyless.options import Table
-from keyless.prepare.recode import Reading
+from keyless.prepare.recode import RecodeRules
 
 
 class Names:
@@ -52,12 +52,12 @@ class Selection:
     names: dict[str, str]
     used: list[str]
     left_out: dict[str, str]
-    readings: dict[str, Reading]
+    readings: dict[str, RecodeRules]
     levels: dict[str, Any]
     where: dict[str, Any]
 
 
-def select(table: Table, fields: Mapping[str, Field]) -> Selection:
+def select_columns(table: Table, fields: Mapping[str, Field]) -> Selection:
     in_file = Names(fields)
     scope = Scope(
         weight=table.weight and in_file.require(table.weight, "weight"),
@@ -91,7 +91,7 @@ def select(table: Table, fields: Mapping[str, Field]) -> Selection:
     if not isinstance(table.keep_missing, bool):
         kept = _by_file_name(dict.fromkeys(table.keep_missing), "keep_missing", by_new, names)
     readings = {
-        name: Reading.of(held, recode.get(name, {}), missing.get(name, ()), name in kept)
+        name: RecodeRules.of(held, recode.get(name, {}), missing.get(name, ()), name in kept)
         for name, held in fields.items()
     }
     return Selection(scope, names, used, dict(sorted(left_out.items())), readings, levels, where)

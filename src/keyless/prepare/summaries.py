@@ -12,7 +12,7 @@ from keyless.codebook.labels import as_number, label_text, natural_order
 from keyless.codebook.spans import Span, is_point, parse_bands, parse_span, value_text
 from keyless.core.rows import Floats
 from keyless.io.source import Field, Profile, TableProfile, Value
-from keyless.prepare.recode import MISSING_LABEL, Reading
+from keyless.prepare.recode import MISSING_LABEL, RecodeRules
 
 # Whole numbers with up to so many values keep them as levels.
 FEW_VALUES = 24
@@ -20,7 +20,7 @@ FEW_VALUES = 24
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([ T][0-9:]{5,8})?")
 
 
-class Groups(NamedTuple):
+class NumberGroups(NamedTuple):
     """Groups of numbers, ascending. In most, the lowest and highest are the same value."""
 
     lows: Floats
@@ -30,7 +30,7 @@ class Groups(NamedTuple):
     weights: Floats
 
     @classmethod
-    def joined(cls, parts: Iterable["Groups"]) -> "Groups":
+    def joined(cls, parts: Iterable["NumberGroups"]) -> "NumberGroups":
         """Put groups in order, merging those with the same ends."""
         lows, highs, means, rows, weights = (
             np.concatenate(part) for part in zip(*parts, strict=True)
@@ -54,27 +54,27 @@ class Groups(NamedTuple):
         return bool((self.lows == self.highs).all())
 
     @property
-    def whole(self) -> bool:
+    def integral(self) -> bool:
         return not ((self.lows % 1).any() or (self.highs % 1).any())
 
-    def take(self, index: np.ndarray | slice) -> "Groups":
-        return Groups(*(values[index] for values in self))
+    def take(self, index: np.ndarray | slice) -> "NumberGroups":
+        return NumberGroups(*(values[index] for values in self))
 
-    def weighing(self, total: float) -> "Groups":
+    def weighing(self, total: float) -> "NumberGroups":
         """Scale the weights to a total."""
         return self._replace(weights=self.weights * (total / self.weights.sum()))
 
 
-NO_GROUPS = Groups(*np.empty((5, 0)))
+NO_GROUPS = NumberGroups(*np.empty((5, 0)))
 
 
-class Tally(NamedTuple):
+class Frequency(NamedTuple):
     rows: float
     weight: float
 
 
 @dataclass(eq=False)
-class Holding:
+class ColumnSummary:
     """One table's values in one column, as numbers and as words.
 
     Attributes:
@@ -89,8 +89,8 @@ class Holding:
     table: str
     size: float
     counted: bool
-    words: dict[str, Tally] = field(default_factory=dict)
-    groups: Groups = NO_GROUPS
+    words: dict[str, Frequency] = field(default_factory=dict)
+    groups: NumberGroups = NO_GROUPS
     missing: float = 0
     declared: tuple[str, ...] = ()
     ordered: bool = False
@@ -109,13 +109,13 @@ class Holding:
         return len(self.words) + self.groups.size
 
     @cached
-    def labels(self) -> dict[str, Tally]:
+    def labels(self) -> dict[str, Frequency]:
         """The words, and the numbers written as labels."""
         if not self.groups.size:
             return self.words
         values, rows, weights = (self.groups[part].tolist() for part in (0, 3, 4))
         texts = (value_text(v, "datetime") if self.dated else label_text(v) for v in values)
-        return dict(zip(texts, map(Tally, rows, weights), strict=True)) | self.words
+        return dict(zip(texts, map(Frequency, rows, weights), strict=True)) | self.words
 
     @cached
     def bands(self) -> dict[str, Span]:
@@ -126,7 +126,7 @@ class Holding:
         return parse_bands(list(dict.fromkeys([*held, *self.declared])))
 
     @property
-    def numbers(self) -> Groups:
+    def numbers(self) -> NumberGroups:
         """The numbers, unless they are a few among bands, as in `1`, `2`, `3+`."""
         return NO_GROUPS if any(map(is_point, self.bands.values())) else self.groups
 
@@ -137,40 +137,40 @@ class Holding:
         return words + [MISSING_LABEL] * bool(self.keeps_missing and self.missing)
 
 
-def hold(
+def summarise(
     table: str,
     totals: TableProfile,
     counted: bool,
     held: Field,
     profile: Profile,
-    reading: Reading,
+    recoding: RecodeRules,
     levels: Sequence[object] = (),
-) -> Holding:
+) -> ColumnSummary:
     """Read a column's profile. `levels` are those that the user lists."""
-    holding = Holding(table, totals.weight**2 / totals.squares, counted, dated=reading.dated)
+    summary = ColumnSummary(table, totals.weight**2 / totals.squares, counted, dated=recoding.dated)
     values: Sequence[Value] = profile.texts
     rows, weights, parts = profile.rows, profile.weights, []
     if held.kind != "text":
-        groups = Groups(profile.lows, profile.highs, profile.means, rows, weights)
-        ruled = np.isin(groups.means, reading.points) | bool(reading.digits)
-        for low, high in reading.spans:
+        groups = NumberGroups(profile.lows, profile.highs, profile.means, rows, weights)
+        ruled = np.isin(groups.means, recoding.points) | bool(recoding.digits)
+        for low, high in recoding.spans:
             ruled |= (low <= groups.means) & (groups.means < high)
         values, rows, weights = groups.means[ruled].tolist(), rows[ruled], weights[ruled]
         parts.append(groups.take(~ruled))
     for value, its_rows, weight in zip(values, rows.tolist(), weights.tolist(), strict=True):
-        if (read := reading.read(value)) is not None:
+        if (read := recoding.read(value)) is not None:
             label = read if isinstance(read, str) else label_text(read)
-            before = holding.words.get(label, (0, 0))
-            holding.words[label] = Tally(before[0] + its_rows, before[1] + weight)
-    if numbers := _take_numbers(holding):
-        parts.append(Groups(*np.array(numbers).T))
+            before = summary.words.get(label, (0, 0))
+            summary.words[label] = Frequency(before[0] + its_rows, before[1] + weight)
+    if numbers := _take_numbers(summary):
+        parts.append(NumberGroups(*np.array(numbers).T))
     if parts:
-        holding.groups = Groups.joined(parts)
-    holding.missing = totals.rows - holding.rows
-    holding.keeps_missing = reading.keep_missing
-    _declare(holding, held, reading, levels)
-    holding.categorical |= _are_codes(profile)
-    return holding
+        summary.groups = NumberGroups.joined(parts)
+    summary.missing = totals.rows - summary.rows
+    summary.keeps_missing = recoding.keep_missing
+    _declare(summary, held, recoding, levels)
+    summary.categorical |= _are_codes(profile)
+    return summary
 
 
 def _are_codes(profile: Profile) -> bool:
@@ -180,39 +180,41 @@ def _are_codes(profile: Profile) -> bool:
     return many and all(text.isdecimal() and len(text) == len(texts[0]) > 3 for text in texts)
 
 
-def _take_numbers(holding: Holding) -> list[tuple[float, ...]]:
+def _take_numbers(summary: ColumnSummary) -> list[tuple[float, ...]]:
     """Move the words that spell numbers, or that all spell dates, out of the words."""
-    found = {word: value for word in holding.words if (value := as_number(word)) is not None}
-    if not found and all(map(_DATE.fullmatch, holding.words)):
-        spans = {word: parse_span(word, "date") for word in holding.words}
+    found = {word: value for word in summary.words if (value := as_number(word)) is not None}
+    if not found and all(map(_DATE.fullmatch, summary.words)):
+        spans = {word: parse_span(word, "date") for word in summary.words}
         found = {word: span[0] for word, span in spans.items() if span}
-        holding.dated |= bool(found)
-    elif not found and len(holding.words) > FEW_VALUES:  # `1 year`, `2 years`, ... `100 or more`
+        summary.dated |= bool(found)
+    elif not found and len(summary.words) > FEW_VALUES:  # `1 year`, `2 years`, ... `100 or more`
         points = {
-            w: span[0] for w, span in parse_bands(list(holding.words)).items() if is_point(span)
+            w: span[0] for w, span in parse_bands(list(summary.words)).items() if is_point(span)
         }
         found = points if len(points) > FEW_VALUES else {}
-    return [(value, value, value, *holding.words.pop(word)) for word, value in found.items()]
+    return [(value, value, value, *summary.words.pop(word)) for word, value in found.items()]
 
 
-def _declare(holding: Holding, held: Field, reading: Reading, levels: Sequence[object]) -> None:
+def _declare(
+    summary: ColumnSummary, held: Field, recoding: RecodeRules, levels: Sequence[object]
+) -> None:
     """List the declared labels, in the terms that the reading leads to."""
-    holding.categorical, holding.ordered = held.categorical or bool(levels), held.ordered
+    summary.categorical, summary.ordered = held.categorical or bool(levels), held.ordered
     raw: Sequence[Value] = held.levels
     if levels:
-        holding.declared = tuple(dict.fromkeys(map(label_text, levels)))
-        holding.ordered = holding.closed = True
+        summary.declared = tuple(dict.fromkeys(map(label_text, levels)))
+        summary.ordered = summary.closed = True
         return
     if (
         held.value_labels
-        and holding.words
-        and holding.groups.size <= max(FEW_VALUES, len(holding.words))
+        and summary.words
+        and summary.groups.size <= max(FEW_VALUES, len(summary.words))
     ):
-        raw, holding.categorical = list(held.value_labels), True
-        if holding.groups.size and held.kind != "text":
+        raw, summary.categorical = list(held.value_labels), True
+        if summary.groups.size and held.kind != "text":
             # A scale may have labels only at its ends.
             raw = sorted(
-                {*raw, *holding.groups.lows.tolist()}, key=lambda v: natural_order(label_text(v))
+                {*raw, *summary.groups.lows.tolist()}, key=lambda v: natural_order(label_text(v))
             )
-    labels = (label_text(read) for value in raw if (read := reading.read(value)) is not None)
-    holding.declared = tuple(dict.fromkeys(labels))
+    labels = (label_text(read) for value in raw if (read := recoding.read(value)) is not None)
+    summary.declared = tuple(dict.fromkeys(labels))

@@ -12,52 +12,52 @@ from keyless.prepare.align import check_codings
 from keyless.prepare.levels import build_column
 from keyless.prepare.matching import Holders
 from keyless.prepare.names import meaning, names_a_count, names_a_weight
-from keyless.prepare.summaries import Holding
-from keyless.prepare.table import Intake
+from keyless.prepare.summaries import ColumnSummary
+from keyless.prepare.table import OpenTable
 from keyless.prepare.unfit import holds_figures
 
 _NINES = re.compile(r"9+[789]")
 
 
-def weight_columns(intake: Intake) -> list[str]:
+def weight_columns(opened: OpenTable) -> list[str]:
     """Return the columns that could be a survey weight."""
-    return [name for name in _amounts(intake) if names_a_weight(name)]
+    return [name for name in _amounts(opened) if names_a_weight(name)]
 
 
-def weighs_bodies(intake: Intake, column: str) -> bool:
+def weighs_bodies(opened: OpenTable, column: str) -> bool:
     """Whether a column called weight is more likely in kilograms or pounds."""
-    groups = intake.holdings[column].groups
-    measured = any(re.search("height|bmi", name, re.IGNORECASE) for name in intake.holdings)
+    groups = opened.summaries[column].groups
+    measured = any(re.search("height|bmi", name, re.IGNORECASE) for name in opened.summaries)
     bodily = 45 < np.average(groups.means, weights=groups.weights) < 220 and groups.highs[-1] < 700
     return name_key(column) in ("weight", "wt") and (measured or bool(bodily))
 
 
-def count_columns(intake: Intake) -> list[str]:
+def count_columns(opened: OpenTable) -> list[str]:
     """Return the columns that could be counts, if each row is about one group of people."""
-    named = [name for name in _amounts(intake) if names_a_count(name)]
+    named = [name for name in _amounts(opened) if names_a_count(name)]
     sizes = [
-        holding.distinct + bool(holding.missing)
-        for name, holding in intake.holdings.items()
-        if name not in named and not holds_figures(holding)
+        summary.distinct + bool(summary.missing)
+        for name, summary in opened.summaries.items()
+        if name not in named and not holds_figures(summary)
     ]
     cells = float(np.prod(sizes, dtype=float))
-    return named if sizes and intake.profile.rows <= cells <= 4 * intake.profile.rows else []
+    return named if sizes and opened.profile.rows <= cells <= 4 * opened.profile.rows else []
 
 
-def _amounts(intake: Intake) -> list[str]:
+def _amounts(opened: OpenTable) -> list[str]:
     return [
         name
-        for name, holding in intake.holdings.items()
-        if holding.groups.size
-        and not (holding.words or holding.dated)
-        and holding.groups.lows[0] >= 0
+        for name, summary in opened.summaries.items()
+        if summary.groups.size
+        and not (summary.words or summary.dated)
+        and summary.groups.lows[0] >= 0
     ]
 
 
-def missing_codes(holding: Holding) -> list[int]:
+def missing_codes(summary: ColumnSummary) -> list[int]:
     """Return codes such as -1 and 999 that stand apart from a column's other numbers."""
-    groups = holding.groups
-    if holding.dated or groups.size < 3:
+    groups = summary.groups
+    if summary.dated or groups.size < 3:
         return []
     single = (groups.lows == groups.highs) & (groups.lows % 1 == 0)
     below, above = groups.lows < 0, groups.lows > 0
@@ -76,26 +76,26 @@ def missing_codes(holding: Holding) -> list[int]:
     return codes
 
 
-def same_meanings(intakes: Sequence[Intake]) -> dict[str, Holders]:
+def same_meanings(open_tables: Sequence[OpenTable]) -> dict[str, Holders]:
     """Group the columns whose names mean the same, with at most one from each table."""
     by_name: dict[str, int] = defaultdict(int)
-    for intake in intakes:
-        for column in _usable(intake):
+    for opened in open_tables:
+        for column in _usable(opened):
             by_name[name_key(column)] += 1
     groups: dict[str, Holders] = defaultdict(list)
-    for intake in intakes:
+    for opened in open_tables:
         # Names that are shared as they stand, then the plainest, claim a meaning first.
-        for column in sorted(_usable(intake), key=lambda c: (-by_name[name_key(c)], len(c), c)):
-            claimed = intake in dict(groups[meaning(column)])
-            groups[f" {name_key(column)}" if claimed else meaning(column)].append((intake, column))
+        for column in sorted(_usable(opened), key=lambda c: (-by_name[name_key(c)], len(c), c)):
+            claimed = opened in dict(groups[meaning(column)])
+            groups[f" {name_key(column)}" if claimed else meaning(column)].append((opened, column))
     return {name.strip(): holders for name, holders in groups.items() if len(holders) > 1}
 
 
-def _usable(intake: Intake) -> list[str]:
-    return [column for column in intake.holdings if column not in intake.left_out]
+def _usable(opened: OpenTable) -> list[str]:
+    return [column for column in opened.summaries if column not in opened.left_out]
 
 
-def agree(first: Holding, second: Holding) -> bool:
+def agree(first: ColumnSummary, second: ColumnSummary) -> bool:
     """Whether a fit would accept two columns as one."""
     try:
         check_codings(build_column("", [first, second]), [first, second])

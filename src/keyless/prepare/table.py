@@ -17,8 +17,8 @@ from keyless.prepare import totals
 from keyless.prepare.coding import Coder
 from keyless.prepare.levels import build_column
 from keyless.prepare.names import names_a_code, names_a_share
-from keyless.prepare.selection import Selection, select
-from keyless.prepare.summaries import Holding, hold
+from keyless.prepare.selection import Selection, select_columns
+from keyless.prepare.summaries import ColumnSummary, summarise
 from keyless.prepare.unfit import TOO_MANY
 
 MOST_COLUMNS = 2_000
@@ -37,7 +37,7 @@ def naming(table: str) -> Iterator[None]:
 
 
 @dataclass(eq=False)
-class Intake:
+class OpenTable:
     """One table on its way into a model. Columns go by their names in its file."""
 
     name: str
@@ -46,17 +46,17 @@ class Intake:
     selection: Selection
     scope: Scope
     profile: TableProfile = field(default_factory=lambda: TableProfile(0, 0, 0, 0, {}))
-    holdings: dict[str, Holding] = field(default_factory=dict)
+    summaries: dict[str, ColumnSummary] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     unbinned: Collection[str] = ()
     unfiltered_rows: float = 0
 
     @classmethod
-    def open(cls, name: str, table: Table, source: Source | None = None) -> "Intake":
+    def open(cls, name: str, table: Table, source: Source | None = None) -> "OpenTable":
         with naming(name):
             source = source or open_source(table)
-            selection = select(table, source.fields)
+            selection = select_columns(table, source.fields)
             if len(selection.used) > MOST_COLUMNS:
                 raise KeylessError(
                     f"It has {len(selection.used):,} columns, and the limit is {MOST_COLUMNS:,}. "
@@ -83,11 +83,11 @@ class Intake:
         """Kish's effective sample size."""
         return self.profile.weight**2 / self.profile.squares * self.scale
 
-    def retaken(self, table: Table) -> "Intake":
+    def retaken(self, table: Table) -> "OpenTable":
         """Survey the same source under other options."""
-        intake = Intake.open(self.name, table, self.source)
-        intake.survey()
-        return intake
+        opened = OpenTable.open(self.name, table, self.source)
+        opened.survey()
+        return opened
 
     def survey(self, unbinned: Collection[str] = ()) -> None:
         """Filter and profile the table. `unbinned` are the name keys of numbers kept as levels."""
@@ -101,8 +101,8 @@ class Intake:
             for column in self.selection.used:
                 if self.profile.columns[column] is None:
                     self.left_out[column] = TOO_MANY
-                elif (holding := self.hold(self.profile, column)).rows:
-                    self.holdings[column] = holding
+                elif (summary := self.summarise(self.profile, column)).rows:
+                    self.summaries[column] = summary
                     self._check_recode(column)
                 else:
                     self.left_out[column] = "it has no values"
@@ -112,11 +112,11 @@ class Intake:
         held = (profile or self.profile).columns[column]
         return [*held.texts, *held.means.tolist()] if held else []
 
-    def hold(self, profile: TableProfile, column: str) -> Holding:
+    def summarise(self, profile: TableProfile, column: str) -> ColumnSummary:
         held = profile.columns[column]
         if held is None:
             raise KeylessError(f"where cannot use {column!r}: {TOO_MANY}. Filter the table first.")
-        holding = hold(
+        summary = summarise(
             self.name,
             profile,
             self.scope.count is not None,
@@ -125,12 +125,12 @@ class Intake:
             self.selection.readings[column],
             self.selection.levels.get(column, ()),
         )
-        holding.size *= self.scale
+        summary.size *= self.scale
         if column in self.selection.where and profile is self.profile:
-            holding.declared = tuple(
-                label for label in holding.declared if label in holding.labels or holding.closed
+            summary.declared = tuple(
+                label for label in summary.declared if label in summary.labels or summary.closed
             )
-        return holding
+        return summary
 
     def _profiled(self, scope: Scope, columns: Collection[str]) -> TableProfile:
         """Profile columns, looking again at those whose first rounding was too coarse."""
@@ -168,11 +168,11 @@ class Intake:
 
     def _filter(self, name: str, condition: object, profile: TableProfile) -> Coding:
         """Code the column as a model would, then keep the levels that meet the condition."""
-        holding = self.hold(profile, name)
-        if not holding.rows:
+        summary = self.summarise(profile, name)
+        if not summary.rows:
             raise KeylessError(f"where uses {name!r}, which has no values. Remove the condition.")
-        column = build_column(self.selection.names[name], [holding], conditions=[condition])
-        coder = Coder(column, self.selection.readings[name].banded(holding.bands))
+        column = build_column(self.selection.names[name], [summary], conditions=[condition])
+        coder = Coder(column, self.selection.readings[name].banded(summary.bands))
         coding = coder.coding(name, self.source.fields[name].kind, self.seen(name, profile))
         met = column.likelihood(condition) > 0.5
         if coder.bands is not None:
@@ -180,7 +180,7 @@ class Intake:
             if (inside & outside).any():
                 raise KeylessError(
                     f"where cuts inside a band of {name!r}. Cut at an end of one of "
-                    f"{listed(holding.bands)}."
+                    f"{listed(summary.bands)}."
                 )
             met = np.append(met, inside)
 
@@ -271,16 +271,16 @@ class Intake:
             )
 
     def _check_recode(self, column: str) -> None:
-        reading = self.selection.readings[column]
-        if not reading.recode or column in self.selection.where:
+        recoding = self.selection.readings[column]
+        if not recoding.recode or column in self.selection.where:
             return
         held = self.source.fields[column]
         seen = [*self.seen(column), *held.levels, *held.value_labels]
-        unmatched = reading.recode.keys() - set(map(reading.recode_entry, seen))
+        unmatched = recoding.recode.keys() - set(map(recoding.recode_entry, seen))
         name = self.selection.names[column]
-        if len(unmatched) == len(reading.recode):
+        if len(unmatched) == len(recoding.recode):
             raise KeylessError(
-                f"recode lists {listed(reading.recode)} for {name!r}, but the column holds "
+                f"recode lists {listed(recoding.recode)} for {name!r}, but the column holds "
                 f"{listed(sorted(set(map(label_text, seen))))}. Recode from those."
             )
         if unmatched:

@@ -9,13 +9,13 @@ from itertools import product
 import numpy as np
 
 from keyless.codebook.spans import just_above
-from keyless.prepare.summaries import Groups, Holding
+from keyless.prepare.summaries import ColumnSummary, NumberGroups
 
 # Bands are often labelled in thousands.
 _UNITS = (1, 1000)
 
 
-def band_cuts(number: Holding, others: Iterable[Holding]) -> Iterator[str]:
+def band_cuts(number: ColumnSummary, others: Iterable[ColumnSummary]) -> Iterator[str]:
     """Yield, as conditions, the edges of any other column's bands that count the same rows."""
     if not number.groups.size or number.bands or number.dated:
         return
@@ -38,5 +38,5 @@ def _condition(high: float, unit: int) -> tuple[float, str]:
     return (edge, f"<{edge:f}") if plain == high else (just_above(edge), f"<={edge:f}")
 
 
-def _rows_below(groups: Groups, end: float) -> float:
+def _rows_below(groups: NumberGroups, end: float) -> float:
     return float(groups.rows[groups.highs < end].sum())

@@ -6,58 +6,58 @@ from collections.abc import Sequence
 from keyless.errors import listed
 from keyless.prepare.levels import MOST_LEVELS
 from keyless.prepare.names import names_a_code, names_a_measure, names_an_id
-from keyless.prepare.summaries import FEW_VALUES, Holding
+from keyless.prepare.summaries import FEW_VALUES, ColumnSummary
 
 ID = "it looks like an id"
 TOO_MANY = "it has too many different values, as an id or free text does"
 
 
-def reason_to_leave(name: str, holdings: Sequence[Holding]) -> str | None:
+def reason_to_leave(name: str, summaries: Sequence[ColumnSummary]) -> str | None:
     """Say why a column stays out of the model, if every table that holds it gives a reason."""
-    reasons = [_reason(name, holding, len(holdings) > 1) for holding in holdings]
+    reasons = [_reason(name, summary, len(summaries) > 1) for summary in summaries]
     return reasons[0] if all(reasons) else None
 
 
-def _reason(name: str, holding: Holding, shared: bool) -> str | None:
-    rows, distinct = holding.rows, holding.distinct
-    if (distinct <= FEW_VALUES or names_a_code(name)) and _has_lost_digits(holding):
+def _reason(name: str, summary: ColumnSummary, shared: bool) -> str | None:
+    rows, distinct = summary.rows, summary.distinct
+    if (distinct <= FEW_VALUES or names_a_code(name)) and _has_lost_digits(summary):
         return "its codes are too long to hold exactly as numbers, so give them as text"
-    if holding.closed or holding.dated or distinct < 3 or holding.bands:
+    if summary.closed or summary.dated or distinct < 3 or summary.bands:
         return None
-    if holding.counted:
-        return "it looks like another count" if not shared and holds_figures(holding) else None
+    if summary.counted:
+        return "it looks like another count" if not shared and holds_figures(summary) else None
     if names_an_id(name) and (distinct == rows or distinct > max(FEW_VALUES, rows / 5)):
         return ID
     coded = names_a_code(name)
-    if not shared and distinct > MOST_LEVELS and (coded or len(holding.words) > FEW_VALUES):
-        return _mixed(holding) or TOO_MANY
+    if not shared and distinct > MOST_LEVELS and (coded or len(summary.words) > FEW_VALUES):
+        return _mixed(summary) or TOO_MANY
     if coded and not names_an_id(name):
         return ID if not shared and distinct >= max(FEW_VALUES, 0.95 * rows) else None
-    if len(holding.words) > holding.groups.size:
-        reason = _text_reason(holding, shared)
-        return reason and (_mixed(holding) or reason)
-    groups = holding.groups
+    if len(summary.words) > summary.groups.size:
+        reason = _text_reason(summary, shared)
+        return reason and (_mixed(summary) or reason)
+    groups = summary.groups
     unique = groups.size and (groups.rows <= groups.highs - groups.lows + 1).all()
-    in_a_run = unique and groups.whole and groups.highs[-1] - groups.lows[0] < 1.2 * rows
+    in_a_run = unique and groups.integral and groups.highs[-1] - groups.lows[0] < 1.2 * rows
     return ID if in_a_run and rows >= 20 and not names_a_measure(name) else None
 
 
-def _has_lost_digits(holding: Holding) -> bool:
-    long = holding.groups.lows[abs(holding.groups.lows) >= 2**53].tolist()
+def _has_lost_digits(summary: ColumnSummary) -> bool:
+    long = summary.groups.lows[abs(summary.groups.lows) >= 2**53].tolist()
     return any(float(f"{value:.15g}") != value for value in long)
 
 
-def _mixed(holding: Holding) -> str | None:
+def _mixed(summary: ColumnSummary) -> str | None:
     """Explain a column of amounts such as `1,200` that a few words kept from being read."""
-    words = sorted(word for word in holding.words if not re.fullmatch(r"[-$€£\d.,' %]+", word))
+    words = sorted(word for word in summary.words if not re.fullmatch(r"[-$€£\d.,' %]+", word))
     if not 0 < len(words) <= 5 or max(map(len, words)) > 20:
         return None
     return f"it has {listed(words)} among its numbers, which you can list in missing"
 
 
-def _text_reason(holding: Holding, shared: bool) -> str | None:
-    rows, distinct = holding.rows, holding.distinct
-    lone = [word for word, tally in holding.words.items() if tally.rows == 1]
+def _text_reason(summary: ColumnSummary, shared: bool) -> str | None:
+    rows, distinct = summary.rows, summary.distinct
+    lone = [word for word, tally in summary.words.items() if tally.rows == 1]
     wordy = sum(word.count(" ") for word in lone) >= 3 * len(lone)
     if not shared and len(lone) >= max(10, 0.8 * distinct) and wordy:
         return "it looks like free text"
@@ -66,10 +66,10 @@ def _text_reason(holding: Holding, shared: bool) -> str | None:
     return TOO_MANY if not shared and distinct > max(50, rows / 2) else None
 
 
-def holds_figures(holding: Holding) -> bool:
+def holds_figures(summary: ColumnSummary) -> bool:
     """Whether numbers differ in every row, and are no run of ages or years."""
-    groups = holding.groups
-    if holding.words or holding.categorical or (groups.exact and groups.size < 0.8 * holding.rows):
+    groups = summary.groups
+    if summary.words or summary.categorical or (groups.exact and groups.size < 0.8 * summary.rows):
         return False
-    sparse = not groups.whole or groups.highs[-1] - groups.lows[0] > 20 * groups.size
-    return bool(sparse and groups.size >= 0.5 * holding.rows)
+    sparse = not groups.integral or groups.highs[-1] - groups.lows[0] > 20 * groups.size
+    return bool(sparse and groups.size >= 0.5 * summary.rows)

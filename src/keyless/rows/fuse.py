@@ -13,12 +13,12 @@ from keyless.core.network import Network
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Indices
 from keyless.errors import KeylessError
-from keyless.infer.premultiply import merged
+from keyless.infer.premultiply import premultiply
 from keyless.infer.rng import streams
 from keyless.infer.rowwise import draw
 from keyless.io.frames import Batch
 from keyless.io.memory import map_columns
-from keyless.learn.bootstrap import vary
+from keyless.learn.bootstrap import parametric_bootstrap
 from keyless.options.checks import whole_number
 from keyless.prepare.encode import Encoder
 from keyless.rows.checks import check_fits, refuse_impossible
@@ -88,9 +88,11 @@ def fusions(
     used = [*columns, *encoder.columns]
     for copy in range(1, copies + 1):
         for_parameters, for_draws = streams(seed, np.array([-copy, copy])).tolist()
-        drawn_from = vary(network, provenance, for_parameters, used) if several else network
+        drawn_from = (
+            parametric_bootstrap(network, provenance, for_parameters, used) if several else network
+        )
         yield Fusion(
-            merged(drawn_from), encoder, columns, names, for_draws, copy if several else None
+            premultiply(drawn_from), encoder, columns, names, for_draws, copy if several else None
         )
 
 

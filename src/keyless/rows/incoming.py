@@ -15,7 +15,7 @@ from keyless.core.rows import Indices
 from keyless.errors import KeylessError, listed
 from keyless.io.extras import is_spark, needing
 from keyless.io.files import FileTable, read_file, write_file
-from keyless.io.frames import Batch, Frame, PandasRows, file_fields, is_pandas, load
+from keyless.io.frames import Batch, Frame, PandasRows, file_fields, is_pandas, open_frame
 from keyless.options.table import as_table
 from keyless.prepare.encode import Encoder, encoder
 from keyless.prepare.selection import Names
@@ -137,9 +137,9 @@ def receive(codebook: Codebook, rows: Any, unknown: str, id: str | None = None) 
     elif is_spark(table.source):
         with needing("spark"):
             from keyless.rows.spark import outline
-        frame, fields = load(table.replace(source=outline(table.source)))
+        frame, fields = open_frame(table.replace(source=outline(table.source)))
     else:
-        frame, fields = load(table)
+        frame, fields = open_frame(table)
     found = encoder(codebook, table, fields, unknown)
     if not found.columns:
         raise KeylessError(

@@ -12,7 +12,7 @@ from keyless.codebook.spans import Unit
 from keyless.core.network import Network
 from keyless.core.rows import Floats, Indices, Rows
 from keyless.errors import KeylessError
-from keyless.infer.premultiply import merged
+from keyless.infer.premultiply import premultiply
 from keyless.infer.rowwise import posterior
 from keyless.io.frames import Batch
 from keyless.prepare.encode import Encoder
@@ -74,7 +74,7 @@ def prediction(network: Network, incoming: Incoming, target: str) -> tuple[Incom
     names = [f"{column.name}={label}" for label in column.labels]
     names += [f"{column.name}_mean"] * column.numeric
     job = Prediction(
-        merged(network), encoder, position, free_names(names, incoming.names, "predicted")
+        premultiply(network), encoder, position, free_names(names, incoming.names, "predicted")
     )
     return replace(incoming, encoder=encoder), job
 

@@ -13,7 +13,7 @@ from keyless.core.rows import Floats, Indices, Rows
 from keyless.errors import KeylessError
 from keyless.infer.clash import clash
 from keyless.infer.joint import joint
-from keyless.infer.premultiply import merged
+from keyless.infer.premultiply import premultiply
 from keyless.infer.rejection import Rejection
 from keyless.infer.rng import streams
 from keyless.infer.rowwise import draw, needs_particles
@@ -76,7 +76,9 @@ def sampling(
             f"No rows can be drawn: {clash(codebook, network, evidence)} has probability zero "
             "under the model. Loosen a condition."
         )
-    return Sampling(codebook, merged(network), conditions, evidence, whole_number("seed", seed, 0))
+    return Sampling(
+        codebook, premultiply(network), conditions, evidence, whole_number("seed", seed, 0)
+    )
 
 
 def sample(

@@ -6,7 +6,7 @@ from keyless.codebook import Codebook
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Rows
 from keyless.validate import verdict
-from keyless.validate.importance import carriers
+from keyless.validate.importance import variable_importance
 from keyless.validate.record import MOST_PLAIN_CELLS
 from keyless.validate.tables import TableCheck
 from keyless.validate.validation import Validation
@@ -28,7 +28,7 @@ def _checked(codebook: Codebook, provenance: Provenance, population: Rows) -> Va
     rebuilt = [found for check in checks for found in check.rebuilt()] if is_fusion else []
     reproduced = [found for check in checks for found in check.reproduced()]
     coverage = [check.coverage() for check in checks] if len(checks) > 1 else []
-    ranked, costs = carriers(codebook, provenance, population)
+    ranked, costs = variable_importance(codebook, provenance, population)
     grade = verdict.grade(is_fusion, rebuilt, reproduced, coverage)
     remarks = [verdict.opening(grade, coverage)]
     if is_fusion:

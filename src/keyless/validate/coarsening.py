@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from keyless.core.rows import Floats, Indices
 
 
-def merged(shares: NDArray[Any], is_ordered: bool, most: int) -> Indices:
+def coarsen(shares: NDArray[Any], is_ordered: bool, most: int) -> Indices:
     """Return each level's class: runs of like share if there is an order, else the commonest."""
     if len(shares) <= most:
         return np.arange(len(shares))

@@ -9,7 +9,7 @@ import numpy as np
 from keyless.codebook import Codebook
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Floats, Indices, Rows
-from keyless.validate.coarsening import merged
+from keyless.validate.coarsening import coarsen
 from keyless.validate.findings import Carrier, Coarsening
 from keyless.validate.link import Link
 from keyless.validate.record import MOST_CLASSES
@@ -36,12 +36,12 @@ def fine_classes(
 ) -> dict[int, Indices]:
     """Keep each column's levels, merged only if there are more than `most`."""
     return {
-        c: merged(np.bincount(rows[c], None, codebook.sizes[c]), codebook.columns[c].ordered, most)
+        c: coarsen(np.bincount(rows[c], None, codebook.sizes[c]), codebook.columns[c].ordered, most)
         for c in columns
     }
 
 
-def carriers(
+def variable_importance(
     codebook: Codebook, provenance: Provenance, rows: Rows
 ) -> tuple[list[Carrier], list[Coarsening]]:
     """Rank the shared columns, each over all the links that it is part of."""
@@ -61,7 +61,7 @@ def carriers(
             sums["lost"] += _moved(truth, link.tables(pairs, link.without([column])))
             sums["rest"] += _moved(whole, link.tables(pairs, link.without(others)))
             for most in _halvings(len(shares)):
-                coarser = merged(shares, codebook.columns[column].ordered, most)
+                coarser = coarsen(shares, codebook.columns[column].ordered, most)
                 tables = link.tables(pairs, {column: coarser})
                 sums[most] += _moved(truth, tables)
     ranked, costs = [], list[Coarsening]()

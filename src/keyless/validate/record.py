@@ -7,12 +7,12 @@ from math import prod
 import numpy as np
 
 from keyless.codebook import Codebook
-from keyless.core.provenance import Tally
+from keyless.core.provenance import Crosstabs
 from keyless.core.rows import Floats, Rows
 from keyless.learn.blocks import Block
-from keyless.learn.collapse import Views
+from keyless.learn.collapse import RowForms
 from keyless.learn.counts import RowCounter, count
-from keyless.validate.coarsening import merged
+from keyless.validate.coarsening import coarsen
 
 ROUNDING = 5
 MOST_CLASSES = 12
@@ -25,8 +25,8 @@ _FEW_ROWS = 16_000
 
 
 def tallies(
-    codebook: Codebook, tables: Mapping[str, Rows], blocks: Mapping[Block, Views], is_wide: bool
-) -> dict[str, Tally]:
+    codebook: Codebook, tables: Mapping[str, Rows], blocks: Mapping[Block, RowForms], is_wide: bool
+) -> dict[str, Crosstabs]:
     """Tally complete tables, which are in order outward from the population."""
     cells = sum(record.rows for record in codebook.tables) * len(codebook.columns)
     if len(tables) == 1 and not is_wide and cells > MOST_PLAIN_CELLS:
@@ -36,7 +36,7 @@ def tallies(
     observations = {record.name: record.rows for record in codebook.tables}
     found, earlier = {}, list[Rows]()
     for name, rows in tables.items():
-        views = made.get(((name,), rows.columns)) or Views(rows)
+        views = made.get(((name,), rows.columns)) or RowForms(rows)
         is_small = observations[name] <= _FEW_ROWS
         sample = rows if is_small else views.sample
         others = {c for other in tables.values() if other is not rows for c in other.columns}
@@ -48,11 +48,11 @@ def tallies(
     return found
 
 
-def _tally(rows: Rows, codebook: Codebook, empty: float | None) -> Tally:
+def _tally(rows: Rows, codebook: Codebook, empty: float | None) -> Crosstabs:
     by_level = RowCounter(rows, codebook.sizes)
     margins = [by_level.table([column]) for column in rows.columns]
     classes = [
-        merged(margin, codebook.columns[column].ordered, MOST_CLASSES)
+        coarsen(margin, codebook.columns[column].ordered, MOST_CLASSES)
         for column, margin in zip(rows.columns, margins, strict=True)
     ]
     codes = rows.codes.copy()
@@ -68,7 +68,7 @@ def _tally(rows: Rows, codebook: Codebook, empty: float | None) -> Tally:
         counts = np.zeros((1 + starts[place], size))
         counter.fill(places[place : place + 1], places[:place], size, counts.reshape(-1))
         pairs[: starts[place], starts[place] : starts[place + 1]] = counts[1:]
-    return Tally(
+    return Crosstabs(
         rows.columns,
         round(rows.effective_size, 3),
         tuple(map(_rounded, margins)),

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from keyless.core.network import Network
-from keyless.core.provenance import Tally
+from keyless.core.provenance import Crosstabs
 from keyless.core.rows import Floats, Rows, no_evidence
 from keyless.infer.rowwise import draw
 from keyless.learn.counts import count
@@ -29,7 +29,7 @@ def simulated(network: Network) -> Rows:
 
 
 def shaped_like(
-    rows: Rows, sizes: Sequence[int], tally: Tally, columns: Sequence[int], with_pairs: bool
+    rows: Rows, sizes: Sequence[int], tally: Crosstabs, columns: Sequence[int], with_pairs: bool
 ) -> Rows:
     """Rake rows to a table's margins of some columns, and to the pairs that differ most."""
     if not columns:
@@ -52,7 +52,7 @@ def shaped_like(
     return replace(rows, weights=weights, squares=weights**2)
 
 
-def pair_like(rows: Rows, sizes: Sequence[int], tally: Tally, a: int, b: int) -> Floats:
+def pair_like(rows: Rows, sizes: Sequence[int], tally: Crosstabs, a: int, b: int) -> Floats:
     """Return the shares of two columns of the rows, in a table's classes."""
     first, second = tally.classes_of(a), tally.classes_of(b)
     if sizes[a] * sizes[b] <= len(rows):

@@ -18,7 +18,7 @@ from keyless.core.rows import Floats
 from keyless.errors import KeylessError, listed
 from keyless.io.bif.limits import MOST_BYTES, MOST_PARENTS, MOST_PROBABILITIES, MOST_STATES
 from keyless.io.bif.names import PROPERTY, column_from
-from keyless.io.bif.syntax import Block, Source
+from keyless.io.bif.syntax import BifText, Declaration
 
 _TYPE = re.compile(r"type\s+discrete\s*\[\s*([0-9]{1,9})\s*\]\s*\{(.*)\}\s*", re.DOTALL)
 _OURS = re.compile(rf"property\s+{PROPERTY}\s*=(.*)")
@@ -34,7 +34,7 @@ def read(path: PathLike) -> tuple[Codebook, Network]:
     """Read a discrete network. Columns keep the order of the file."""
     text = _text(path)
     try:
-        return _parse(Source(text))
+        return _parse(BifText(text))
     except KeylessError as error:
         raise KeylessError(
             f"Cannot read {path} as BIF: {error}. Mend the file, or export it again."
@@ -56,7 +56,7 @@ def _text(path: PathLike) -> str:
         raise KeylessError(f"{path} is not UTF-8 text. Name a BIF file, saved as UTF-8.") from error
 
 
-def _parse(source: Source) -> tuple[Codebook, Network]:
+def _parse(source: BifText) -> tuple[Codebook, Network]:
     blocks = list(source.blocks())
     declared = [_variable(source, block) for block in blocks if block.kind == "variable"]
     if not declared:
@@ -98,7 +98,7 @@ def _refuse_repeats(what: str, names: Iterable[str]) -> None:
         raise KeylessError(f"{what} {repeated[0]!r} comes twice")
 
 
-def _variable(source: Source, block: Block) -> tuple[str, list[str], Column]:
+def _variable(source: BifText, block: Declaration) -> tuple[str, list[str], Column]:
     name = source.word(block.title)
     types = [found for line in block.statements if (found := _TYPE.fullmatch(line))]
     if len(types) != 1:
@@ -116,7 +116,7 @@ def _variable(source: Source, block: Block) -> tuple[str, list[str], Column]:
     return name, words, column
 
 
-def _family(source: Source, block: Block, states: States) -> list[str]:
+def _family(source: BifText, block: Declaration, states: States) -> list[str]:
     """Return the parents as the file lists them, and then the child."""
     child, bar, given = block.title.strip().removeprefix("(").removesuffix(")").partition("|")
     names = []
@@ -131,7 +131,7 @@ def _family(source: Source, block: Block, states: States) -> list[str]:
     return [*names[1:], names[0]]
 
 
-def _table(source: Source, block: Block, family: Sequence[str], states: States) -> Floats:
+def _table(source: BifText, block: Declaration, family: Sequence[str], states: States) -> Floats:
     """Return the probabilities, with an axis for each of the family."""
     *parents, child = family
     table = np.full([len(states[name]) for name in family], np.nan)

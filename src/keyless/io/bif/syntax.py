@@ -14,13 +14,13 @@ _QUOTED = re.compile(r'"([0-9]+)"')
 
 
 @dataclass(frozen=True)
-class Block:
+class Declaration:
     kind: str
     title: str
     statements: list[str]
 
 
-class Source:
+class BifText:
     """A file's text without its comments, and with a number for each quoted string."""
 
     def __init__(self, text: str) -> None:
@@ -33,7 +33,7 @@ class Source:
         self._strings.append(found[0][1:-1])
         return f' "{len(self._strings) - 1}" '
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[Declaration]:
         at = 0
         while not _END.match(self._text, at):
             start = self._expect(_BLOCK, at, "'network', 'variable' or 'probability'")
@@ -42,7 +42,7 @@ class Source:
                 at = found.end()
                 statements.append(found[1])
             at = found.end()
-            yield Block(start[1].lower(), start[2], list(filter(None, statements)))
+            yield Declaration(start[1].lower(), start[2], list(filter(None, statements)))
 
     def _expect(self, pattern: re.Pattern[str], at: int, wanted: str) -> re.Match[str]:
         if found := pattern.match(self._text, at):

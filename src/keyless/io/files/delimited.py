@@ -14,8 +14,8 @@ from typing import IO
 import polars as pl
 
 from keyless.errors import KeylessError
-from keyless.io.files.dialect import Layout, find_layout, fitted, split
-from keyless.io.files.grid import SAMPLE_ROWS, table_of
+from keyless.io.files.dialect import Dialect, find_layout, fitted, split
+from keyless.io.files.grid import SAMPLE_ROWS, typed_table
 from keyless.io.files.table import FileTable
 
 _GZIP = b"\x1f\x8b"
@@ -97,7 +97,7 @@ def _read_irregular(text: str) -> FileTable:
     return _table(body, layout, held=len(text) < _HELD_BYTES)
 
 
-def _scan(source: Path | bytes, layout: Layout, separator: str, skip: int) -> pl.LazyFrame:
+def _scan(source: Path | bytes, layout: Dialect, separator: str, skip: int) -> pl.LazyFrame:
     return pl.scan_csv(
         source,
         has_header=False,
@@ -110,6 +110,6 @@ def _scan(source: Path | bytes, layout: Layout, separator: str, skip: int) -> pl
     )
 
 
-def _table(body: pl.LazyFrame, layout: Layout, held: bool) -> FileTable:
+def _table(body: pl.LazyFrame, layout: Dialect, held: bool) -> FileTable:
     cells = body.collect() if held else body
-    return table_of(cells, layout.header, layout.first_rows, layout.separator)
+    return typed_table(cells, layout.header, layout.first_rows, layout.separator)

@@ -24,14 +24,14 @@ _END = "\x00"
 
 
 @dataclass(frozen=True)
-class Layout:
+class Dialect:
     separator: str
     header: Header
     first_rows: list[list[str]]
     header_lines: int
 
 
-def find_layout(text: str) -> Layout:
+def find_layout(text: str) -> Dialect:
     """Work out the layout from the first rows of the text."""
     declared = _DECLARED_SEPARATOR.match(text)
     separator = declared[1] if declared else _sniff(text)
@@ -48,7 +48,7 @@ def find_layout(text: str) -> Layout:
     else:
         for row in rows[header.end :]:
             _check_length(row, names)
-    return Layout(separator, header, cells, rows[header.end - 1][0])
+    return Dialect(separator, header, cells, rows[header.end - 1][0])
 
 
 def split(text: str, separator: str) -> Iterator[Numbered]:

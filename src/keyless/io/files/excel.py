@@ -7,7 +7,7 @@ import fastexcel
 import polars as pl
 
 from keyless.errors import KeylessError, listed, suggest
-from keyless.io.files.grid import SAMPLE_ROWS, rows_of, table_of
+from keyless.io.files.grid import SAMPLE_ROWS, rows_of, typed_table
 from keyless.io.files.surroundings import find_header
 from keyless.io.files.table import FileTable
 
@@ -26,7 +26,7 @@ def read_excel(path: Path, sheet: str | int | None) -> FileTable:
         ) from error
     first_rows = rows_of(cells.head(SAMPLE_ROWS))
     header = find_header(first_rows)
-    table = table_of(cells.slice(header.end), header, first_rows, separator="")
+    table = typed_table(cells.slice(header.end), header, first_rows, separator="")
     if sheet is None and len(book.sheet_names) > 1:
         return replace(table, notes=(f"Read the sheet {name!r}.", *table.notes))
     return table

@@ -16,7 +16,9 @@ def rows_of(cells: pl.DataFrame) -> list[Row]:
     return [[(cell or "").strip() for cell in row] for row in cells.iter_rows()]
 
 
-def table_of(body: Cells, header: Header, first_rows: Sequence[Row], separator: str) -> FileTable:
+def typed_table(
+    body: Cells, header: Header, first_rows: Sequence[Row], separator: str
+) -> FileTable:
     """Make a table of the cells under a header. A lazy body is never held in memory."""
     names = unique_names(header.names)
     body = body.rename(dict(zip(body.collect_schema(), names, strict=True)))

@@ -8,16 +8,19 @@ from math import comb
 from keyless.core.network import Network
 from keyless.core.rows import Rows
 from keyless.learn.blocks import Block
-from keyless.learn.collapse import Views
-from keyless.learn.conditionals.select import Widening
+from keyless.learn.collapse import RowForms
+from keyless.learn.conditionals.select import Selector
 from keyless.learn.counts import count
 from keyless.learn.settings import Settings
 from keyless.learn.structure.screen import LEAST_SPARSE_TESTS
 
 
 def default_network(
-    tables: Mapping[str, Rows], sizes: Sequence[int], blocks: dict[Block, Views], settings: Settings
-) -> tuple[Network, dict[Block, Views]]:
+    tables: Mapping[str, Rows],
+    sizes: Sequence[int],
+    blocks: dict[Block, RowForms],
+    settings: Settings,
+) -> tuple[Network, dict[Block, RowForms]]:
     """Return the network, and the blocks that it was learned in.
 
     Putting the shared columns first turns edges round, which a sparse network pays for in extra
@@ -29,23 +32,23 @@ def default_network(
     if len(blocks) > 1 and pairs > LEAST_SPARSE_TESTS:
         free = _by_table(tables, sizes, blocks)
         # K2 keeps the weak edges that BIC would drop, and there will be no logit to catch them.
-        trial = Widening(free, sizes, shared, replace(settings, score=settings.score or "k2"))
+        trial = Selector(free, sizes, shared, replace(settings, score=settings.score or "k2"))
         if trial.is_sparse:
             widening, blocks = trial, free
-    nodes = (widening or Widening(blocks, sizes, shared, settings)).conditionals()
+    nodes = (widening or Selector(blocks, sizes, shared, settings)).conditionals()
     return Network(tuple(nodes[column] for column in range(len(sizes)))), blocks
 
 
 def _by_table(
-    tables: Mapping[str, Rows], sizes: Sequence[int], blocks: dict[Block, Views]
-) -> dict[Block, Views]:
+    tables: Mapping[str, Rows], sizes: Sequence[int], blocks: dict[Block, RowForms]
+) -> dict[Block, RowForms]:
     """Join each table's blocks into one, unless pooling its shared columns makes a difference."""
     joined = {}
     for owner, group in groupby(blocks, key=lambda block: block.tables[0]):
         own = list(group)
         if len(own) > 1 and all(_is_typical(tables[owner], blocks[b].rows, sizes) for b in own):
             columns = tuple(sorted(column for block in own for column in block.columns))
-            joined[Block(columns, own[0].given, (owner,))] = Views(tables[owner])
+            joined[Block(columns, own[0].given, (owner,))] = RowForms(tables[owner])
         else:
             joined |= {block: blocks[block] for block in own}
     return joined

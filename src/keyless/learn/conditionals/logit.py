@@ -11,7 +11,7 @@ from keyless.core.rows import Floats, Rows
 from keyless.kernels.odds import crossed, scatter
 from keyless.learn.cells import BLOCK_ROWS, Cells, Group, bundled, odds_of
 from keyless.learn.conditionals.effects import Effects
-from keyless.learn.conditionals.prior import Penalty, Posterior
+from keyless.learn.conditionals.prior import GaussianPrior, Posterior
 from keyless.learn.conditionals.table import UNSEEN
 
 _MOST_STEPS = 40
@@ -30,14 +30,14 @@ class Logit:
     score: float
     intercept: Floats
     coefficients: Mapping[Group, Floats]
-    penalty: Penalty
+    penalty: GaussianPrior
     posterior: Posterior
     features: Mapping[Group, slice]
 
-    def evidence(self, column: int) -> float:
+    def log_bayes_factor(self, column: int) -> float:
         """The log Bayes factor for a column's main effect."""
         contrasts = np.diff(np.eye(len(self.coefficients[column,])), axis=1)
-        return self.posterior.evidence(self.features[column,], contrasts)
+        return self.posterior.log_bayes_factor(self.features[column,], contrasts)
 
 
 class _Design:
@@ -148,7 +148,7 @@ def fit_logit(
 ) -> Logit:
     """Fit on distinct rows. Each round retunes the penalty that many times, then refits."""
     design = _Design(rows, sizes, child, effects)
-    penalty = Penalty(effects, design.features, design.gram, start.penalty if start else None)
+    penalty = GaussianPrior(effects, design.features, design.gram, start.penalty if start else None)
     coefficients = np.zeros((design.width, sizes[child]))
     for group, features in design.features.items():
         known = start.coefficients.get(group) if start else None

@@ -9,14 +9,14 @@ import numpy as np
 from keyless.core.network import Conditional, Term
 from keyless.core.rows import Indices, Rows
 from keyless.learn.blocks import Edge
-from keyless.learn.collapse import Views, distinct, grouped
+from keyless.learn.collapse import RowForms, distinct, grouped
 from keyless.learn.conditionals.effects import main_effects, pair_bases, table_basis
 from keyless.learn.conditionals.logit import fit_logit
 from keyless.learn.conditionals.profiles import Profiles, scores
 from keyless.learn.conditionals.refine import refined, refined_within
 from keyless.learn.conditionals.table import smoothed
 from keyless.learn.counts import RowCounter, count
-from keyless.learn.oversampled import Boost
+from keyless.learn.oversampled import OversampledStratum
 
 _MOST_TABLE_FEATURES = 36
 _MOST_INTERACTING = 7
@@ -57,12 +57,12 @@ class Node:
 class Fitter:
     """Fits the nodes of one block. `strata` groups its distinct rows by the shared columns."""
 
-    views: Views
+    views: RowForms
     sizes: Sequence[int]
     shared: Collection[int]
     require: Collection[Edge]
     counter: RowCounter
-    boosted: Mapping[int, Boost]
+    boosted: Mapping[int, OversampledStratum]
     profiles: Profiles
     strata: tuple[Indices, Indices] | None
 
@@ -122,13 +122,15 @@ class Fitter:
         first = fit_logit(
             sample, sizes, child, main_effects(child, node.tried, profiles), _ROUNDS[0]
         )
-        evidence = {column: round(first.evidence(column), 6) for column in node.tried}
-        ranked = sorted(node.tried, key=lambda column: -evidence[column])
+        log_bayes_factor = {
+            column: round(first.log_bayes_factor(column), 6) for column in node.tried
+        }
+        ranked = sorted(node.tried, key=lambda column: -log_bayes_factor[column])
         # A faint effect of a shared column still adds to the link, and its penalty is hard.
         faint = [column for column in ranked if column in node.links][:_FREELY_KEPT]
         is_thinned = self.views.sample is not self.views.distinct
         vouched = {*faint, *node.flagged, *parents} if is_thinned else set(faint)
-        kept = [column for column in ranked if evidence[column] > 0 or column in vouched]
+        kept = [column for column in ranked if log_bayes_factor[column] > 0 or column in vouched]
         if not kept:
             return None
 
@@ -149,7 +151,7 @@ class Fitter:
             rows = self._merged(self.views.distinct, child, kept)
             logit = fit_logit(rows, sizes, child, effects, (2,), logit)
         # The link matters more than a slightly better fit among a table's own columns.
-        adds_link = parents and any(evidence[c] > 0 for c in faint if c not in parents)
+        adds_link = parents and any(log_bayes_factor[c] > 0 for c in faint if c not in parents)
         return logit.terms, logit.score + (_LINK_BONUS if adds_link else -node.margin)
 
     def _merged(self, rows: Rows, child: int, columns: Sequence[int]) -> Rows:

@@ -7,7 +7,7 @@ import numpy as np
 from keyless._util.threads import parallel_map
 from keyless.core.network import Conditional, Network, Term
 from keyless.core.rows import Floats, Rows
-from keyless.learn.blocks import Layout
+from keyless.learn.blocks import TableOrder
 from keyless.learn.conditionals.table import smoothed
 from keyless.learn.counts import count
 
@@ -15,7 +15,7 @@ _ROWS_WORTH_THREADS = 50_000
 
 
 def holders(
-    tables: Mapping[str, Rows], layout: Layout, population: str | None, family: Collection[int]
+    tables: Mapping[str, Rows], layout: TableOrder, population: str | None, family: Collection[int]
 ) -> tuple[str, ...]:
     """Return the tables whose rows a family is counted on; none if no table holds it."""
     names = tuple(name for name in layout.order if set(family) <= set(tables[name].columns))
@@ -27,7 +27,7 @@ def holders(
 def plain_network(
     tables: Mapping[str, Rows],
     sizes: Sequence[int],
-    layout: Layout,
+    layout: TableOrder,
     population: str | None,
     parents: Mapping[int, Collection[int]],
     smoothing: float | None,

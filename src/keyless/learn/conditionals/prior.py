@@ -39,7 +39,7 @@ class Posterior:
         """The effective number of parameters."""
         return float((1 - 1 / self.precision).sum())
 
-    def evidence(self, features: slice, contrasts: Floats) -> float:
+    def log_bayes_factor(self, features: slice, contrasts: Floats) -> float:
         """The Savage-Dickey log Bayes factor for some contrasts of features, against zero."""
         directions = np.linalg.qr((contrasts.T @ self.left[features]).T)[0].T
         mean = (directions @ self.mean).T[:, :, None]
@@ -48,7 +48,7 @@ class Posterior:
         return float(distance + np.linalg.slogdet(covariance)[1].sum()) / 2
 
 
-class Penalty:
+class GaussianPrior:
     """The variances of the components of some effects, and the covariance among the levels.
 
     Args:
@@ -62,7 +62,7 @@ class Penalty:
         effects: Effects,
         features: Mapping[Group, slice],
         gram: Floats,
-        start: "Penalty | None" = None,
+        start: "GaussianPrior | None" = None,
     ) -> None:
         width = max(place.stop for place in features.values())
         loadings = []

@@ -45,7 +45,7 @@ class Profiles:
 
 
 @dataclass(frozen=True)
-class Moments:
+class IndicatorMoments:
     """The means and covariance of the indicators of the levels of some columns."""
 
     places: Mapping[int, slice]
@@ -53,7 +53,7 @@ class Moments:
     covariance: Floats
 
     @classmethod
-    def of(cls, rows: Rows, sizes: Sequence[int], columns: Sequence[int]) -> "Moments":
+    def of(cls, rows: Rows, sizes: Sequence[int], columns: Sequence[int]) -> "IndicatorMoments":
         places = placed(columns, sizes)
         indicators = np.zeros((len(rows), sum(sizes[column] for column in columns)))
         root = np.sqrt(rows.mass / rows.effective_size)
@@ -74,10 +74,10 @@ class Moments:
     def among(self, columns: Sequence[int]) -> Floats:
         return self.covariance[np.ix_(self.index(columns), self.index(columns))]
 
-    def given(self, columns: Sequence[int]) -> "Moments":
+    def given(self, columns: Sequence[int]) -> "IndicatorMoments":
         """Keep the covariance that a linear fit on some columns leaves."""
         explained = self.covariance[:, self.index(columns)] @ self.slopes(columns, 1e-9)
-        return Moments(self.places, self.means, self.covariance - explained)
+        return IndicatorMoments(self.places, self.means, self.covariance - explained)
 
 
 def placed(columns: Sequence[int], sizes: Sequence[int]) -> dict[int, slice]:
@@ -97,7 +97,7 @@ def profile(
 ) -> Profiles:
     """Profile some children on rows that also hold the given columns."""
     children, given = narrow(children, sizes, 1000), narrow(given, sizes, 400)
-    moments = Moments.of(rows, sizes, [*given, *children])
+    moments = IndicatorMoments.of(rows, sizes, [*given, *children])
     spread = np.sqrt(moments.means + 1 / rows.effective_size)
     slopes = moments.slopes(given, _RIDGE / rows.effective_size) / spread
     responses, company = {}, {}

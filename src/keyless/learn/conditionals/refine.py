@@ -17,7 +17,7 @@ from keyless.learn.cells import Cells, Group, folded, odds_of, stacked
 from keyless.learn.collapse import grouped
 
 # The log Bayes factor that the best of the tables needs, beyond the luck of being the best.
-_EVIDENCE = 3
+_LOG_BAYES_FACTOR = 3
 # A group is over-sampled because it is expected to differ.
 _BOOST_EVIDENCE = 0.25
 _MOST_VALUES = 2_000_000
@@ -44,7 +44,7 @@ def refined(
     `small_gain` of log-likelihood a row is the last.
     """
     groups = _candidates(columns, sizes, sizes[child], len(grouping[0]), rows.effective_size)
-    return _with_tables(rows, sizes, child, terms, groups, grouping, small_gain, _EVIDENCE)
+    return _with_tables(rows, sizes, child, terms, groups, grouping, small_gain, _LOG_BAYES_FACTOR)
 
 
 def refined_within(
@@ -61,7 +61,7 @@ def refined_within(
     """
     passes = [([marker], _BOOST_EVIDENCE)]
     if others:
-        passes.append(([marker, *others][:_MOST_WITHIN], _EVIDENCE))
+        passes.append(([marker, *others][:_MOST_WITHIN], _LOG_BAYES_FACTOR))
     for columns, least in passes:
         groups = [tuple(sorted({marker, column})) for column in columns]
         most = _MOST_VALUES // _MOST_WITHIN
@@ -141,16 +141,16 @@ def _additions(
         prior = np.clip(prior, 0, 2)
         spread = np.repeat(prior, np.diff(cells.starts))[:, None]
         precision = 1 + variance * spread
-        evidence = by_group(excess**2 * spread / precision - np.log(precision))
-        evidence *= np.where(taken, 0, (1 - 1 / levels) / 2)
-        best = int(np.argmax(evidence.round(6)))
-        if evidence[best] < least + np.log(len(cells.groups)):
+        log_bayes_factor = by_group(excess**2 * spread / precision - np.log(precision))
+        log_bayes_factor *= np.where(taken, 0, (1 - 1 / levels) / 2)
+        best = int(np.argmax(log_bayes_factor.round(6)))
+        if log_bayes_factor[best] < least + np.log(len(cells.groups)):
             break
         table = Cells(strata, sizes, [cells.groups[best]])
         odds, fitted = _ridge(table, seen, fitted, prior[best])
         added += table.terms(odds)
         taken[best] = True
-        gain += evidence[best]
+        gain += log_bayes_factor[best]
     return added, gain
 
 

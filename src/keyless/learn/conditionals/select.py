@@ -10,11 +10,11 @@ from keyless._util.threads import cached, parallel_map
 from keyless.core.network import Conditional, parents_first
 from keyless.core.rows import Rows
 from keyless.learn.blocks import Block
-from keyless.learn.collapse import Views, grouped
+from keyless.learn.collapse import RowForms, grouped
 from keyless.learn.conditionals.node import Fitter, Node
 from keyless.learn.conditionals.profiles import MOST_LEVELS, Profiles, narrow, profile
 from keyless.learn.counts import WORK_WORTH_THREADS, RowCounter, count
-from keyless.learn.oversampled import Boost, against_order, boosted
+from keyless.learn.oversampled import OversampledStratum, against_order, oversampled_strata
 from keyless.learn.settings import Settings
 from keyless.learn.structure.screen import STRONG_EVIDENCE, Signal, is_sparse, screen, verdict
 from keyless.learn.structure.search import search_block
@@ -27,12 +27,12 @@ _MARGIN, _UNASKED_MARGIN = 0.5, 3
 _OVERWHELMING_EVIDENCE = 100
 
 
-class Widening:
+class Selector:
     """The graphs of some blocks, each found on its complete rows, and what they leave out."""
 
     def __init__(
         self,
-        blocks: Mapping[Block, Views],
+        blocks: Mapping[Block, RowForms],
         sizes: Sequence[int],
         shared: Collection[int],
         settings: Settings,
@@ -78,7 +78,7 @@ class _Part:
     """The work on one block."""
 
     block: Block
-    views: Views
+    views: RowForms
     sizes: Sequence[int]
     shared: Collection[int]
     settings: Settings
@@ -92,7 +92,7 @@ class _Part:
         settings = self.settings
         inward = tuple(
             edge
-            for edge in against_order(self.block.columns, self.boosted)
+            for edge in against_order(self.block.columns, self.oversampled_strata)
             if edge not in settings.require and edge[::-1] not in settings.forbid
         )
         settings = replace(settings, forbid=settings.forbid + inward)
@@ -103,8 +103,12 @@ class _Part:
         return profile(self.views.sample, self.sizes, self.block.columns, self.block.given)
 
     @cached
-    def boosted(self) -> dict[int, Boost]:
-        return {} if self.views.rows.weights is None else boosted(self.views.distinct, self.sizes)
+    def oversampled_strata(self) -> dict[int, OversampledStratum]:
+        return (
+            {}
+            if self.views.rows.weights is None
+            else oversampled_strata(self.views.distinct, self.sizes)
+        )
 
     @cached
     def earlier(self) -> dict[int, list[int]]:
@@ -114,7 +118,7 @@ class _Part:
             explained = self.profiles.explained(column) if self.block.given else 0
             return (
                 column not in self.shared,
-                [*self.boosted, column].index(column),
+                [*self.oversampled_strata, column].index(column),
                 self.sizes[column] <= MOST_LEVELS,
                 -round(explained, 9),
             )
@@ -158,17 +162,23 @@ class _Part:
         # The last nodes have the most parents, so they start first.
         each = parallel_map if is_tried or strata or len(rows) > 50_000 else map
         fitter = Fitter(
-            self.views, self.sizes, self.shared, self.settings.require, self.counter, self.boosted,
-            profiles, strata,
-        )  # fmt: skip
+            self.views,
+            self.sizes,
+            self.shared,
+            self.settings.require,
+            self.counter,
+            self.oversampled_strata,
+            profiles,
+            strata,
+        )
         return dict(zip((node.child for node in nodes), each(fitter.fit, nodes), strict=True))
 
     def _node(self, child: int, threshold: float, is_dense: bool, is_sparse: bool) -> Node:
         found = self.signals[child]
-        evidence = dict.fromkeys(self.parents[child], np.inf)
-        evidence |= zip(found.columns, found.evidence.tolist(), strict=True)
-        ranked = sorted(self.earlier[child], key=lambda c: (-evidence.get(c, 0), c))
-        flagged = [c for c in ranked if c in found.columns and evidence[c] > threshold]
+        log_bayes_factor = dict.fromkeys(self.parents[child], np.inf)
+        log_bayes_factor |= zip(found.columns, found.log_bayes_factor.tolist(), strict=True)
+        ranked = sorted(self.earlier[child], key=lambda c: (-log_bayes_factor.get(c, 0), c))
+        flagged = [c for c in ranked if c in found.columns and log_bayes_factor[c] > threshold]
         links = [] if is_sparse else [column for column in ranked if column in self.shared]
         tried = []
         if 1 < self.sizes[child] <= MOST_LEVELS and (

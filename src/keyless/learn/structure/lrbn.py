@@ -8,7 +8,7 @@ from math import inf, log, prod
 import numpy as np
 
 from keyless.core.rows import Rows, pooled
-from keyless.learn.blocks import Layout
+from keyless.learn.blocks import TableOrder
 from keyless.learn.conditionals.plain import holders
 from keyless.learn.structure.hill_climb import Graph, best_move, climb, moved
 from keyless.learn.structure.scores import Family, Scorer, members, ranked
@@ -26,7 +26,7 @@ class PooledSearch:
         self,
         tables: Mapping[str, Rows],
         sizes: Sequence[int],
-        layout: Layout,
+        layout: TableOrder,
         score: str,
         movable: Mapping[int, int],
     ) -> None:

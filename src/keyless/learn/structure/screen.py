@@ -23,11 +23,11 @@ class Signal:
     freedom: Floats
 
     @property
-    def evidence(self) -> Floats:
+    def log_bayes_factor(self) -> Floats:
         """The log Bayes factor for an effect of the best-fitting size against none."""
         ratio = np.maximum(self.statistic / np.maximum(self.freedom, 1e-9), 1)
-        evidence: Floats = self.freedom * (ratio - 1 - np.log(ratio)) / 2
-        return evidence.round(6)
+        log_bayes_factor: Floats = self.freedom * (ratio - 1 - np.log(ratio)) / 2
+        return log_bayes_factor.round(6)
 
 
 def screen(
@@ -54,10 +54,12 @@ def is_sparse(signals: Sequence[Signal]) -> bool:
 
     On surveys half the tests or more find something; on data from a sparse network, under 10%.
     """
-    evidence = np.concatenate([found.evidence for found in signals])
-    if len(evidence) < LEAST_SPARSE_TESTS:
+    log_bayes_factor = np.concatenate([found.log_bayes_factor for found in signals])
+    if len(log_bayes_factor) < LEAST_SPARSE_TESTS:
         return False
-    return bool((evidence > 1).mean() < 0.15 and (evidence > STRONG_EVIDENCE).mean() < 0.025)
+    return bool(
+        (log_bayes_factor > 1).mean() < 0.15 and (log_bayes_factor > STRONG_EVIDENCE).mean() < 0.025
+    )
 
 
 def verdict(signals: Sequence[Signal]) -> tuple[float, bool]:
@@ -65,10 +67,10 @@ def verdict(signals: Sequence[Signal]) -> tuple[float, bool]:
 
     The more of the tests find something, the likelier it is that a weak finding is real.
     """
-    evidence = np.concatenate([found.evidence for found in signals])
+    log_bayes_factor = np.concatenate([found.log_bayes_factor for found in signals])
     excess = sum((found.statistic - found.freedom).sum() for found in signals)
     freedom = sum(found.freedom.sum() for found in signals)
-    odds_against = (len(evidence) + 1) / (1 + (evidence > STRONG_EVIDENCE).sum())
+    odds_against = (len(log_bayes_factor) + 1) / (1 + (log_bayes_factor > STRONG_EVIDENCE).sum())
     return float(np.log(odds_against)) + 0.5, bool(excess > 2 * np.sqrt(2 * freedom))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from keyless.core.rows import Rows
-from keyless.learn.blocks import Edge, Layout
+from keyless.learn.blocks import Edge, TableOrder
 from keyless.learn.conditionals.plain import holders
 from keyless.learn.counts import RowCounter
 from keyless.learn.structure.hill_climb import Graph, climb
@@ -49,7 +49,7 @@ def search_block(
 def search_published(
     tables: Mapping[str, Rows],
     sizes: Sequence[int],
-    layout: Layout,
+    layout: TableOrder,
     population: str | None,
     *,
     score: str = "k2",

@@ -56,7 +56,7 @@ def product(factors: Mapping[int, Floats], codes: Mapping[int, NDArray[Any]]) ->
     return found
 
 
-class Strata:
+class MatchingCells:
     """The cells of some columns that agree with the evidence on them: all, or a seeded sample.
 
     Attributes:

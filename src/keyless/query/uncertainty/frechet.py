@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keyless.core.provenance import Gap
+from keyless.core.provenance import NonCoverage
 from keyless.core.rows import Floats
-from keyless.query.uncertainty.cells import Strata, product
+from keyless.query.uncertainty.cells import MatchingCells, product
 from keyless.query.uncertainty.moments import Moments, group_share, over_targets
 
 
-class Span(NamedTuple):
+class Interval(NamedTuple):
     low: Floats
     high: Floats
 
 
 @dataclass(frozen=True)
-class Margin:
+class FixedMargin:
     """What one table fixes in each stratum.
 
     Attributes:
@@ -35,13 +35,17 @@ class Margin:
     met: Floats | None
 
 
-def margin(strata: Strata, columns: frozenset[int], gaps: Sequence[Gap]) -> Margin:
+def margin(
+    strata: MatchingCells, columns: frozenset[int], gaps: Sequence[NonCoverage]
+) -> FixedMargin:
     """Tabulate one table's columns of a question, setting aside what falls in its gaps."""
     question = strata.question
     side = strata.side(columns.union(*(gap.columns for gap in gaps)))
     met = side.shares * side.factor(question.evidence)
     if not gaps:
-        return Margin(side.columns, met.sum(axis=side.further), np.zeros([1] * strata.rank), None)
+        return FixedMargin(
+            side.columns, met.sum(axis=side.further), np.zeros([1] * strata.rank), None
+        )
     known = reduce(np.multiply, (g.known[tuple(side.codes[c] for c in g.columns)] for g in gaps))
     free = {child for gap in gaps for child in gap.children if child in columns} or set(columns)
     fixed = {c: side.codes[c] for c in side.columns if c not in free}
@@ -49,10 +53,10 @@ def margin(strata: Strata, columns: frozenset[int], gaps: Sequence[Gap]) -> Marg
     lost = lost.sum(axis=side.axes_of(free), keepdims=True).sum(axis=side.further)
     is_settled = free.isdisjoint({*question.by, *question.evidence}.intersection(side.columns))
     total = Moments.of(question, side).met if is_settled else None
-    return Margin(side.columns, (met * known).sum(axis=side.further), lost, total)
+    return FixedMargin(side.columns, (met * known).sum(axis=side.further), lost, total)
 
 
-def unknown_share(strata: Strata, margins: Sequence[Margin]) -> list[Floats]:
+def unknown_share(strata: MatchingCells, margins: Sequence[FixedMargin]) -> list[Floats]:
     """For each margin, the share of each group that falls in its gaps."""
     question = strata.question
     lost = [over_targets(question, part.lost, part.columns) for part in margins]
@@ -67,7 +71,7 @@ def unknown_share(strata: Strata, margins: Sequence[Margin]) -> list[Floats]:
     ]
 
 
-def bounds(strata: Strata, margins: Sequence[Margin]) -> Span:
+def bounds(strata: MatchingCells, margins: Sequence[FixedMargin]) -> Interval:
     """Bound the shares, or the mean through the shares above each of its levels."""
     values = strata.question.values
     if values is None:
@@ -79,10 +83,12 @@ def bounds(strata: Strata, margins: Sequence[Margin]) -> Span:
         for below, step in pairwise(steps):
             total = total + (step - below) * _share_bounds(strata, margins, levels >= step)[end]
         ends.append(total)
-    return Span(*ends)
+    return Interval(*ends)
 
 
-def _share_bounds(strata: Strata, margins: Sequence[Margin], event: Floats | None) -> Span:
+def _share_bounds(
+    strata: MatchingCells, margins: Sequence[FixedMargin], event: Floats | None
+) -> Interval:
     """Bound hits / (hits + misses), where hits are in the target cell, or in an `event`."""
     question = strata.question
 
@@ -98,10 +104,10 @@ def _share_bounds(strata: Strata, margins: Sequence[Margin], event: Floats | Non
             over_targets(question, part.known, part.columns),
         )
         lost = over_targets(question, part.lost, part.columns)
-        hits.append(Span(hit, hit + (part.lost if event is None else lost)))
+        hits.append(Interval(hit, hit + (part.lost if event is None else lost)))
         has_target = not set(question.targets).isdisjoint(part.columns)
-        misses.append(Span(met - hit, met - hit + lost) if has_target else None)
-        mets.append(Span(met, met + lost) if part.met is None else Span(part.met, part.met))
+        misses.append(Interval(met - hit, met - hit + lost) if has_target else None)
+        mets.append(Interval(met, met + lost) if part.met is None else Interval(part.met, part.met))
     hit_span, met_span = _together(hits), _together(mets)
     # A miss on any side is a miss, and what is met but is not a hit is one too.
     ways = [_together([m, *mets[:i], *mets[i + 1 :]]) for i, m in enumerate(misses) if m]
@@ -118,16 +124,16 @@ def _share_bounds(strata: Strata, margins: Sequence[Margin], event: Floats | Non
         return np.asarray(focused(total(inside), strata.columns).clip(0) + elsewhere.clip(0))
 
     low, high = (focused(total(end), strata.columns) for end in hit_span)
-    return Span(
+    return Interval(
         _ratio(low, all_misses(most, met_span.high), 0),
         _ratio(high, all_misses(least, met_span.low), 1),
     )
 
 
-def _together(spans: Sequence[Span]) -> Span:
+def _together(spans: Sequence[Interval]) -> Interval:
     """Fréchet's bounds on the share in which several events all hold."""
     low = np.maximum(sum(span.low for span in spans) - (len(spans) - 1), 0)
-    return Span(np.asarray(low), reduce(np.minimum, (span.high for span in spans)))
+    return Interval(np.asarray(low), reduce(np.minimum, (span.high for span in spans)))
 
 
 def _ratio(hits: Floats, misses: Floats, otherwise: float) -> Floats:

@@ -13,10 +13,10 @@ import numpy as np
 from keyless.core.provenance import Origin, Provenance
 from keyless.core.rows import Floats
 from keyless.query.question import Question
-from keyless.query.uncertainty.cells import Strata, product
-from keyless.query.uncertainty.moments import Moments, group_share, scatter
+from keyless.query.uncertainty.cells import MatchingCells, product
+from keyless.query.uncertainty.moments import Moments, group_share, mean_variance
 
-Stratify = Callable[[Collection[int]], Strata]
+Stratify = Callable[[Collection[int]], MatchingCells]
 
 
 def involved(provenance: Provenance, question: Question) -> list[Origin]:
@@ -69,7 +69,7 @@ def split_bands(origin: Origin, question: Question) -> Iterator[int]:
             yield column
 
 
-def _rest(strata: Strata, provenance: Provenance, without: Origin | None = None) -> Moments:
+def _rest(strata: MatchingCells, provenance: Provenance, without: Origin | None = None) -> Moments:
     """The moments of the question's columns, but for those of one origin."""
     question = strata.question
     origins = [origin for origin in provenance.origins if origin is not without]
@@ -82,7 +82,7 @@ def _rest(strata: Strata, provenance: Provenance, without: Origin | None = None)
     return Moments.joined(Moments.of(question, strata.side(part)) for part in parts)
 
 
-def _within(strata: Strata, origin: Origin, estimate: Floats, rest: Moments) -> Floats:
+def _within(strata: MatchingCells, origin: Origin, estimate: Floats, rest: Moments) -> Floats:
     """The variance that the origin's own columns add within the strata."""
     question = strata.question
     side = strata.side(question.columns.intersection(origin.columns))
@@ -96,20 +96,22 @@ def _within(strata: Strata, origin: Origin, estimate: Floats, rest: Moments) -> 
     both = noisy.value * (1 - own.met) - own.value * noisy.met + own.value * own.met * mean
     mets = noisy.met * (1 - 2 * own.met) + own.met**2 * mean
     parts = values * rest.value**2, both * rest.value * rest.met, mets * rest.met**2
-    found = scatter(strata, estimate, *(scale * part for part in parts))
+    found = mean_variance(strata, estimate, *(scale * part for part in parts))
     return found / group_share(strata, own.met * rest.met) ** 2
 
 
-def _between(strata: Strata, provenance: Provenance, origin: Origin, estimate: Floats) -> Floats:
+def _between(
+    strata: MatchingCells, provenance: Provenance, origin: Origin, estimate: Floats
+) -> Floats:
     """The variance of the answer's expectation across the strata."""
     rest = _rest(strata, provenance)
     scale = product(origin.inflation, strata.codes)
     parts = rest.value**2, rest.value * rest.met, rest.met**2
-    found = scatter(strata, estimate, *(scale * part for part in parts))
+    found = mean_variance(strata, estimate, *(scale * part for part in parts))
     return found / group_share(strata, rest.met) ** 2
 
 
-def _design_effect(strata: Strata, origin: Origin) -> Floats | float:
+def _design_effect(strata: MatchingCells, origin: Origin) -> Floats | float:
     """A whole margin has its own design effect; a small group has that of an association."""
     if origin.design is None:
         return 1.0

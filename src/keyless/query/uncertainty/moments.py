@@ -11,7 +11,7 @@ import numpy as np
 
 from keyless.core.rows import Floats
 from keyless.query.question import Question
-from keyless.query.uncertainty.cells import Side, Strata
+from keyless.query.uncertainty.cells import MatchingCells, Side
 
 
 def over_targets(question: Question, array: Floats, columns: tuple[int, ...]) -> Floats:
@@ -54,19 +54,21 @@ class Moments:
             met, value, square = met * side.met, value * side.value, square * side.square
         return cls(met, value, square)
 
-    def averaged(self, strata: Strata) -> "Moments":
+    def averaged(self, strata: MatchingCells) -> "Moments":
         """The moments that the side would have if the strata told nothing about it."""
         weight = strata.total(1.0) + 1e-300
         return Moments(*(strata.total(m) / weight for m in (self.met, self.value, self.square)))
 
 
-def answer_of(strata: Strata, moments: Moments) -> Floats:
+def answer_of(strata: MatchingCells, moments: Moments) -> Floats:
     """The answer that some moments of all the question's columns imply."""
     total = valued(strata.question, strata.total(moments.value), strata.columns, 1)
     return total / group_share(strata, moments.met)
 
 
-def scatter(strata: Strata, estimate: Floats, values: Floats, both: Floats, mets: Floats) -> Floats:
+def mean_variance(
+    strata: MatchingCells, estimate: Floats, values: Floats, both: Floats, mets: Floats
+) -> Floats:
     """Average, over the strata, a variance of met * (value - estimate) given by its three parts.
 
     The parts are the variance of met * value, its covariance with met, and the variance of met.
@@ -80,6 +82,6 @@ def scatter(strata: Strata, estimate: Floats, values: Floats, both: Floats, mets
     return np.asarray(np.maximum(variance, 0))
 
 
-def group_share(strata: Strata, met: Floats) -> Floats:
+def group_share(strata: MatchingCells, met: Floats) -> Floats:
     """The share of the population that is in each group and meets the evidence."""
     return np.maximum(over_targets(strata.question, strata.total(met), strata.columns), 1e-150)

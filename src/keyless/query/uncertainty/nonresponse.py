@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from keyless.core.network import Network
-from keyless.core.provenance import Banding, Gap, Response
+from keyless.core.provenance import Banding, NonCoverage, Response
 from keyless.core.rows import Floats, Rows
 from keyless.learn.blocks import Block
 from keyless.learn.conditionals.profiles import MOST_LEVELS, narrow
@@ -17,7 +17,7 @@ _ROWS_MISSED = 5
 
 def responses(
     block: Block, sources: Sequence[Rows], sizes: Sequence[int]
-) -> tuple[dict[int, Response], list[Gap]]:
+) -> tuple[dict[int, Response], list[NonCoverage]]:
     """Describe who answered each incomplete column, and where nobody did."""
     columns = sorted(block.given + block.columns)
     found, gaps = {}, []
@@ -37,7 +37,7 @@ def responses(
                 found[child] = Response(1 / mean, column, rows_per_answer / mean)
         if skips and child in block.columns:
             _, column, known = max(skips, key=lambda skip: skip[:2])
-            gaps.append(Gap((child,), (-column,), known))
+            gaps.append(NonCoverage((child,), (-column,), known))
     return found, gaps
 
 
@@ -66,7 +66,7 @@ def bandings(owner: Rows, tables: Mapping[str, Rows]) -> dict[int, Banding]:
 
 def unseen(
     block: Block, rows: Rows, sizes: Sequence[int], margins: Mapping[int, Floats]
-) -> Iterator[Gap]:
+) -> Iterator[NonCoverage]:
     """Levels of a given column that the rows lack. Among very many, some are bound to be."""
     for column in block.given:
         unseen = count(rows, sizes, [column]) == 0
@@ -75,12 +75,12 @@ def unseen(
             if margins[column][unseen].sum() < margins[column] @ np.exp(-due) + 0.05:
                 unseen &= due > _ROWS_MISSED + np.log(sizes[column])
         if unseen.any():
-            yield Gap(block.columns, (column,), 1.0 - unseen)
+            yield NonCoverage(block.columns, (column,), 1.0 - unseen)
 
 
-def empty(block: Block, rows: Rows, network: Network) -> Iterator[Gap]:
+def empty(block: Block, rows: Rows, network: Network) -> Iterator[NonCoverage]:
     """Combinations of shared parents with no rows, where maximum likelihood says nothing."""
     for child in block.columns:
         parents = tuple(p for p in network.conditionals[child].parents if p in block.given)
         if len(parents) > 1 and not (seen := count(rows, network.sizes, parents) > 0).all():
-            yield Gap((child,), parents, seen.astype(float))
+            yield NonCoverage((child,), parents, seen.astype(float))

@@ -9,8 +9,8 @@ from keyless.core.provenance import Origin
 from keyless.core.rows import Floats, Rows
 from keyless.infer.joint import joint
 from keyless.learn.blocks import Block
-from keyless.learn.collapse import Views
-from keyless.learn.conditionals.profiles import MOST_LEVELS, Moments, narrow
+from keyless.learn.collapse import RowForms
+from keyless.learn.conditionals.profiles import MOST_LEVELS, IndicatorMoments, narrow
 from keyless.query.uncertainty.design import design_effects
 from keyless.query.uncertainty.nonresponse import bandings, empty, responses, unseen
 
@@ -19,7 +19,7 @@ _RAKING_SWEEPS = 4
 
 def origins(
     network: Network,
-    blocks: Mapping[Block, Views],
+    blocks: Mapping[Block, RowForms],
     tables: Mapping[str, Rows],
     smoothing: float | None,
 ) -> tuple[Origin, ...]:
@@ -48,7 +48,7 @@ def origins(
 
 
 def _noise(
-    views: Views, sizes: Sequence[int], margins: Mapping[int, Floats]
+    views: RowForms, sizes: Sequence[int], margins: Mapping[int, Floats]
 ) -> tuple[float, dict[int, Floats]]:
     """Rake the rows to the population, and model their weights as a product over columns."""
     if not margins and (views.rows.weights is None or views.rows.squares is views.rows.weights):
@@ -87,14 +87,14 @@ def _noise(
 
 
 def _hidden(
-    views: Views, sizes: Sequence[int], block: Block, shared: set[int]
+    views: RowForms, sizes: Sequence[int], block: Block, shared: set[int]
 ) -> dict[int, Floats]:
     """Measure how each column goes with the table's other own ones, given the shared."""
     own = narrow((c for c in block.columns if c not in shared), sizes, 1500)
     given = narrow((c for c in views.rows.columns if c in shared), sizes, 500)
     if len(own) < 2:
         return {}
-    moments = Moments.of(views.sample, sizes, [*given, *own]).given(given)
+    moments = IndicatorMoments.of(views.sample, sizes, [*given, *own]).given(given)
     variances = np.maximum(moments.covariance.diagonal(), 0) + 1e-9
     found = {}
     for column in own:

@@ -13,8 +13,8 @@ import numpy as np
 
 from keyless.core.provenance import Origin, Provenance
 from keyless.core.rows import Floats
-from keyless.query.uncertainty.cells import Side, Strata
-from keyless.query.uncertainty.moments import Moments, answer_of, group_share, scatter
+from keyless.query.uncertainty.cells import MatchingCells, Side
+from keyless.query.uncertainty.moments import Moments, answer_of, group_share, mean_variance
 
 # For a column alone in its table: about the 90th percentile across real tables.
 _USUAL = 0.08
@@ -27,7 +27,7 @@ _LINK_SHARE = 0.2
 
 
 @dataclass(frozen=True)
-class Doubt:
+class Sensitivity:
     """For one pair of sides, by cell.
 
     Attributes:
@@ -43,9 +43,9 @@ class Doubt:
     unbridged: Floats
 
 
-def doubts(
-    provenance: Provenance, strata: Strata, sides: Sequence[Side], estimate: Floats
-) -> Iterator[Doubt]:
+def sensitivities(
+    provenance: Provenance, strata: MatchingCells, sides: Sequence[Side], estimate: Floats
+) -> Iterator[Sensitivity]:
     """Yield the doubt about each pair of sides."""
     targets = set(strata.question.targets)
     sides = sorted(sides, key=lambda side: targets.isdisjoint(side.columns))
@@ -63,11 +63,16 @@ def doubts(
         lean = _LEAN * np.tanh(link / (_CLEAR_LINK * reach + 1e-300))
         down = move * (1 - lean) + _LINK_SHARE * np.maximum(-link, 0)
         up = move * (1 + lean) + _LINK_SHARE * np.maximum(link, 0)
-        yield Doubt((sides[i].columns, sides[j].columns), reach, down, up, linked)
+        yield Sensitivity((sides[i].columns, sides[j].columns), reach, down, up, linked)
 
 
 def _reach(
-    strata: Strata, a: Moments, b: Moments, rest: Moments, estimate: Floats, both_targets: bool
+    strata: MatchingCells,
+    a: Moments,
+    b: Moments,
+    rest: Moments,
+    estimate: Floats,
+    both_targets: bool,
 ) -> Floats:
     """The product of the two sides' standard deviations within the strata, as a share."""
     values = (a.square - a.value**2) * rest.value**2
@@ -78,11 +83,11 @@ def _reach(
         squared = squared + estimate**2 * group_share(strata, mets) * other
     else:
         both = a.value * (1 - a.met) * rest.value * rest.met
-        squared = scatter(strata, estimate, values, both, mets) * other
+        squared = mean_variance(strata, estimate, values, both, mets) * other
     return np.sqrt(np.maximum(squared, 0)) / group_share(strata, a.met * b.met * rest.met)
 
 
-def _correlation(provenance: Provenance, strata: Strata, sides: Sequence[Side]) -> Floats:
+def _correlation(provenance: Provenance, strata: MatchingCells, sides: Sequence[Side]) -> Floats:
     """Combine the cells' own correlations with that of the less tightly knit table."""
     cells, tables = np.ones(1), []
     for side in sides:
@@ -93,7 +98,7 @@ def _correlation(provenance: Provenance, strata: Strata, sides: Sequence[Side]) 
     return np.asarray(_SCALE * _USUAL * cells**0.25 * min(tables) ** _TABLE_POWER)
 
 
-def _of_column(origin: Origin, strata: Strata, side: Side, column: int) -> Floats:
+def _of_column(origin: Origin, strata: MatchingCells, side: Side, column: int) -> Floats:
     question = strata.question
     if column not in origin.hidden:
         return np.full(1, _USUAL)

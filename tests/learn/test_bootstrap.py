@@ -6,7 +6,7 @@ import pytest
 from keyless.core.network import Conditional, Network, Term
 from keyless.core.provenance import Origin
 from keyless.core.rows import Rows
-from keyless.learn.bootstrap import vary
+from keyless.learn.bootstrap import parametric_bootstrap
 from keyless.learn.cells import expected
 
 PARENTS, LEVELS, SIZE = 8, 4, 5000
@@ -26,7 +26,9 @@ def test_a_logit_varies_by_its_parameters_however_its_terms_are_bundled(bundle):
         return expected(rows, network.sizes, of.conditionals[-1].terms, rows.mass)
 
     fitted = shares(network)
-    varied = [shares(vary(network, provenance, seed, [PARENTS])) for seed in range(10)]
+    varied = [
+        shares(parametric_bootstrap(network, provenance, seed, [PARENTS])) for seed in range(10)
+    ]
     divergence = np.mean([(fitted * np.log(fitted / other)).sum(axis=1) for other in varied])
     # By Wilks's theorem, twice the size times the divergence averages the number of parameters.
     parameters = (1 + PARENTS * (LEVELS - 1)) * (LEVELS - 1)
