@@ -4,7 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from keyless._util.version import VERSION
-from keyless.errors import KeylessError
+from keyless.errors import (
+    FileError,
+    KeylessError,
+    LimitError,
+    OptionError,
+    QuestionError,
+    TableError,
+)
 
 if TYPE_CHECKING:
     from keyless.answer import Answer
@@ -14,7 +21,21 @@ if TYPE_CHECKING:
     from keyless.options import Table
 
 __version__ = VERSION
-__all__ = ["Answer", "KeylessError", "Model", "Table", "demo_tables", "fit", "load", "read_bif"]
+__all__ = [
+    "Answer",
+    "FileError",
+    "KeylessError",
+    "LimitError",
+    "Model",
+    "OptionError",
+    "QuestionError",
+    "Table",
+    "TableError",
+    "demo_tables",
+    "fit",
+    "load",
+    "read_bif",
+]
 
 # Each is imported on first use, so that `import keyless` does not wait for numba or polars.
 _HOMES = {

@@ -1,11 +1,54 @@
-"""The one exception that keyless raises, and the wording that its messages share."""
+"""The exceptions that keyless raises, and the wording that their messages share."""
 
 from collections.abc import Iterable
+from copy import copy
 from difflib import get_close_matches
+from typing import Self
 
 
 class KeylessError(Exception):
-    """A refusal. The message names the cause and the remedy."""
+    """A refusal. The message names the cause and the remedy.
+
+    Attributes:
+        table: The name of the table concerned, or None. So too `column` and `option`.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        table: str | None = None,
+        column: str | None = None,
+        option: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.table, self.column, self.option = table, column, option
+
+    def reworded(self, message: str) -> Self:
+        """Return an error of the same class and with the same data, for a caller to add context."""
+        other = copy(self)
+        other.args = (message,)
+        return other
+
+
+class OptionError(KeylessError):
+    """An option or argument is unknown, has the wrong form, or contradicts another."""
+
+
+class TableError(KeylessError):
+    """What a table holds cannot be used as it stands."""
+
+
+class QuestionError(KeylessError):
+    """A question names what the model lacks, or has no answer."""
+
+
+class FileError(KeylessError):
+    """A file or a database cannot be read or written."""
+
+
+class LimitError(KeylessError):
+    """The input or the work is past a stated limit."""
 
 
 def listed(items: Iterable[object], most: int = 12) -> str:
