@@ -1,0 +1,160 @@
+"""The logit and its Gaussian prior, against dense algebra and a general optimiser."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from known_truth import drawn, softmax
+from scipy import linalg, optimize, special, stats
+
+from keyless.core.network import Conditional
+from keyless.core.rows import Rows
+from keyless.learn.conditionals.effects import Component, Effects
+from keyless.learn.conditionals.logit import fit_logit
+from keyless.learn.conditionals.prior import GaussianPrior
+
+PARENT_SIZES = 3, 5
+FEATURES = {(0,): slice(0, 3), (1,): slice(3, 8), (0, 1): slice(8, 10)}
+WIDTH = 10
+
+each_case = pytest.mark.parametrize(("seed", "levels"), [(0, 2), (1, 3), (2, 4), (3, 6)])
+
+
+def positive_definite(size, rng):
+    root = rng.normal(size=(size, 2 * size))
+    return root @ root.T / (2 * size)
+
+
+def random_effects(levels, rng):
+    """Two free main effects, a direction that both share, and an interaction of rank two."""
+    bases = {(0,): np.eye(3), (1,): np.eye(5), (0, 1): rng.normal(size=(*PARENT_SIZES, 2))}
+    index = {(0,): rng.normal(size=(3, 1)), (1,): rng.normal(size=(5, 1))}
+    components = (
+        Component("free", {(0,): np.eye(3)}, 0.3),
+        Component("smooth", {(1,): np.eye(5)}, 0.05),
+        Component("index", index, 0.1),
+        Component("pair", {(0, 1): np.eye(2)}, 0.02),
+    )
+    return Effects(bases, components, positive_definite(levels, rng))
+
+
+def dense_covariance(effects, variances, levels):
+    """The prior covariance of the (features, child levels) coefficients, flattened."""
+    features = np.zeros((WIDTH, WIDTH))
+    for component, variance in zip(effects.components, variances, strict=True):
+        loadings = np.zeros((WIDTH, next(iter(component.loadings.values())).shape[1]))
+        for group, part in component.loadings.items():
+            loadings[FEATURES[group]] = part
+        features += variance * loadings @ loadings.T
+    return np.kron(features, levels)
+
+
+@each_case
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize("rounds", [(0, 0), (2, 2)], ids=["fixed", "tuned"])
+def test_the_logit_reaches_the_penalised_maximum_that_scipy_finds(
+    seed, levels, is_weighted, rounds
+):
+    rng, count = np.random.default_rng(seed), 500
+    effects = random_effects(levels, rng)
+    a, b = (rng.integers(size, size=count) for size in PARENT_SIZES)
+    design = np.hstack([np.eye(3)[a], np.eye(5)[b], effects.bases[0, 1][a, b]])
+    child = drawn(softmax(design @ rng.normal(0, 0.5, (WIDTH, levels))), rng)
+    weights = rng.lognormal(3, 0.7, count) if is_weighted else np.ones(count)
+    mass = weights * weights.sum() / (weights**2).sum()
+    codes = np.array([a, b, child], np.int16)
+    rows = Rows((0, 1, 2), codes, *((weights, weights**2) if is_weighted else ()))
+
+    logit = fit_logit(rows, (*PARENT_SIZES, levels), 2, effects, rounds)
+    root = linalg.cholesky(
+        dense_covariance(effects, logit.penalty.variances, logit.penalty.levels), lower=True
+    )
+
+    def log_shares(x):
+        coefficients = (root @ x[levels:]).reshape(WIDTH, levels)
+        return special.log_softmax(x[:levels] + design @ coefficients, axis=1)
+
+    def loss(x):
+        return x[levels:] @ x[levels:] / 2 - mass @ log_shares(x)[np.arange(count), child]
+
+    best = optimize.minimize(loss, np.zeros((WIDTH + 1) * levels), method="L-BFGS-B")
+    coefficients = np.vstack([logit.coefficients[group] for group in FEATURES])
+    found = np.concatenate([logit.intercept, linalg.solve(root, coefficients.ravel())])
+    # The fit stops once what is left to gain is far below sampling noise.
+    assert loss(found) == pytest.approx(best.fun, abs=0.25)
+    table = Conditional(logit.terms).expanded()[a, b]
+    np.testing.assert_allclose(table, np.exp(log_shares(found)), atol=1e-6)
+    assert np.abs(table - np.exp(log_shares(best.x))).mean() < 0.005
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    """A log-likelihood `slope . b - b . (gram x curvature) b / 2`, and effects to put on b."""
+
+    effects: Effects
+    gram: np.ndarray
+    curvature: np.ndarray
+    slope: np.ndarray
+
+    @classmethod
+    def random(cls, seed, levels):
+        rng = np.random.default_rng(seed)
+        gram, curvature = 200 * positive_definite(WIDTH, rng), positive_definite(levels, rng) / 4
+        truth = np.outer(rng.normal(size=WIDTH), rng.normal(size=levels))
+        noise = linalg.sqrtm(gram) @ rng.normal(size=truth.shape) @ linalg.sqrtm(curvature)
+        return cls(random_effects(levels, rng), gram, curvature, gram @ truth @ curvature + noise)
+
+    def tuned(self, steps):
+        """Return the posterior after some tuning, and the dense covariance of its prior."""
+        prior = GaussianPrior(self.effects, FEATURES, self.gram)
+        posterior = prior.tune(self.curvature, self.slope, steps)
+        return posterior, dense_covariance(self.effects, prior.variances, prior.levels)
+
+    def dense_posterior(self, prior):
+        covariance = linalg.inv(linalg.inv(prior) + np.kron(self.gram, self.curvature))
+        return covariance @ self.slope.ravel(), covariance
+
+    def log_evidence(self, prior):
+        noise = linalg.inv(np.kron(self.gram, self.curvature))
+        return stats.multivariate_normal(cov=prior + noise).logpdf(noise @ self.slope.ravel())
+
+
+@each_case
+@pytest.mark.parametrize("steps", [0, 3])
+def test_the_posterior_is_that_of_dense_gaussian_algebra(seed, levels, steps):
+    case = Quadratic.random(seed, levels)
+    posterior, prior = case.tuned(steps)
+    mean, covariance = case.dense_posterior(prior)
+    root = np.kron(posterior.left, posterior.right)
+    np.testing.assert_allclose(root @ root.T, prior, atol=1e-6)
+    np.testing.assert_allclose(root / posterior.precision.ravel() @ root.T, covariance, atol=1e-6)
+    np.testing.assert_allclose(posterior.coefficients(posterior.mean).ravel(), mean, atol=1e-5)
+    hat = covariance @ np.kron(case.gram, case.curvature)
+    assert posterior.freedom == pytest.approx(hat.trace(), abs=1e-4)
+
+
+@each_case
+def test_the_bayes_factor_is_the_ratio_of_prior_to_posterior_density_at_zero(seed, levels):
+    case = Quadratic.random(seed, levels)
+    posterior, prior = case.tuned(0)
+    mean, covariance = case.dense_posterior(prior)
+    contrasts = np.diff(np.eye(5), axis=1)
+    picked = np.kron(contrasts.T @ np.eye(WIDTH)[FEATURES[1,]], np.eye(levels))
+    before = stats.multivariate_normal(cov=picked @ prior @ picked.T)
+    after = stats.multivariate_normal(picked @ mean, picked @ covariance @ picked.T)
+    zero = np.zeros(len(picked))
+    expected = before.logpdf(zero) - after.logpdf(zero)
+    assert posterior.log_bayes_factor(FEATURES[1,], contrasts) == pytest.approx(expected, rel=1e-4)
+
+
+@each_case
+def test_tuning_gains_the_evidence_that_scipy_finds_in_the_variances(seed, levels):
+    case = Quadratic.random(seed, levels)
+
+    def loss(logs):
+        return -case.log_evidence(dense_covariance(case.effects, np.exp(logs), case.effects.levels))
+
+    best = optimize.minimize(loss, np.zeros(4), bounds=[(-10, 5)] * 4)
+    start, tuned = (case.log_evidence(case.tuned(steps)[1]) for steps in (0, 10))
+    assert start < -best.fun - 1
+    assert tuned > -best.fun - 0.5
