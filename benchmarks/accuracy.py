@@ -7,41 +7,36 @@ is estimated, and compared by total variation, in percent:
   link     with the association that the shared columns really carry
 
 `ranges` scores the likely range on joint shares, conditional shares and means, and `bridges`
-adds a third sample that holds every column.
+adds a third sample that holds every column. Any of them runs in each of these modes, on the
+tables that suit it:
 """
 
 import argparse
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 import accuracy_baselines as baselines
 import numpy as np
 import polars as pl
-from accuracy_baselines import Pairs, Samples, association
-from real_tables import RealTable, as_labels, level_numbers, real_tables, sample_size
+from accuracy_baselines import WEIGHT, Pairs, association
+from accuracy_modes import MODES, Trial
+from real_tables import MOST_SAMPLED, real_tables
 
-import keyless as kl
-
-
-def split(table: RealTable, rows: pl.DataFrame) -> Samples:
-    size, sizes = sample_size(rows), {name: rows[name].n_unique() for name in rows.columns}
-    left, right = rows[:size, table.shared + table.left], rows[size : 2 * size]
-    return Samples(left, right[table.shared + table.right], rows[2 * size :], table.shared, sizes)
+# Enough that the draws' own noise is about a tenth of that of a sample of 4,000 rows.
+_DRAWS = 400_000
 
 
-def fitted(samples: Samples, bridge: int = 0, **options) -> kl.Model:
-    tables = {"left": samples.left, "right": samples.right, "bridge": samples.unused[:bridge]}
-    return kl.fit({name: as_labels(rows) for name, rows in tables.items() if len(rows)}, **options)
-
-
-def estimates(samples: Samples, model: kl.Model) -> Pairs:
-    found = {}
+def estimates(trial: Trial, **options) -> Pairs:
+    """Fit keyless and ask for each pair. With raw numbers, count its draws instead."""
+    model, samples, found = trial.fit(**options), trial.samples, {}
+    draws = model.sample(_DRAWS).with_columns(estimate=1 / _DRAWS) if trial.raw else None
     for pair in samples.pairs:
-        answer = model.query(pair, uncertainty=False).to_polars()
+        cells = model.query(pair, uncertainty=False).to_polars() if draws is None else draws
         found[pair] = np.zeros([samples.sizes[name] for name in pair])
-        levels = (answer[name].str.slice(1).cast(int) for name in pair)
-        found[pair][tuple(levels)] = answer["estimate"]
+        levels = tuple(trial.levels_of(cells[name]) for name in pair)
+        np.add.at(found[pair], levels, cells["estimate"].to_numpy())
     return found
 
 
@@ -49,64 +44,62 @@ def distance(found: Pairs, wanted: Pairs) -> float:
     return 50 * np.mean([np.abs(found[pair] - wanted[pair]).sum() for pair in wanted])
 
 
-def truth(samples: Samples, rows: pl.DataFrame) -> Pairs:
-    return {
-        (y, z): samples.indicators(rows, y).T @ samples.indicators(rows, z) / len(rows)
-        for y, z in samples.pairs
-    }
-
-
-def methods(table: RealTable, seed: int) -> Iterator[dict]:
-    rows = level_numbers(table.complete(seed), table.numeric)
-    samples = split(table, rows)
+def methods(trial: Trial) -> Iterator[dict]:
+    samples = trial.samples
     found = {
-        "keyless": estimates(samples, fitted(samples)),
-        "published": estimates(samples, fitted(samples, method="lrbn")),
+        "keyless": estimates(trial),
+        "published": estimates(trial, method="lrbn"),
         "independence": baselines.independence(samples),
-        "hot deck": baselines.hot_deck(samples),
-        "exact cells": baselines.exact_cells(samples),
-    } | ({"LightGBM": baselines.lightgbm(samples)} if find_spec("lightgbm") else {})
-    whole = truth(samples, rows)
+    }
+    if trial.size <= MOST_SAMPLED:
+        found["hot deck"] = baselines.hot_deck(samples)
+    found["exact cells"] = baselines.exact_cells(samples)
+    if find_spec("lightgbm"):
+        found["LightGBM"] = baselines.lightgbm(samples)
+    whole = samples.crossed(trial.rows, trial.rows)
     carried = {pair: association(joint) for pair, joint in baselines.carried(samples).items()}
     for method, tables in found.items():
         links = {pair: association(joint) for pair, joint in tables.items()}
         yield {"method": method, "error": distance(tables, whole), "link": distance(links, carried)}
 
 
-def bridges(table: RealTable, seed: int) -> Iterator[dict]:
-    rows = level_numbers(table.complete(seed), table.numeric)
-    samples = split(table, rows)
+def bridges(trial: Trial) -> Iterator[dict]:
+    whole = trial.samples.crossed(trial.rows, trial.rows)
     for count in (0, 100, 500):
-        error = distance(estimates(samples, fitted(samples, count)), truth(samples, rows))
+        error = distance(estimates(trial, bridge=count), whole)
         yield {"method": f"{count} rows" if count else "keyless", "error": error}
 
 
-def ranges(table: RealTable, seed: int) -> Iterator[dict]:
+def ranges(trial: Trial) -> Iterator[dict]:
     """Shares are scored on level numbers, and means on the numbers as they are."""
-    raw = table.complete(seed)
-    rows = level_numbers(raw, table.numeric)
-    samples, labels = split(table, rows), as_labels(rows)
-    model = fitted(samples)
+    table, weight = trial.table, pl.col(WEIGHT)
+    trial = replace(trial, raw=[name for name in trial.raw if name in table.shared])
+    model, labels = trial.fit(), trial.written
     scored = {"joint": [], "conditional": [], "mean": []}
-    for y, z in samples.pairs:
-        cells = labels.group_by(y, z).agg(truth=pl.len() / len(rows))
-        cells = cells.with_columns(group=pl.col("truth").sum().over(z), share=pl.col("truth"))
+    for y, z in trial.samples.pairs:
+        cells = _answering(labels, y, z).group_by(y, z).agg(truth=weight.sum())
+        cells = cells.with_columns(group=pl.col("truth").sum().over(z))
         joint = model.query([y, z]).to_polars().join(cells, [y, z], "left").fill_null(0)
         scored["joint"].append(joint.filter(pl.max_horizontal("truth", "estimate") > 0.005))
         within = model.query(y, by=z).to_polars().join(cells, [y, z]).filter(pl.col("group") > 0.02)
         scored["conditional"].append(within.with_columns(pl.col("truth") / pl.col("group")))
     for numbers, groups in ((table.left, table.right), (table.right, table.left)):
         numbers = [name for name in numbers if name in table.numeric]
-        mixed = labels.with_columns(raw[name] for name in numbers)
-        parts = split(table, mixed)
-        model = kl.fit({"left": parts.left, "right": parts.right})
+        mixed = replace(trial, raw=[*trial.raw, *numbers])
+        model, rows = mixed.fit(), mixed.written
         for y, z in ((y, z) for y in numbers for z in groups):
-            means = mixed.group_by(z).agg(truth=pl.col(y).mean(), group=pl.len() / len(rows))
+            mean = weight.dot(y) / weight.sum()
+            means = _answering(rows, y, z).group_by(z).agg(truth=mean, group=weight.sum())
             answer = model.mean(y, by=z).to_polars().join(means, z).filter(pl.col("group") > 0.02)
-            scored["mean"].append(answer.with_columns(pl.selectors.float() / mixed[y].std()))
+            scored["mean"].append(answer.with_columns(pl.selectors.float() / rows[y].std()))
     for kind, frames in scored.items():
         if frames:
             yield {"method": kind} | _coverage(pl.concat(frames, how="diagonal_relaxed"))
+
+
+def _answering(rows: pl.DataFrame, *names: str) -> pl.DataFrame:
+    """The rows that answer some columns, with weights that sum to 1."""
+    return rows.drop_nulls(names).with_columns(pl.col(WEIGHT) / pl.sum(WEIGHT))
 
 
 def _coverage(cells: pl.DataFrame) -> dict[str, float]:
@@ -140,20 +133,35 @@ def report(job: str, scores: pl.DataFrame) -> None:
     print(scores.group_by("method", maintain_order=True).agg(summary))
 
 
-if __name__ == "__main__":
+def main() -> None:
     jobs = {job.__name__: job for job in (methods, ranges, bridges)}
+    modes = "".join(f"\n  {name:8} {mode.__doc__}" for name, mode in MODES.items())
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        description=__doc__ + modes, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("folder", type=Path, help="real tables, with an index.json")
     parser.add_argument("job", nargs="?", choices=jobs, default="methods")
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=["fifths"])
+    parser.add_argument("--tables", nargs="+", metavar="NAME", help="by default, all of them")
+    parser.add_argument("--seeds", type=int, default=2, help="how many splits of each table")
+    parser.add_argument("--first-seed", type=int, default=0)
     arguments = parser.parse_args()
-    measured = [
-        {"table": table.name} | row
-        for table in real_tables(arguments.folder)
-        for seed in range(arguments.seeds)
-        for row in jobs[arguments.job](table, seed)
-    ]
-    with pl.Config(tbl_rows=-1, tbl_cols=-1, float_precision=3, tbl_formatting="MARKDOWN"):
-        report(arguments.job, pl.DataFrame(measured))
+    tables = {table.name: table for table in real_tables(arguments.folder)}
+    if unknown := set(arguments.tables or ()).difference(tables):
+        parser.error(f"no table {', '.join(sorted(unknown))}; choose from {', '.join(tables)}")
+    for mode in arguments.modes:
+        measured = [
+            {"table": name} | row
+            for name in arguments.tables or tables
+            for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds)
+            if (trial := MODES[mode](tables[name], seed))
+            for row in jobs[arguments.job](trial)
+        ]
+        print(f"\n# {mode}" if measured else f"\n# {mode}: none of these tables suits it")
+        if measured:
+            with pl.Config(tbl_rows=-1, tbl_cols=-1, float_precision=3, tbl_formatting="MARKDOWN"):
+                report(arguments.job, pl.DataFrame(measured))
+
+
+if __name__ == "__main__":
+    main()
