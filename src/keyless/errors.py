@@ -58,10 +58,15 @@ def listed(items: Iterable[object], most: int = 12) -> str:
     return ", ".join(quoted[:most]) + rest
 
 
-def suggest(name: object, choices: Iterable[str]) -> str:
-    """Return a sentence that offers the choice nearest to a name, or else all of them."""
+def nearest(name: object, choices: Iterable[str]) -> str | None:
+    """Return the choice of which a name is most likely a misspelling, if any."""
     folded = {choice.casefold(): choice for choice in choices}
     near = get_close_matches(str(name).casefold(), folded, n=1)
-    if near:
-        return f"Did you mean {folded[near[0]]!r}?"
-    return f"Choose from {listed(folded.values())}."
+    return folded[near[0]] if near else None
+
+
+def suggest(name: object, choices: Iterable[str]) -> str:
+    """Return a sentence that offers the choice nearest to a name, or else all of them."""
+    choices = list(dict.fromkeys(choices))
+    near = nearest(name, choices)
+    return f"Choose from {listed(choices)}." if near is None else f"Did you mean {near!r}?"

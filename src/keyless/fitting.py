@@ -1,75 +1,56 @@
 """`keyless.fit`: from the user's tables to a model."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import wraps
+from inspect import signature
 from itertools import product
-from typing import Any
+from typing import Any, ParamSpec
 
 from keyless._util.threads import serial_matrices
 from keyless._util.version import VERSION
+from keyless.core.notes import Note
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Rows
-from keyless.errors import KeylessError, suggest
 from keyless.learn.blocks import TableOrder, lay_out
-from keyless.learn.checks import check_families, check_rules, checked, settings_of
+from keyless.learn.checks import check_families, check_rules, settings_of, with_defaults
 from keyless.learn.pipeline import learn
 from keyless.learn.rules import breaking
 from keyless.learn.settings import Settings
 from keyless.model import Model
-from keyless.options import is_study, read_study
+from keyless.options import FitArguments, is_study, read_study
 from keyless.prepare.means import with_filled_means, without_means
 from keyless.prepare.pipeline import prepare
 from keyless.query.uncertainty.record import origins
 from keyless.validate.record import tallies
 
-Edges = Sequence[tuple[str, str]]
+Arguments = ParamSpec("Arguments")
 
 
-def fit(
-    tables: Any,
-    *,
-    population: str | None = None,
-    method: str | None = None,
-    score: str | None = None,
-    edges: Edges | None = None,
-    require: Edges | None = None,
-    forbid: Edges | None = None,
-    smoothing: float | None = None,
-    bins: Any = None,
-    impossible: Sequence[Mapping[str, object]] | None = None,
-    seed: int | None = None,
-    **misspelt: Any,
-) -> Model:
-    """Learn one Bayesian network over tables that share columns.
+def _taking(
+    declared: Callable[Arguments, FitArguments],
+) -> Callable[[Callable[[FitArguments], Model]], Callable[Arguments, Model]]:
+    """Give a function the signature and help of the class that declares its arguments."""
 
-    Args:
-        tables: A dict of `Table`s or sources by name, a list, a single one, or a study.toml,
-            whose options those given here override.
-        population: The table that represents the population, or "pooled". Without it, tables
-            are pooled unless they plainly differ.
-        method: "wide", the default, or "lrbn" for the published algorithm.
-        score: What the search maximises: "bic", "k2", "aic" or "bdeu". By default BIC, or K2
-            for lrbn and for several wide tables whose columns are sparsely related.
-        edges: All the (parent, child) edges. There is then no search, and nothing is added.
-        require: Edges that the graph must have.
-        forbid: Edges that it must not have.
-        smoothing: A count added to each cell of plain tables; 0 is maximum likelihood.
-        bins: A number of bins for every number, or {column: number, edges or "levels"}.
-        impossible: Conditions, as in `given`, that never hold together.
-        seed: The seed of every random step; 0 by default.
-    """
-    given = {
-        "population": population, "method": method, "score": score, "edges": edges,
-        "require": require, "forbid": forbid, "smoothing": smoothing, "bins": bins,
-        "impossible": impossible, "seed": seed,
-    }  # fmt: skip
-    for name in misspelt:
-        raise KeylessError(f"fit has no option {name!r}. {suggest(name, given)}")
+    def decorate(run: Callable[[FitArguments], Model]) -> Callable[Arguments, Model]:
+        @wraps(run)
+        def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Model:
+            return run(declared(*arguments, **options))
+
+        vars(call)["__signature__"] = signature(declared).replace(return_annotation=Model)
+        call.__doc__ = declared.__doc__
+        return call
+
+    return decorate
+
+
+@_taking(FitArguments)
+def fit(arguments: FitArguments) -> Model:
+    tables = arguments.tables
     tables, studied = read_study(tables) if is_study(tables) else (tables, {})
-    options = checked(studied | {name: value for name, value in given.items() if value is not None})
     with serial_matrices():
-        return _fit(tables, options)
+        return _fit(tables, with_defaults(studied | arguments.given()))
 
 
 def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
@@ -106,20 +87,39 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
 
 def _notes(
     rows: Mapping[str, Rows], layout: TableOrder, settings: Settings, rules: Sequence[object]
-) -> Iterator[str]:
+) -> Iterator[Note]:
     used = {name for block in layout.blocks for name in block.tables}
     for name, held in rows.items():
         if name in layout.bridges and settings.is_wide:
-            yield f"{name}: a bridge, used for how columns of different tables go together"
+            yield Note(
+                f"{name}: a bridge, used for how columns of different tables go together",
+                "bridge",
+                name,
+            )
         elif name in layout.bridges:
-            yield f"{name}: closes a cycle of tables, but only the default method uses bridges"
+            yield Note(
+                f"{name}: closes a cycle of tables, but only the default method uses bridges",
+                "unused_bridge",
+                name,
+            )
         elif name not in used and settings.edges is None:
-            yield f"{name}: not used, because other tables already bring all its columns"
+            yield Note(
+                f"{name}: not used, because other tables already bring all its columns",
+                "unused_table",
+                name,
+            )
         if held.full:
-            yield (
+            yield Note(
                 f"{name}: too many distinct rows to hold, so the graph was found on a seeded "
-                f"sample of {len(held):,} of them; probabilities come from exact counts of all rows"
+                f"sample of {len(held):,} of them; probabilities come from exact counts of all "
+                "rows",
+                "sampled",
+                name,
             )
         for rule, written in zip(settings.rules, rules, strict=True):
             if count := breaking(held, rule):
-                yield f"{name}: {count:,.0f} rows break the rule {written!r}, which is kept"
+                yield Note(
+                    f"{name}: {count:,.0f} rows break the rule {written!r}, which is kept",
+                    "rule_broken",
+                    name,
+                )

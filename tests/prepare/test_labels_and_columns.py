@@ -56,7 +56,9 @@ def test_different_codings_stop_with_the_recode_to_write():
     a, b = frame(x=["M", "F"] * 20), frame(x=[1, 2] * 20)
     message = refusal({"a": a, "b": b})
     assert "'a' has 'F', 'M'; 'b' has '1', '2'" in message
-    assert "table 'b' recode={'x': {'1': '?', '2': '?'}}" in message
+    assert "give table 'b' this recode" in message
+    assert "recode={'x': {'1': '?', '2': '?'}}" in message
+    assert "--recode 'b:x=1:?,2:?'" in message
     prepared = prepare({"a": a, "b": Table(b, recode={"x": {1: "M", 2: "F"}})})
     assert labels_by_row(prepared, "x", "b")[:2] == ["M", "F"]
     assert "{'F': 'female', 'M': 'male'}" in refusal([frame(x=["male", "female"]), a])

@@ -7,7 +7,7 @@ from prepare_cases import column_of, frame, refusal, shares
 
 import keyless as kl
 from keyless.cli import main
-from keyless.cli.table_options import apply_options
+from keyless.cli.flags import apply_options
 from keyless.errors import KeylessError
 from keyless.options import named_tables, read_study
 from keyless.prepare.pipeline import prepare

@@ -6,7 +6,7 @@ from pathlib import Path
 from keyless._util.atomic import replacing
 from keyless.cli.status import working
 from keyless.demo import SURVEYS, demo_tables
-from keyless.errors import KeylessError
+from keyless.errors import FileError
 
 _INTRODUCTION = f"""\
 Do better-paid workers smoke less? Neither of these US surveys can say:
@@ -67,9 +67,9 @@ def _save(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         others = [path for path in copies if path.exists() and path.read_bytes() != copies[path]]
     except OSError as error:
-        raise KeylessError(f"Cannot save in {folder}: {error.strerror}. Choose another.") from error
+        raise FileError(f"Cannot save in {folder}: {error.strerror}. Choose another.") from error
     if others:
-        raise KeylessError(f"{others[0]} exists and is not the demo's. Choose another folder.")
+        raise FileError(f"{others[0]} exists and is not the demo's. Choose another folder.")
     for (path, text), survey in zip(copies.items(), SURVEYS.values(), strict=True):
         with replacing(path) as scratch:
             scratch.write_bytes(text)

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from keyless._util.atomic import replacing
-from keyless.errors import KeylessError
+from keyless.errors import OptionError
 
 
 def export(model: Path, /, *, output: Annotated[Path, Parameter(name=["--output", "-o"])]) -> None:
@@ -22,9 +22,7 @@ def export(model: Path, /, *, output: Annotated[Path, Parameter(name=["--output"
 
     suffix = output.suffix.lower()
     if suffix not in (".bif", ".dot", ".gv"):
-        raise KeylessError(
-            f"Cannot tell which format {output} should have. End it in .bif or .dot."
-        )
+        raise OptionError(f"Cannot tell which format {output} should have. End it in .bif or .dot.")
     fitted = load(model)
     if suffix == ".bif":
         bif.write(fitted.codebook, fitted.network, output, inputs=[model])

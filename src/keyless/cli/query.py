@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
+from keyless.cli.flags import conditions
 from keyless.cli.parameters import Repeated
 from keyless.cli.status import working
-from keyless.cli.table_options import conditions
 
 if TYPE_CHECKING:
     from keyless.answer import Answer

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
+from keyless.cli.flags import conditions
 from keyless.cli.parameters import Output, Repeated
 from keyless.cli.status import working
-from keyless.cli.table_options import conditions
 
 if TYPE_CHECKING:
     import polars as pl

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from keyless.codebook.column import labelled
 from keyless.codebook.labels import label_text
-from keyless.errors import KeylessError
+from keyless.errors import OptionError, TableError
 from keyless.io.files import FileTable
 from keyless.io.source import Field, Kind, Value
 from keyless.options import Table
@@ -56,7 +56,7 @@ Batch = pl.DataFrame | PandasRows
 def open_frame(table: Table) -> tuple[Frame | PandasRows, dict[str, Field]]:
     """Return the rows and fields of a polars, pandas or Arrow frame."""
     if table.sheet is not None or table.encoding is not None:
-        raise KeylessError("sheet and encoding are for files, and this is a frame. Leave them out.")
+        raise OptionError("sheet and encoding are for files, and this is a frame. Leave them out.")
     if is_pandas(table.source):
         return _load_pandas(table.source)
     frame, ordered = _to_polars(table.source)
@@ -69,7 +69,7 @@ def _to_polars(source: Any) -> tuple[Frame, set[str]]:
         return source, set()
     if hasattr(source, "__arrow_c_stream__") and not hasattr(source, "dtype"):
         return _from_arrow(source)
-    raise KeylessError(
+    raise TableError(
         f"A {type(source).__name__} is not a table. "
         "Give a path, or a polars, pandas or Arrow frame."
     )
@@ -146,7 +146,7 @@ def _from_arrow(source: Any) -> tuple[pl.DataFrame, set[str]]:
 def check_names(names: list[str]) -> None:
     for name, uses in Counter(names).items():
         if uses > 1:
-            raise KeylessError(f"{uses} columns are named {name!r}. Rename or drop all but one.")
+            raise TableError(f"{uses} columns are named {name!r}. Rename or drop all but one.")
 
 
 def schema_fields(schema: Mapping[str, Any], ordered: Collection[str] = ()) -> dict[str, Field]:

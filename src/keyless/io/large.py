@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from keyless.core.notes import Note
 from keyless.core.rows import MISSING, Floats, FullTable, Rows
 from keyless.io.memory import map_columns
 from keyless.io.source import Coding, Field, Scope, Source, TableProfile
@@ -76,7 +77,7 @@ class LargeSource(Source, ABC):
     """A table that is never held in memory."""
 
     fields: Mapping[str, Field] = {}
-    notes: Sequence[str] = ()
+    notes: Sequence[Note] = ()
 
     @abstractmethod
     def distinct(

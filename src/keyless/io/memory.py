@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 
 from keyless._util.threads import parallel_map
+from keyless.core.notes import Note
 from keyless.core.rows import Floats, Indices, Rows
-from keyless.errors import KeylessError
+from keyless.errors import TableError
 from keyless.io.cells import Cells, NumberCells, cells_of
 from keyless.io.frames import Categories, Frame
 from keyless.io.source import Coding, Field, Rounding, Scope, TableProfile, bad_cell
@@ -52,7 +53,7 @@ class FrameSource:
         self,
         frame: Frame,
         fields: Mapping[str, Field],
-        notes: Sequence[str] = (),
+        notes: Sequence[Note] = (),
         start: int = 0,
         categories: Mapping[str, Categories] | None = None,
     ):
@@ -172,7 +173,7 @@ class FrameSource:
         ranks = pl.DataFrame(parts).to_struct().rank("dense")
         return ranks.to_numpy().astype(np.int64) - 1
 
-    def _bad_cell(self, view: _View, role: str, series: pl.Series, place: int) -> KeylessError:
+    def _bad_cell(self, view: _View, role: str, series: pl.Series, place: int) -> TableError:
         row = place if view.kept is None else int(view.kept[place])
         value = series[place]
         return bad_cell(role, series.name, value if value == value else None, self.start + row + 1)
@@ -184,7 +185,7 @@ def reading_rows() -> Iterator[None]:
         yield
     except (pl.exceptions.PolarsError, OSError) as error:
         cause = str(error).partition("\n")[0][:200]
-        raise KeylessError(f"Its rows cannot be read: {cause}") from error
+        raise TableError(f"Its rows cannot be read: {cause}") from error
 
 
 def map_columns(work: Callable[[Item], Result], columns: Iterable[Item], rows: int) -> list[Result]:

@@ -10,7 +10,7 @@ import polars as pl
 
 from keyless.codebook.column import items_of
 from keyless.codebook.labels import name_key
-from keyless.errors import KeylessError
+from keyless.errors import OptionError
 from keyless.io.extras import is_spark, needing
 from keyless.io.files import read_file, type_text
 from keyless.io.frames import Frame, PandasRows, file_fields, kind_of, open_frame
@@ -25,10 +25,10 @@ _POSTGRESQL = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
 def open_source(table: Table) -> Source:
     if (database := _database(table)) is not None:
         if table.sheet is not None or table.encoding is not None:
-            raise KeylessError("sheet and encoding are for files. Leave them out.")
+            raise OptionError("sheet and encoding are for files. Leave them out.")
         return database
     if table.table is not None:
-        raise KeylessError(
+        raise OptionError(
             "table is for a postgresql:// URL or a DuckDB file, and this source is neither. "
             "Check the source, or leave table out."
         )

@@ -15,8 +15,9 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+from keyless.core.notes import Note
 from keyless.core.rows import MISSING, Codes, Floats, Indices, Rows
-from keyless.errors import KeylessError
+from keyless.errors import TableError
 
 Value = str | float
 Kind = Literal["text", "number", "date", "other"]
@@ -183,7 +184,7 @@ class Source(Protocol):
     def fields(self) -> Mapping[str, Field]: ...
 
     @property
-    def notes(self) -> Sequence[str]: ...
+    def notes(self) -> Sequence[Note]: ...
 
     def profile(self, scope: Scope, columns: Mapping[str, Rounding | None]) -> TableProfile:
         """Profile some columns, each by its rounding or else by its distinct values."""
@@ -197,12 +198,12 @@ class Source(Protocol):
         """
 
 
-def bad_cell(role: str, column: str, value: object, row: int | None) -> KeylessError:
+def bad_cell(role: str, column: str, value: object, row: int | None) -> TableError:
     """Word the refusal of a weight, count, replicate or cluster. Rows count from 1, if known."""
     place = "a row" if row is None else f"row {row:,}"
     found = "missing" if value is None else repr(value)
     needed = {"cluster": "a cluster", "replicate weight": "a finite number"}
-    return KeylessError(
+    return TableError(
         f"The {role} {column!r} is {found} in {place}. Every row needs "
         f"{needed.get(role, 'a finite number, zero or more')}. "
         "Correct it, or leave such rows out with where."

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from keyless._util.threads import parallel_map
+from keyless.core.notes import Note
 from keyless.core.rows import Floats, Indices
 from keyless.io.large import PRIME, Group, HashSampling, LargeSource, Parts
 from keyless.io.memory import FrameSource, reading_rows
@@ -38,7 +39,7 @@ def is_large(frame: pl.LazyFrame, height: int | None, columns: int) -> bool:
 
 
 class StreamSource(LargeSource):
-    def __init__(self, frame: pl.LazyFrame, fields: Mapping[str, Field], notes: Sequence[str]):
+    def __init__(self, frame: pl.LazyFrame, fields: Mapping[str, Field], notes: Sequence[Note]):
         self.frame, self.fields, self.notes = frame, fields, notes
 
     def profile(self, scope: Scope, columns: Mapping[str, Rounding | None]) -> TableProfile:

@@ -2,58 +2,36 @@
 
 from collections.abc import Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from math import isfinite
-from numbers import Real
 from typing import Any
 
 from keyless.codebook import Codebook
-from keyless.codebook.column import items_of
 from keyless.core.network import Network
 from keyless.core.rows import Rows
-from keyless.errors import KeylessError, listed, suggest
+from keyless.errors import OptionError, listed
 from keyless.infer.joint import joint
 from keyless.learn.blocks import Edge, TableOrder
 from keyless.learn.conditionals.plain import holders
 from keyless.learn.settings import Rule, Settings
-from keyless.learn.structure.scores import SCORES
-from keyless.options.checks import whole_number
 
 _MOST_OVERRULED = 0.05
 
 
-def checked(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Check what can be checked before any table is read, and fill in the defaults."""
-    method = _choice("method", options.get("method", "wide"), ["wide", "lrbn"])
-    score = _choice("score", options["score"], list(SCORES)) if "score" in options else None
-    smoothing: Any = options.get("smoothing", 0 if method == "lrbn" else None)
-    is_number = isinstance(smoothing, Real) and not isinstance(smoothing, bool)
-    if smoothing is not None and not (is_number and isfinite(smoothing) and smoothing >= 0):
-        raise KeylessError(f"smoothing is {smoothing!r}. Give a number, 0 or more.")
-    rules = items_of(options.get("impossible", ()))
-    if not all(isinstance(rule, Mapping) and rule for rule in rules):
-        raise KeylessError(
-            f"impossible is {options['impossible']!r}. Give a list of conditions, such as "
-            '[{"age": "<16", "job": "retired"}].'
-        )
-    return dict(options) | {
-        "method": method,
-        "score": score,
-        "smoothing": None if smoothing is None else float(smoothing),
-        "impossible": rules,
-        "seed": whole_number("seed", options.get("seed", 0), 0),
+def with_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
+    smoothing = 0.0 if options.get("method") == "lrbn" else None
+    defaults: dict[str, Any] = {
+        "method": "wide",
+        "score": None,
+        "smoothing": smoothing,
+        "impossible": [],
+        "seed": 0,
     }
-
-
-def _choice(option: str, value: object, choices: list[str]) -> str:
-    if str(value).lower() not in choices:
-        raise KeylessError(f"There is no {option} {value!r}. {suggest(value, choices)}")
-    return str(value).lower()
+    return {**defaults, **options}
 
 
 def settings_of(options: Mapping[str, Any], codebook: Codebook) -> Settings:
     """Turn checked options' names and labels into positions."""
     edges, require, forbid = (
-        _edges(name, options.get(name, ()), codebook) for name in ("edges", "require", "forbid")
+        _edges(options.get(name, ()), codebook) for name in ("edges", "require", "forbid")
     )
     is_fixed = "edges" in options
     for clashing, reason in (
@@ -61,7 +39,7 @@ def settings_of(options: Mapping[str, Any], codebook: Codebook) -> Settings:
         (set(require) - set(edges) if is_fixed else set(), "is required but is not in edges"),
     ):
         if clashing:
-            raise KeylessError(f"The edge {_named(min(clashing), codebook)} {reason}. Choose one.")
+            raise OptionError(f"The edge {_named(min(clashing), codebook)} {reason}. Choose one.")
     _refuse_cycles((*edges, *require), codebook)
     return Settings(
         codebook.population,
@@ -76,11 +54,8 @@ def settings_of(options: Mapping[str, Any], codebook: Codebook) -> Settings:
     )
 
 
-def _edges(option: str, pairs: Any, codebook: Codebook) -> tuple[Edge, ...]:
-    ends = [items_of(pair) for pair in items_of(pairs)]
-    if any(len(pair) != 2 for pair in ends):
-        raise KeylessError(f'{option} is {pairs!r}. Give a list of pairs, as in [("age", "job")].')
-    return tuple(sorted({(codebook.position(a), codebook.position(b)) for a, b in ends}))
+def _edges(pairs: Sequence[tuple[str, str]], codebook: Codebook) -> tuple[Edge, ...]:
+    return tuple(sorted({(codebook.position(a), codebook.position(b)) for a, b in pairs}))
 
 
 def _named(columns: Any, codebook: Codebook) -> str:
@@ -95,14 +70,14 @@ def _refuse_cycles(edges: tuple[Edge, ...], codebook: Codebook) -> None:
         sorter.prepare()
     except CycleError as error:
         cycle = _named(error.args[1], codebook)
-        raise KeylessError(f"The edges form a cycle, {cycle}. Drop or turn one.") from error
+        raise OptionError(f"The edges form a cycle, {cycle}. Drop or turn one.") from error
 
 
 def _rule(conditions: Mapping[str, object], codebook: Codebook) -> Rule:
     rule = codebook.evidence(conditions)
     for column, shares in rule.items():
         if ((shares > 0.001) & (shares < 0.999)).any():
-            raise KeylessError(
+            raise OptionError(
                 f"The rule {dict(conditions)!r} cuts inside a level of {codebook.names[column]!r}. "
                 f"Cut at the edge of one: {listed(codebook.columns[column].labels)}."
             )
@@ -119,7 +94,7 @@ def check_families(
         parents = [parent for parent, end in edges if end == child]
         names = f"{codebook.names[child]!r} and {listed(codebook.names[p] for p in parents)}"
         if not holders(tables, layout, settings.population, [*parents, child]):
-            raise KeylessError(
+            raise OptionError(
                 f"No table holds {names} together, so nothing can estimate the edges between "
                 "them. Drop an edge, or add a table that holds them all."
             )
@@ -129,7 +104,7 @@ def check_families(
         if not owned.issuperset(parents) and (
             is_searched or block.tables[0] == settings.population
         ):
-            raise KeylessError(
+            raise OptionError(
                 f"{codebook.names[child]!r} is learned from {block.tables[0]!r}, which does not "
                 f"hold {names} together. Turn the edge round, or name another population."
             )
@@ -150,7 +125,7 @@ def check_rules(
         for column, covered in rule.items():
             shown, left = (joint(n, [column], {}).shares @ covered for n in (before, after))
             if abs(shown - left) > _MOST_OVERRULED:
-                raise KeylessError(
+                raise OptionError(
                     f"The rule {conditions!r} cannot hold with these tables: they show that "
                     f"{shown:.0%} meet its condition on {codebook.names[column]!r}, and the rules "
                     f"leave room for {left:.0%}. Check the rules, and how the tables define "

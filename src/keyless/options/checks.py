@@ -2,10 +2,10 @@
 
 from numbers import Integral
 
-from keyless.errors import KeylessError
+from keyless.errors import OptionError
 
 
 def whole_number(name: str, value: object, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise KeylessError(f"{name} is {value!r}. Give a whole number, {least} or more.")
+        raise OptionError(f"{name} is {value!r}. Give a whole number, {least} or more.")
     return int(value)

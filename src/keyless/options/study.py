@@ -2,28 +2,18 @@
 
 import os
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from keyless._util.atomic import PathLike
-from keyless.errors import KeylessError, suggest
-from keyless.options.table import Table
+from keyless.errors import FileError, OptionError
+from keyless.options.fit import FIT_OPTIONS
+from keyless.options.option import Option, unknown_option
+from keyless.options.table import TABLE_OPTIONS, Table
+from keyless.options.words import toml
 
 FORMAT = 1
-
-_EDGES = (list, 'a list of pairs, such as [["age", "income"]]')
-_FIT_OPTIONS: dict[str, tuple[Any, str]] = {
-    "population": (str, "a table's name in quotes"),
-    "method": (str, "a name in quotes"),
-    "score": (str, "a name in quotes"),
-    "edges": _EDGES,
-    "require": _EDGES,
-    "forbid": _EDGES,
-    "smoothing": ((int, float), "a number"),
-    "bins": ((int, dict), "a number, or a table such as { age = [18, 30, 65] }"),
-    "impossible": (list, 'a list of conditions, such as [{ age = "<16", job = "retired" }]'),
-    "seed": (int, "a whole number"),
-}
 
 
 class Study(NamedTuple):
@@ -43,54 +33,58 @@ def read_study(path: PathLike) -> Study:
     try:
         entries = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise KeylessError(
+        raise FileError(
             f"Cannot read {path}: {error.strerror}. Check its name, or write one with keyless init."
         ) from error
     except ValueError as error:
-        raise KeylessError(f"{path} is not valid TOML in UTF-8: {error}. Correct it.") from error
+        raise FileError(f"{path} is not valid TOML in UTF-8: {error}. Correct it.") from error
     if (version := entries.pop("format", FORMAT)) != FORMAT:
-        raise KeylessError(
+        raise FileError(
             f"{path} has format {version!r}, and this keyless reads {FORMAT}. Upgrade keyless."
         )
     sections = entries.pop("tables", None)
-    mistakes = [mistake for entry in entries.items() if (mistake := _option_mistake(*entry))]
+    options, mistakes = _checked("A study", entries, FIT_OPTIONS, "tables", "format")
     if not sections or not isinstance(sections, dict):
         sections = {}
         mistakes.append('It has no tables. Give each a [tables.NAME] section with source = "FILE".')
     tables = {}
     for name, section in sections.items():
-        try:
-            tables[name] = _table(section, file.parent)
-        except KeylessError as error:
-            mistakes.append(f"[tables.{name}]: {error}")
+        table, found = _table(section, file.parent)
+        mistakes += [f"[tables.{name}]: {mistake}" for mistake in found]
+        if table:
+            tables[name] = table
     if mistakes:
-        raise KeylessError("\n  ".join([f"Correct {path}:", *mistakes]))
-    for name in entries.keys() & {"edges", "require", "forbid"}:
-        entries[name] = [tuple(edge) for edge in entries[name]]
-    return Study(tables, entries)
+        raise OptionError("\n  ".join([f"Correct {path}:", *mistakes]))
+    return Study(tables, options)
 
 
-def _option_mistake(name: str, value: Any) -> str | None:
-    if name not in _FIT_OPTIONS:
-        return f"There is no option {name!r}. {suggest(name, [*_FIT_OPTIONS, 'tables', 'format'])}"
-    kind, wanted = _FIT_OPTIONS[name]
-    sound = isinstance(value, kind) and not isinstance(value, bool)
-    if sound and kind is list:
-        sound = all(
-            isinstance(item, dict)
-            if name == "impossible"
-            else isinstance(item, list) and len(item) == 2
-            for item in value
-        )
-    return None if sound else f"{name} must be {wanted}."
+def _checked(
+    subject: str, entries: Mapping[str, Any], options: Mapping[str, Option[Any, Any]], *others: str
+) -> tuple[dict[str, Any], list[str]]:
+    """Return the sound entries, and what is wrong with the rest."""
+    sound, mistakes = {}, []
+    for name, value in entries.items():
+        try:
+            if name in options:
+                sound[name] = options[name].check(value, toml)
+            elif name in FIT_OPTIONS:
+                mistakes.append(f"{name} is an option of the fit. Move it above the first table.")
+            else:
+                raise unknown_option(subject, name, [*options, *others])
+        except OptionError as error:
+            mistakes.append(str(error))
+    return sound, mistakes
 
 
-def _table(section: Any, folder: Path) -> Table:
-    if not isinstance(section, dict) or not isinstance(section.get("source"), str):
-        raise KeylessError('It names no file. Add source = "FILE".')
-    for name in section.keys() & _FIT_OPTIONS.keys():
-        raise KeylessError(f"{name} is an option of the fit. Move it above the first table.")
-    source = section["source"]
-    located = source if "://" in source else folder / Path(source).expanduser()
-    section["source"] = located
-    return Table(**section)
+def _table(section: Any, folder: Path) -> tuple[Table | None, list[str]]:
+    if not isinstance(section, dict) or not isinstance(source := section.pop("source", None), str):
+        return None, ['It names no file. Add source = "FILE".']
+    options, mistakes = _checked("A table", section, TABLE_OPTIONS, "source")
+    if mistakes:
+        return None, mistakes
+    try:
+        return Table(
+            source if "://" in source else folder / Path(source).expanduser(), **options
+        ), []
+    except OptionError as error:
+        return None, [str(error)]

@@ -13,7 +13,8 @@ from keyless.codebook import Column
 from keyless.codebook.labels import label_key, natural_order
 from keyless.codebook.spans import value_text
 from keyless.core.rows import Floats
-from keyless.errors import KeylessError, listed
+from keyless.errors import TableError, listed
+from keyless.options import remedy
 from keyless.options.table import UNDECIDED
 from keyless.prepare.recode import MISSING_LABEL
 from keyless.prepare.summaries import FEW_VALUES, ColumnSummary
@@ -85,7 +86,7 @@ def _extent(summary: ColumnSummary) -> tuple[float, float]:
     return min(ends), max(ends)
 
 
-def _different_codings(column: Column, first: ColumnSummary, second: ColumnSummary) -> KeylessError:
+def _different_codings(column: Column, first: ColumnSummary, second: ColumnSummary) -> TableError:
     # Codes are recoded to words, and many labels to few.
     kept, changed = sorted((first, second), key=lambda h: (not h.words, h.distinct))
     problem = (
@@ -94,21 +95,24 @@ def _different_codings(column: Column, first: ColumnSummary, second: ColumnSumma
     )
     strays = sorted(_strays(changed, kept), key=natural_order)
     if column.binned or first.dated or second.dated:
-        return KeylessError(
+        return TableError(
             f"{problem} Bring them to the same units, or give codes their ranges, as in "
             f"recode={{{column.name!r}: {{1: '18-29', 2: '30-44'}}}}. If they are different "
-            "things, rename one."
+            "things, rename one.",
+            column=column.name,
         )
     if changed.groups.size > FEW_VALUES and kept.distinct <= FEW_VALUES:
         changed, strays, guesses = kept, sorted(kept.labels, key=natural_order), {}
         wanted = "a range such as '18-29'"
     else:
         guesses, wanted = guess_recode(strays, _strays(kept, changed)), f"a label of {kept.table!r}"
-    pairs = ", ".join(f"{label!r}: {guesses.get(label, UNDECIDED)!r}" for label in strays[:30])
-    return KeylessError(
-        f"{problem} Give table {changed.table!r} recode={{{column.name!r}: {{{pairs}}}}}, with "
-        f"{wanted} for each. If they are different things, rename one. If the tables only cover "
-        "different parts, list all the labels in levels."
+    recode = {column.name: {label: guesses.get(label, UNDECIDED) for label in strays[:30]}}
+    return TableError(
+        f"{problem} If they are different things, rename one. If the tables only cover different "
+        f"parts, list all the labels in levels. Otherwise give table {changed.table!r} this "
+        f"recode, with {wanted} for each:{remedy('recode', recode, changed.table)}",
+        table=changed.table,
+        column=column.name,
     )
 
 

@@ -10,7 +10,7 @@ from keyless.codebook import Column
 from keyless.codebook.labels import as_number
 from keyless.codebook.spans import Span, is_point, just_above, parse_span
 from keyless.core.rows import MISSING, Floats
-from keyless.errors import KeylessError
+from keyless.errors import TableError
 from keyless.io.source import UNKNOWN, Coding, Kind, Value
 from keyless.prepare.recode import MISSING_LABEL, RecodeRules
 
@@ -67,7 +67,7 @@ class Coder:
             return self._code(self.readings[0], value)
         codes = {self._code(recoding, value) for recoding in self.readings} - {UNKNOWN}
         if len(codes) > 1 and self._null not in codes:
-            raise KeylessError(
+            raise TableError(
                 f"{value!r} in column {self.column.name!r} meant different things in the model's "
                 "tables, and these rows could follow either. Pass them as a Table with a recode "
                 f"for {self.column.name!r}."

@@ -11,7 +11,7 @@ import polars as pl
 from keyless.codebook import Codebook, Column, TableRecord
 from keyless.codebook.labels import label_text
 from keyless.core.rows import MISSING, Codes, Floats, Rows
-from keyless.errors import KeylessError, listed, suggest
+from keyless.errors import OptionError, TableError, listed, suggest
 from keyless.io.cells import cells_of
 from keyless.io.files import type_text
 from keyless.io.frames import Batch, Categories, PandasRows, kind_of
@@ -105,10 +105,10 @@ class Encoder:
         cells.code(coder.coding(self.names[position], kind, seen), out)
         return coder.bands
 
-    def _refusal(self, position: int, strays: Counter[str]) -> KeylessError:
+    def _refusal(self, position: int, strays: Counter[str]) -> TableError:
         counts = sorted(strays.items(), key=lambda item: (-item[1], item[0]))
         found = ", ".join(f"{text!r} in {n:,} row{'s' * (n > 1)}" for text, n in counts[:5])
-        return KeylessError(
+        return TableError(
             f"Column {self.names[position]!r} has values that the model never saw: {found}"
             f"{' and others' * (len(counts) > 5)}. "
             f"{suggest(counts[0][0], self.codebook.columns[position].labels)} Recode them, or "
@@ -119,7 +119,7 @@ class Encoder:
 def _check_kind(column: Column, series: pl.Series, kind: Kind) -> None:
     mistaken = kind != "text" and column.spans and (kind == "date") != (column.unit != "number")
     if mistaken and series.null_count() < len(series):
-        raise KeylessError(
+        raise TableError(
             f"Column {series.name!r} holds {kind}s, and the model's holds {column.unit}s. "
             "Convert it, or drop it from the rows."
         )
@@ -142,16 +142,14 @@ def encoder(codebook: Codebook, table: Table, fields: Mapping[str, Field], unkno
     `unknown` says what to do with a value that the model never saw: "refuse", or "missing".
     """
     if unknown not in _UNKNOWN_CHOICES:
-        raise KeylessError(
-            f"unknown cannot be {unknown!r}. Choose from {listed(_UNKNOWN_CHOICES)}."
-        )
+        raise OptionError(f"unknown cannot be {unknown!r}. Choose from {listed(_UNKNOWN_CHOICES)}.")
     own = select_columns(table, fields)
     by_new = {own.names[name]: name for name in own.used}
     names, readings = {}, {}
     for position, (found, stored) in sorted(_match(codebook, Names(by_new)).items()):
         name = names[position] = by_new[found]
         if fields[name].refusal:
-            raise KeylessError(fields[name].refusal)
+            raise TableError(fields[name].refusal)
         readings[position] = _readings(own.readings[name], stored)
     return Encoder(codebook, names, readings, unknown)
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 
 from keyless.codebook.labels import name_key
-from keyless.errors import KeylessError, listed
+from keyless.errors import TableError, listed
+from keyless.options import remedy
 from keyless.prepare.names import meaning
 from keyless.prepare.table import OpenTable
 
@@ -50,15 +51,17 @@ def check_shared(open_tables: Sequence[OpenTable], columns: Mapping[str, Holders
         own = {name: len(holders) for name, holders in columns.items() if opened in dict(holders)}
         if not own:
             reasons = "; ".join(f"{c!r}: {why}" for c, why in list(opened.left_out.items())[:5])
-            raise KeylessError(
+            raise TableError(
                 f"Table {opened.name!r} has no column that a model can use ({reasons}). "
-                "Check its source and options."
+                "Check its source and options.",
+                table=opened.name,
             )
         if len(open_tables) > 1 and max(own.values()) == 1:
-            raise KeylessError(
+            raise TableError(
                 _shares_nothing(
                     opened, open_tables, [n for n in columns if n not in own], list(own)
-                )
+                ),
+                table=opened.name,
             )
 
 
@@ -77,7 +80,8 @@ def _shares_nothing(
             message += f" {column!r} is left out: {reason}."
     pairs = {name: near for name in own[:200] if (near := near_name(name, others))}
     if pairs:
-        return f"{message} If these are the same, give it rename={dict(list(pairs.items())[:6])}."
+        renames = remedy("rename", dict(list(pairs.items())[:6]), opened.name)
+        return f"{message} If these are the same, rename them:{renames}"
     return (
         f"{message} It has {listed(own)}; they have {listed(others)}. "
         "Use rename to give columns that mean the same one name."

@@ -20,4 +20,6 @@ def restore_zeros(holders: Holders) -> None:
             readings = opened.selection.readings
             readings[name] = replace(readings[name], digits=digits)
             opened.summaries[name] = opened.summarise(opened.profile, name)
-            opened.notes.append(f"codes of {name!r} are padded with zeros to {digits} digits")
+            opened.note(
+                f"codes of {name!r} are padded with zeros to {digits} digits", "padded", name
+            )

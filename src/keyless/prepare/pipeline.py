@@ -12,8 +12,9 @@ from keyless._util.progress import stage
 from keyless.codebook import Codebook, Column, TableRecord
 from keyless.codebook.column import items_of
 from keyless.codebook.labels import name_key
+from keyless.core.notes import Note
 from keyless.core.rows import Rows
-from keyless.errors import KeylessError, listed, suggest
+from keyless.errors import OptionError, TableError, listed, suggest
 from keyless.io.large import bounded_rows
 from keyless.io.source import UNKNOWN, Coding
 from keyless.options import is_study, named_tables, read_study
@@ -85,7 +86,7 @@ def prepare(
     check_shared(open_tables, held)
     columns = _columns(held, choices or bins, list(conditions), chosen)
     plans: dict[str, dict[str, _Plan]] = {opened.name: {} for opened in open_tables}
-    notes: list[str] = []
+    notes: list[Note] = []
     differing = []
     for position, (column, holders) in enumerate(zip(columns, held.values(), strict=True)):
         for opened, name in holders:
@@ -129,9 +130,10 @@ def _population(population: object, tables: Mapping[str, object]) -> str | None:
     if population is None or (found is None and population == POOLED):
         return None
     if found is None:
-        raise KeylessError(
+        raise OptionError(
             f"population is {population!r}, but no table has that name. "
-            f"{suggest(population, [*tables, POOLED])}"
+            f"{suggest(population, [*tables, POOLED])}",
+            option="population",
         )
     return found
 
@@ -149,7 +151,7 @@ def _bin_choices(bins: Any) -> dict[str, Any]:
             sound = edges[:1] != [] and edges[0] is not choice and len(edges) <= MOST_BINS
             choice = [edge for edge in edges if edge not in (np.inf, -np.inf)]
         if not sound:
-            raise KeylessError(
+            raise OptionError(
                 f"bins cannot be {bins!r}. Give a number from 1 to {MOST_BINS:,}, or for each "
                 f"column a number, its edges or {UNBINNED!r}, as in {{'age': [18, 30, 65]}}."
             )
@@ -187,7 +189,7 @@ def _columns(
         check_codings(column, summaries)
         check_levels(column, summaries)
         if name in explicit and not column.numeric:
-            raise KeylessError(f"bins names {name!r}, which holds labels. Group them with recode.")
+            raise OptionError(f"bins names {name!r}, which holds labels. Group them with recode.")
         columns.append(column)
     return columns
 
@@ -221,12 +223,14 @@ def _compare(
     """Record how each table differs from the population's, and return the plain differences."""
     margins = [_margin(column, *holder) for holder in holders]
     reference = max(margins, key=lambda m: (m.table == population, float(f"{m.size:.9g}")))
-    for (opened, _, plan), margin in zip(holders, margins, strict=True):
+    for (opened, name, plan), margin in zip(holders, margins, strict=True):
         if margin is not reference:
             plan.difference = compare(column, margin, reference).distance
         if absent := absent_levels(column, margin, margins):
-            opened.notes.append(
-                f"{column.name!r} is never {listed(absent, 6)}, unlike in other tables"
+            opened.note(
+                f"{column.name!r} is never {listed(absent, 6)}, unlike in other tables",
+                "absent_levels",
+                name,
             )
     pairs = () if population else combinations(margins, 2)
     plain = [d for pair in pairs if (d := compare(column, *pair)).plain]
@@ -234,12 +238,13 @@ def _compare(
     return [(d.distance, f"{column.name} differs by {d.distance:.2f}: {d.example}") for d in worst]
 
 
-def _ask_for_population(differing: list[tuple[float, str]], tables: list[str]) -> KeylessError:
+def _ask_for_population(differing: list[tuple[float, str]], tables: list[str]) -> OptionError:
     lines = "".join(f"\n  {line}" for _, line in sorted(differing, reverse=True)[:5])
-    return KeylessError(
+    return OptionError(
         f"The tables hold different populations, so answers depend on which is meant:{lines}\n"
         f"Set population (--population) to the table that represents it, one of {listed(tables)}, "
-        f"or to {POOLED!r} to mix them."
+        f"or to {POOLED!r} to mix them.",
+        option="population",
     )
 
 
@@ -250,7 +255,7 @@ def _coded(opened: OpenTable, plans: Sequence[_Plan], summed: tuple[str, ...], s
         rows = bounded_rows(opened.source, scope, codings, opened.profile, seed, opened.size)
         for plan, codes in zip(plans, rows.codes, strict=True):
             if codes.min() == UNKNOWN:
-                raise KeylessError(
+                raise TableError(
                     f"Some values of {plan.coding.column!r} have no level. If recode gives it "
                     "ranges, leave no gaps between them; if the table was changing, fit again."
                 )
@@ -287,7 +292,10 @@ def _record(
         readings={
             name: rules for name, plan in plans.items() if (rules := plan.recoding.to_json())
         },
-        left_out=dict(sorted(opened.left_out.items())),
+        left_out={
+            name: Note(str(reason), reason.kind, opened.name, name)
+            for name, reason in sorted(opened.left_out.items())
+        },
         missing={names[n]: int(lost) for n in plans if (lost := opened.summaries[n].missing)},
         differences={names[n]: p.difference for n, p in plans.items() if p.difference is not None},
         means=means,

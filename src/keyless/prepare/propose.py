@@ -1,19 +1,19 @@
 """Writing a first study.toml for some files."""
 
-import json
 import os
-import re
 import textwrap
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from keyless.codebook.labels import label_key, name_key, natural_order
 from keyless.errors import listed
 from keyless.options import Table
 from keyless.options.study import FORMAT
 from keyless.options.table import UNDECIDED
+from keyless.options.words import toml, toml_key
 from keyless.prepare import suspicions
 from keyless.prepare.align import coding_text, guess_recode
 from keyless.prepare.matching import Holders, near_name
@@ -28,26 +28,39 @@ format = {format}"""
 _MOST_RECODED = 60
 
 
+class Proposal(NamedTuple):
+    """A study file's text, and how many guesses and open choices it marks."""
+
+    text: str
+    checks: int
+    choices: int
+
+
 @dataclass
 class _Section:
     """Lines of TOML, each after the comment that explains it."""
 
     lines: list[str] = field(default_factory=list)
+    marks: Counter[str] = field(default_factory=Counter)
 
     def say(self, comment: str) -> None:
         self.lines += textwrap.wrap(comment, 100, initial_indent="# ", subsequent_indent="#   ")
 
+    def ask(self, mark: Literal["CHECK", "DECIDE"], rest: str) -> None:
+        self.marks[mark] += 1
+        self.say(mark + rest)
+
     def set(self, *path: str, to: Any, active: bool = True) -> None:
-        self.lines.append(f"{'' if active else '# '}{'.'.join(map(_key, path))} = {_value(to)}")
+        self.lines.append(f"{'' if active else '# '}{toml_key(*path)} = {toml(to)}")
 
 
-def propose_study(tables: Mapping[str, Table], study: Path) -> str:
-    """Return the text of a study file that will be saved as `study`."""
+def propose_study(tables: Mapping[str, Table], study: Path) -> Proposal:
+    """Propose a study file that will be saved as `study`."""
     sections = {name: _Section() for name in tables}
     open_tables = []
     for name, table in tables.items():
         source = os.path.relpath(Path(table.source).expanduser().resolve(), study.resolve().parent)
-        sections[name].lines.append(f"[tables.{_key(name)}]")
+        sections[name].lines.append(f"[{toml_key('tables', name)}]")
         sections[name].set("source", to=Path(source).as_posix())
         open_tables.append(_design(name, table, sections[name]))
     usable_columns(open_tables)
@@ -60,13 +73,16 @@ def propose_study(tables: Mapping[str, Table], study: Path) -> str:
         for column, codes in opened.table.missing.items():
             section.set("missing", column, to=codes)
             section.lines[-1] += "  # CHECK: these look like codes for no answer"
+            section.marks["CHECK"] += 1
         if left := [column for column in opened.selection.used if column in opened.left_out]:
             section.say(f"Not used, as ids, free text or other figures: {listed(left)}.")
         for note in opened.notes:
             section.say(f"Note: {note.rstrip('.')}.")
     parts = [_population(open_tables), *sections.values()]
-    heading = _HEADING.format(name=_value(study.name), format=FORMAT)
-    return "\n\n".join([heading, *("\n".join(part.lines) for part in parts if part.lines)]) + "\n"
+    heading = _HEADING.format(name=toml(study.name), format=FORMAT)
+    text = "\n\n".join([heading, *("\n".join(part.lines) for part in parts if part.lines)]) + "\n"
+    marks = sum((part.marks for part in parts), Counter[str]())
+    return Proposal(text, marks["CHECK"], marks["DECIDE"])
 
 
 def _design(name: str, table: Table, section: _Section) -> OpenTable:
@@ -88,7 +104,10 @@ def _design(name: str, table: Table, section: _Section) -> OpenTable:
             others = f" It could also be {listed(c for c in found if c != column)}." * (
                 len(found) > 1
             )
-            section.say(f"{'DECIDE whether' if doubtful else 'CHECK that'} {what}.{others}")
+            section.ask(
+                "DECIDE" if doubtful else "CHECK",
+                f" {'whether' if doubtful else 'that'} {what}.{others}",
+            )
             section.set(option, to=column, active=not doubtful)
             if not doubtful:
                 opened = opened.retaken(table.replace(**{option: column}))
@@ -107,9 +126,10 @@ def _link(meaning: str, holders: Holders, sections: Mapping[str, _Section]) -> N
         section, renamed = sections[opened.name], key != name_key(name)
         if summary not in allies[model]:
             recode, complete = _recode(meaning, summary, model)
-            section.say(
-                f"DECIDE: {column!r} has {coding_text(summary)}, but {model.table} has "
-                f"{coding_text(model)}. {_advice(name, complete)}"
+            section.ask(
+                "DECIDE",
+                f": {column!r} has {coding_text(summary)}, but {model.table} has "
+                f"{coding_text(model)}. {_advice(name, complete)}",
             )
             if not complete and (not renamed or keys.count(key) > 1):
                 section.set("rename", column, to=f"{column}_{opened.name}")
@@ -119,7 +139,7 @@ def _link(meaning: str, holders: Holders, sections: Mapping[str, _Section]) -> N
                 section.set("recode", column, to=recode, active=False)
         elif renamed:
             others = ", ".join(f"{c!r} in {i.name}" for i, c in holders if i is not opened)
-            section.say(f"CHECK that {column!r} means the same as {others}.")
+            section.ask("CHECK", f" that {column!r} means the same as {others}.")
             section.set("rename", column, to=name)
         if summary.bands and any(h.bands != summary.bands for h in summaries):
             section.say(f"The bands of {column!r} are matched to the other tables by their ends.")
@@ -171,8 +191,9 @@ def _suggest(
         twins = by_labels.get(_label_set(summary), []) if _label_set(summary) else []
         near = twins[0] if len(twins) == 1 else near_name(column, list(earlier), 0.85)
         if near and suspicions.agree(summary, earlier[near]):
-            section.say(
-                f"DECIDE whether {column!r} means the same as {near!r} in {earlier[near].table}."
+            section.ask(
+                "DECIDE",
+                f" whether {column!r} means the same as {near!r} in {earlier[near].table}.",
             )
             section.set("rename", column, to=near, active=False)
 
@@ -187,19 +208,10 @@ def _population(open_tables: Sequence[OpenTable]) -> _Section:
     if len(open_tables) > 1:
         best = max(open_tables, key=lambda i: (bool(i.scope.count), bool(i.scope.weight), i.size))
         designed = bool(best.scope.count or best.scope.weight)
-        section.say(
-            f"{'CHECK' if designed else 'DECIDE'} which table represents the people that answers "
-            f"should be about: {listed(opened.name for opened in open_tables)}, or 'pooled'."
+        section.ask(
+            "CHECK" if designed else "DECIDE",
+            " which table represents the people that answers "
+            f"should be about: {listed(opened.name for opened in open_tables)}, or 'pooled'.",
         )
         section.set("population", to=best.name, active=designed)
     return section
-
-
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_key(k)} = {_value(v)}" for k, v in value.items()) + " }"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -8,9 +8,11 @@ from fnmatch import fnmatch
 from typing import Any
 
 from keyless.codebook.labels import name_key, natural_order
-from keyless.errors import KeylessError, suggest
+from keyless.errors import OptionError, suggest
 from keyless.io.source import Field, Scope
 from keyless.options import Table
+from keyless.prepare import reasons
+from keyless.prepare.reasons import Reason
 from keyless.prepare.recode import RecodeRules
 
 
@@ -32,8 +34,11 @@ class Names:
     def require(self, name: str, option: str) -> str:
         found = self.find(name)
         if found is None:
-            raise KeylessError(
-                f"{option} names {name!r}, but there is no such column. {suggest(name, self.names)}"
+            raise OptionError(
+                f"{option} names {name!r}, but there is no such column. "
+                f"{suggest(name, self.names)}",
+                option=option,
+                column=name,
             )
         return found
 
@@ -51,7 +56,7 @@ class Selection:
     scope: Scope
     names: dict[str, str]
     used: list[str]
-    left_out: dict[str, str]
+    left_out: dict[str, Reason]
     readings: dict[str, RecodeRules]
     levels: dict[str, Any]
     where: dict[str, Any]
@@ -66,19 +71,19 @@ def select_columns(table: Table, fields: Mapping[str, Field]) -> Selection:
     )
     scope = replace(scope, replicates=_replicates(table, in_file, scope.weight))
     if scope.weight and scope.weight == scope.count:
-        raise KeylessError(f"{scope.weight!r} is given as both weight and count. Choose one.")
+        raise OptionError(f"{scope.weight!r} is given as both weight and count. Choose one.")
     names = {name: name for name in fields}
     names |= {in_file.require(old, "rename"): new for old, new in table.rename.items()}
-    left_out = dict.fromkeys(scope.cluster, "it identifies clusters")
+    left_out = dict.fromkeys(scope.cluster, reasons.CLUSTER)
     if table.columns is not None:
         listed = {in_file.require(name, "columns") for name in table.columns}
-        left_out = {name: "it is not in columns" for name in fields if name not in listed}
-    left_out |= dict.fromkeys(scope.replicates, "it is a replicate weight")
-    left_out |= {scope.weight: "it is the weight"} if scope.weight else {}
-    left_out |= {scope.count: "it is the count"} if scope.count else {}
+        left_out = {name: reasons.NOT_CHOSEN for name in fields if name not in listed}
+    left_out |= dict.fromkeys(scope.replicates, reasons.REPLICATE)
+    left_out |= {scope.weight: reasons.WEIGHT} if scope.weight else {}
+    left_out |= {scope.count: reasons.COUNT} if scope.count else {}
     for name, held in fields.items():
         if held.kind == "other":
-            left_out.setdefault(name, "it holds neither text, numbers nor dates")
+            left_out.setdefault(name, reasons.OTHER_TYPE)
     used = sorted(name for name in fields if name not in left_out)
     _check_renames(names, used)
     # A column in use wins over one that is left out under the same name.
@@ -106,7 +111,7 @@ def _replicates(table: Table, in_file: Names, weight: str | None) -> tuple[str, 
             found.add(in_file.require(entry, "replicates"))
     found -= {weight or ""}
     if table.replicates and len(found) < 2:
-        raise KeylessError(
+        raise OptionError(
             f"replicates matches {len(found)} columns, and at least two are needed. "
             "List them, or give a pattern such as 'repwt*'."
         )
@@ -119,7 +124,7 @@ def _check_renames(names: Mapping[str, str], used: list[str]) -> None:
         key = name_key(names[name])
         if uses[key] > 1 and name_key(name) != key:
             other = next(o for o in used if o != name and name_key(names[o]) == key)
-            raise KeylessError(
+            raise OptionError(
                 f"rename gives both {name!r} and {other!r} the name {names[name]!r}. "
                 "Rename the other too, or leave it out with columns."
             )

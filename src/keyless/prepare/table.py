@@ -8,8 +8,9 @@ from functools import cache, partial
 import numpy as np
 
 from keyless.codebook.labels import label_text, name_key
+from keyless.core.notes import Note
 from keyless.core.rows import MISSING
-from keyless.errors import KeylessError, listed
+from keyless.errors import KeylessError, LimitError, OptionError, TableError, listed
 from keyless.io.opening import open_source
 from keyless.io.source import Coding, Profile, Rounding, Scope, Source, TableProfile, Value
 from keyless.options import Table
@@ -17,9 +18,9 @@ from keyless.prepare import totals
 from keyless.prepare.coding import Coder
 from keyless.prepare.levels import build_column
 from keyless.prepare.names import names_a_code, names_a_share
+from keyless.prepare.reasons import EMPTY, NOT_CHOSEN, TOO_MANY, Reason
 from keyless.prepare.selection import Selection, select_columns
 from keyless.prepare.summaries import ColumnSummary, summarise
-from keyless.prepare.unfit import TOO_MANY
 
 MOST_COLUMNS = 2_000
 
@@ -33,7 +34,8 @@ def naming(table: str) -> Iterator[None]:
     try:
         yield
     except KeylessError as error:
-        raise KeylessError(f"Table {table!r}: {error}") from error.__cause__
+        error.table = table
+        raise error.reworded(f"Table {table!r}: {error}") from error.__cause__
 
 
 @dataclass(eq=False)
@@ -47,8 +49,8 @@ class OpenTable:
     scope: Scope
     profile: TableProfile = field(default_factory=lambda: TableProfile(0, 0, 0, 0, {}))
     summaries: dict[str, ColumnSummary] = field(default_factory=dict)
-    left_out: dict[str, str] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    left_out: dict[str, Reason] = field(default_factory=dict)
+    notes: list[Note] = field(default_factory=list)
     unbinned: Collection[str] = ()
     unfiltered_rows: float = 0
 
@@ -58,14 +60,14 @@ class OpenTable:
             source = source or open_source(table)
             selection = select_columns(table, source.fields)
             if len(selection.used) > MOST_COLUMNS:
-                raise KeylessError(
+                raise LimitError(
                     f"It has {len(selection.used):,} columns, and the limit is {MOST_COLUMNS:,}. "
                     "Choose some with columns."
                 )
             scope = selection.scope
             for column in [*selection.used, *selection.where, scope.weight, scope.count]:
                 if column and (refusal := source.fields[column].refusal):
-                    raise KeylessError(refusal)
+                    raise TableError(refusal)
         left_out = dict(selection.left_out)
         return cls(name, table, source, selection, scope, left_out=left_out, notes=[*source.notes])
 
@@ -82,6 +84,10 @@ class OpenTable:
     def size(self) -> float:
         """Kish's effective sample size."""
         return self.profile.weight**2 / self.profile.squares * self.scale
+
+    def note(self, text: str, kind: str, column: str) -> None:
+        """Note something about a column, which is given by its name in the file."""
+        self.notes.append(Note(text, kind, self.name, self.selection.names[column]))
 
     def retaken(self, table: Table) -> "OpenTable":
         """Survey the same source under other options."""
@@ -105,7 +111,7 @@ class OpenTable:
                     self.summaries[column] = summary
                     self._check_recode(column)
                 else:
-                    self.left_out[column] = "it has no values"
+                    self.left_out[column] = EMPTY
 
     def seen(self, column: str, profile: TableProfile | None = None) -> list[Value]:
         """Return the distinct values of a column, or one from each group of them."""
@@ -115,7 +121,7 @@ class OpenTable:
     def summarise(self, profile: TableProfile, column: str) -> ColumnSummary:
         held = profile.columns[column]
         if held is None:
-            raise KeylessError(f"where cannot use {column!r}: {TOO_MANY}. Filter the table first.")
+            raise OptionError(f"where cannot use {column!r}: {TOO_MANY}. Filter the table first.")
         summary = summarise(
             self.name,
             profile,
@@ -139,11 +145,11 @@ class OpenTable:
         if not profile.rows:
             cause = "that meet where" if scope.filters else "with a weight or count above zero"
             plain = not (scope.filters or scope.weight or scope.count)
-            raise KeylessError(
+            raise TableError(
                 f"It has no rows{'' if plain else ' ' + cause}. Check its source and options."
             )
         if not 1e-250 < profile.squares < 1e250:
-            raise KeylessError("Its weights are too large or small to square. Rescale them.")
+            raise TableError("Its weights are too large or small to square. Rescale them.")
         profiles = dict(profile.columns)
         while ways := {c: finer for c in ways for finer in _finer(ways[c], profiles[c])}:
             again = self.source.profile(scope, ways).columns
@@ -170,7 +176,7 @@ class OpenTable:
         """Code the column as a model would, then keep the levels that meet the condition."""
         summary = self.summarise(profile, name)
         if not summary.rows:
-            raise KeylessError(f"where uses {name!r}, which has no values. Remove the condition.")
+            raise OptionError(f"where uses {name!r}, which has no values. Remove the condition.")
         column = build_column(self.selection.names[name], [summary], conditions=[condition])
         coder = Coder(column, self.selection.readings[name].banded(summary.bands))
         coding = coder.coding(name, self.source.fields[name].kind, self.seen(name, profile))
@@ -178,7 +184,7 @@ class OpenTable:
         if coder.bands is not None:
             inside, outside = coder.bands @ met > 0, coder.bands @ ~met > 0
             if (inside & outside).any():
-                raise KeylessError(
+                raise OptionError(
                     f"where cuts inside a band of {name!r}. Cut at an end of one of "
                     f"{listed(summary.bands)}."
                 )
@@ -201,9 +207,7 @@ class OpenTable:
         counted, start = self.scope.count is not None, self.scope
         if not counted and self.profile.rows > totals.MOST_WEIGHTED_ROWS:
             return
-        unused = [
-            c for c, why in self.left_out.items() if counted and why == "it is not in columns"
-        ]
+        unused = [c for c, why in self.left_out.items() if counted and why == NOT_CHOSEN]
         unused = [c for c in unused if self.source.fields[c].kind != "other"]
         columns = [*self.selection.used, *unused]
         whole = self._profiled(start, columns) if unused else self.profile
@@ -214,7 +218,7 @@ class OpenTable:
         while found := self._next_totals(
             replace(whole, columns={c: whole.columns[c] for c in ways}), ways
         ):
-            self.notes.append(totals.describe(*found))
+            self.note(totals.describe(*found), "total_rows", found[0])
             self.scope = replace(self.scope, filters=(*self.scope.filters, totals.dropping(*found)))
             whole = self.source.profile(self.scope, ways)
         if self.scope is not start:
@@ -260,14 +264,16 @@ class OpenTable:
         fractional = any((np.abs(w - w.round()) > 1e-6).any() for w in sums)
         to_one = profile.count < profile.rows or abs(profile.count - 100) <= 1
         if names_a_share(count) or (fractional and to_one):
-            raise KeylessError(
+            raise TableError(
                 f"The count {count!r} adds up to {profile.count:.6g}, and looks like shares or "
                 "percentages. Say how many people they are based on with total, as in total=1500."
             )
         if fractional or profile.count == 100:
-            self.notes.append(
+            self.note(
                 f"{count!r} is taken as counts of {profile.count:,.0f} observations; if it holds "
-                "percentages or thousands, give the true number with total"
+                "percentages or thousands, give the true number with total",
+                "doubtful_count",
+                count,
             )
 
     def _check_recode(self, column: str) -> None:
@@ -279,12 +285,16 @@ class OpenTable:
         unmatched = recoding.recode.keys() - set(map(recoding.recode_entry, seen))
         name = self.selection.names[column]
         if len(unmatched) == len(recoding.recode):
-            raise KeylessError(
+            raise OptionError(
                 f"recode lists {listed(recoding.recode)} for {name!r}, but the column holds "
                 f"{listed(sorted(set(map(label_text, seen))))}. Recode from those."
             )
         if unmatched:
-            self.notes.append(f"recode lists {listed(sorted(unmatched))}, which {name!r} lacks")
+            self.note(
+                f"recode lists {listed(sorted(unmatched))}, which {name!r} lacks",
+                "unused_recode",
+                column,
+            )
 
 
 def _finer(way: Rounding | None, profile: Profile | None) -> list[Rounding | None]:

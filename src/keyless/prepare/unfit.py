@@ -6,26 +6,24 @@ from collections.abc import Sequence
 from keyless.errors import listed
 from keyless.prepare.levels import MOST_LEVELS
 from keyless.prepare.names import names_a_code, names_a_measure, names_an_id
+from keyless.prepare.reasons import ANOTHER_COUNT, FREE_TEXT, ID, LONG_CODES, TOO_MANY, Reason
 from keyless.prepare.summaries import FEW_VALUES, ColumnSummary
 
-ID = "it looks like an id"
-TOO_MANY = "it has too many different values, as an id or free text does"
 
-
-def reason_to_leave(name: str, summaries: Sequence[ColumnSummary]) -> str | None:
+def reason_to_leave(name: str, summaries: Sequence[ColumnSummary]) -> Reason | None:
     """Say why a column stays out of the model, if every table that holds it gives a reason."""
     reasons = [_reason(name, summary, len(summaries) > 1) for summary in summaries]
     return reasons[0] if all(reasons) else None
 
 
-def _reason(name: str, summary: ColumnSummary, shared: bool) -> str | None:
+def _reason(name: str, summary: ColumnSummary, shared: bool) -> Reason | None:
     rows, distinct = summary.rows, summary.distinct
     if (distinct <= FEW_VALUES or names_a_code(name)) and _has_lost_digits(summary):
-        return "its codes are too long to hold exactly as numbers, so give them as text"
+        return LONG_CODES
     if summary.closed or summary.dated or distinct < 3 or summary.bands:
         return None
     if summary.counted:
-        return "it looks like another count" if not shared and holds_figures(summary) else None
+        return ANOTHER_COUNT if not shared and holds_figures(summary) else None
     if names_an_id(name) and (distinct == rows or distinct > max(FEW_VALUES, rows / 5)):
         return ID
     coded = names_a_code(name)
@@ -47,20 +45,23 @@ def _has_lost_digits(summary: ColumnSummary) -> bool:
     return any(float(f"{value:.15g}") != value for value in long)
 
 
-def _mixed(summary: ColumnSummary) -> str | None:
+def _mixed(summary: ColumnSummary) -> Reason | None:
     """Explain a column of amounts such as `1,200` that a few words kept from being read."""
     words = sorted(word for word in summary.words if not re.fullmatch(r"[-$€£\d.,' %]+", word))
     if not 0 < len(words) <= 5 or max(map(len, words)) > 20:
         return None
-    return f"it has {listed(words)} among its numbers, which you can list in missing"
+    return Reason(
+        "words_among_numbers",
+        f"has {listed(words)} among its numbers, which you can list in missing",
+    )
 
 
-def _text_reason(summary: ColumnSummary, shared: bool) -> str | None:
+def _text_reason(summary: ColumnSummary, shared: bool) -> Reason | None:
     rows, distinct = summary.rows, summary.distinct
     lone = [word for word, tally in summary.words.items() if tally.rows == 1]
     wordy = sum(word.count(" ") for word in lone) >= 3 * len(lone)
     if not shared and len(lone) >= max(10, 0.8 * distinct) and wordy:
-        return "it looks like free text"
+        return FREE_TEXT
     if distinct >= 10 and distinct >= (0.98 if shared else 0.9) * rows:
         return ID
     return TOO_MANY if not shared and distinct > max(50, rows / 2) else None

@@ -11,7 +11,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from keyless._util.atomic import PathLike, replacing
-from keyless.errors import KeylessError
+from keyless.errors import OptionError
 from keyless.query.result import Result
 from keyless.report import look
 from keyless.report.data.contents import Contents
@@ -22,7 +22,7 @@ _ENDS = [f"{name}_{end}" for name in ("likely", "ci", "bound") for end in ("low"
 def check_path(path: PathLike) -> None:
     """Refuse a name that may be a model's or a table's."""
     if Path(path).suffix.lower() not in (".html", ".htm"):
-        raise KeylessError(f"A report is a web page, so end its name in .html, unlike {path}.")
+        raise OptionError(f"A report is a web page, so end its name in .html, unlike {path}.")
 
 
 def write_page(contents: Contents, path: PathLike, title: str | None) -> None:

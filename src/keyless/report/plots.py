@@ -17,7 +17,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from keyless._util.atomic import PathLike, replacing
-from keyless.errors import KeylessError
+from keyless.errors import LimitError, OptionError
 from keyless.query.result import Result
 from keyless.report.data.graph import Graph
 from keyless.report.look import INK, RANGES, edge_look, graph_key, shortened, table_colour
@@ -213,11 +213,11 @@ def _caption(figure: Figure, axes: Axes, title: str, key: Sequence[Line2D], rema
 
 def _check(path: PathLike | None, rows: int, remedy: str) -> None:
     if path is not None and Path(path).suffix.lower() not in _FORMATS:
-        raise KeylessError(
+        raise OptionError(
             f"Cannot tell which format {path} should have. End it in .png, .svg or .pdf."
         )
     if rows > MOST_ROWS:
-        raise KeylessError(f"A plot of {rows:,} rows is past the limit of {MOST_ROWS:,}. {remedy}")
+        raise LimitError(f"A plot of {rows:,} rows is past the limit of {MOST_ROWS:,}. {remedy}")
 
 
 def _saved(figure: Figure, path: PathLike | None) -> Figure:

@@ -5,16 +5,22 @@ import numpy as np
 from keyless.codebook import Codebook
 from keyless.core.network import Network
 from keyless.core.rows import Indices, Rows
-from keyless.errors import KeylessError
+from keyless.errors import LimitError, TableError
 from keyless.infer.clash import clash
 
 # Several gigabytes. The commands stream, and have no such limit.
 _MOST_CELLS = 2 * 10**9
 
 
+class ImpossibleRowError(TableError):
+    """A row that the model rules out. `predicate` is the message without the row's number."""
+
+    predicate: str
+
+
 def check_fits(rows: int, columns: int, command: str) -> None:
     if rows * columns > _MOST_CELLS:
-        raise KeylessError(
+        raise LimitError(
             f"{rows:,} rows of {columns:,} columns are too many to hold in memory. "
             f"Write them to a file with `keyless {command}`."
         )
@@ -32,8 +38,11 @@ def refuse_impossible(
         if code >= 0:
             level = (np.arange(size) == code).astype(float)
             evidence[column] = level if code < size else rows.bands[column][code - size]
-    raise KeylessError(
-        f"Row {keys[impossible[0]] + 1:,} is impossible under the model: "
+    predicate = (
+        "is impossible under the model: "
         f"{clash(codebook, network, evidence)} has probability zero. Correct or blank such cells, "
         "or fit again without the `impossible` rule or the `smoothing=0` that rules them out."
     )
+    error = ImpossibleRowError(f"Row {keys[impossible[0]] + 1:,} {predicate}")
+    error.predicate = predicate
+    raise error

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from keyless.codebook import Codebook
 from keyless.core.network import Network
-from keyless.errors import KeylessError
+from keyless.errors import FileError
 
 if TYPE_CHECKING:
     import networkx
@@ -24,7 +24,7 @@ def to_networkx(codebook: Codebook, network: Network) -> "networkx.DiGraph[str]"
     try:
         import networkx
     except ImportError as error:
-        raise KeylessError("This needs networkx. Install it: pip install networkx") from error
+        raise FileError("This needs networkx. Install it: pip install networkx") from error
     graph: networkx.DiGraph[str] = networkx.DiGraph()
     graph.add_nodes_from((column.name, {"labels": column.labels}) for column in codebook.columns)
     graph.add_edges_from((codebook.names[p], codebook.names[child]) for p, child in network.edges)

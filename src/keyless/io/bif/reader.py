@@ -15,7 +15,7 @@ from keyless._util.atomic import PathLike
 from keyless.codebook import Codebook, Column
 from keyless.core.network import Conditional, Network, Term
 from keyless.core.rows import Floats
-from keyless.errors import KeylessError, listed
+from keyless.errors import FileError, KeylessError, LimitError, listed
 from keyless.io.bif.limits import MOST_BYTES, MOST_PARENTS, MOST_PROBABILITIES, MOST_STATES
 from keyless.io.bif.names import PROPERTY, column_from
 from keyless.io.bif.syntax import BifText, Declaration
@@ -36,7 +36,7 @@ def read(path: PathLike) -> tuple[Codebook, Network]:
     try:
         return _parse(BifText(text))
     except KeylessError as error:
-        raise KeylessError(
+        raise error.reworded(
             f"Cannot read {path} as BIF: {error}. Mend the file, or export it again."
         ) from error
 
@@ -47,20 +47,20 @@ def _text(path: PathLike) -> str:
         with gzip.open(file) if file.suffix == ".gz" else file.open("rb") as stream:
             data = b"" if file.stat().st_size > MOST_BYTES else stream.read(MOST_BYTES + 1)
         if max(len(data), file.stat().st_size) > MOST_BYTES:
-            raise KeylessError(f"{path} is over the limit of {MOST_BYTES >> 20} MB for a BIF file.")
+            raise LimitError(f"{path} is over the limit of {MOST_BYTES >> 20} MB for a BIF file.")
         return data.decode("utf-8-sig")
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
-        raise KeylessError(f"Cannot read {path}: {cause}. Name a BIF file.") from error
+        raise FileError(f"Cannot read {path}: {cause}. Name a BIF file.") from error
     except UnicodeDecodeError as error:
-        raise KeylessError(f"{path} is not UTF-8 text. Name a BIF file, saved as UTF-8.") from error
+        raise FileError(f"{path} is not UTF-8 text. Name a BIF file, saved as UTF-8.") from error
 
 
 def _parse(source: BifText) -> tuple[Codebook, Network]:
     blocks = list(source.blocks())
     declared = [_variable(source, block) for block in blocks if block.kind == "variable"]
     if not declared:
-        raise KeylessError("it declares no variables")
+        raise FileError("it declares no variables")
     codebook = Codebook([column for _, _, column in declared])
     _refuse_repeats("the variable", (name for name, _, _ in declared))
     _refuse_repeats("the variable", codebook.names)
@@ -69,10 +69,10 @@ def _parse(source: BifText) -> tuple[Codebook, Network]:
     tables = [(_family(source, b, states), b) for b in blocks if b.kind == "probability"]
     _refuse_repeats("the table of", (family[-1] for family, _ in tables))
     if lacking := states.keys() - {family[-1] for family, _ in tables}:
-        raise KeylessError(f"it gives no probabilities for {listed(sorted(lacking))}")
+        raise FileError(f"it gives no probabilities for {listed(sorted(lacking))}")
     size = sum(prod(len(states[name]) for name in family) for family, _ in tables)
     if size > MOST_PROBABILITIES:
-        raise KeylessError(f"it has {size:,} probabilities; the limit is {MOST_PROBABILITIES:,}")
+        raise LimitError(f"it has {size:,} probabilities; the limit is {MOST_PROBABILITIES:,}")
 
     position = {name: at for at, name in enumerate(states)}
     nodes = {}
@@ -89,26 +89,26 @@ def _parse(source: BifText) -> tuple[Codebook, Network]:
         _ = network.order
     except CycleError as error:
         cycle = listed(codebook.names[column] for column in error.args[1])
-        raise KeylessError(f"its edges form a cycle: {cycle}") from error
+        raise FileError(f"its edges form a cycle: {cycle}") from error
     return codebook, network
 
 
 def _refuse_repeats(what: str, names: Iterable[str]) -> None:
     if repeated := [name for name, uses in Counter(names).items() if uses > 1]:
-        raise KeylessError(f"{what} {repeated[0]!r} comes twice")
+        raise FileError(f"{what} {repeated[0]!r} comes twice")
 
 
 def _variable(source: BifText, block: Declaration) -> tuple[str, list[str], Column]:
     name = source.word(block.title)
     types = [found for line in block.statements if (found := _TYPE.fullmatch(line))]
     if len(types) != 1:
-        raise KeylessError(f"{name!r} needs one line such as 'type discrete [ 2 ] {{ a, b }};'")
+        raise FileError(f"{name!r} needs one line such as 'type discrete [ 2 ] {{ a, b }};'")
     count = int(types[0][1])
     words = source.words(types[0][2], count)
     if not 0 < count <= MOST_STATES:
-        raise KeylessError(f"{name!r} has {count:,} states, and may have 1 to {MOST_STATES:,}")
+        raise FileError(f"{name!r} has {count:,} states, and may have 1 to {MOST_STATES:,}")
     if len(words) != count:
-        raise KeylessError(f"{name!r} declares {count} states but lists {len(words)}")
+        raise FileError(f"{name!r} declares {count} states but lists {len(words)}")
     _refuse_repeats(f"in {name!r}, the state", words)
     stored = [source.word(found[1]) for line in block.statements if (found := _OURS.match(line))]
     column = column_from("".join(stored), name, words)
@@ -124,10 +124,10 @@ def _family(source: BifText, block: Declaration, states: States) -> list[str]:
         names += [source.word(part)] if source.word(part) in states else source.words(part)
     if not names or (unknown := [name for name in names if name not in states]):
         what = listed(unknown) if names else "no variable"
-        raise KeylessError(f"a probability block names {what}, which is not declared")
+        raise FileError(f"a probability block names {what}, which is not declared")
     _refuse_repeats(f"in the table of {names[0]!r},", names)
     if len(names) > MOST_PARENTS + 1:
-        raise KeylessError(f"{names[0]!r} has more parents than the limit of {MOST_PARENTS}")
+        raise LimitError(f"{names[0]!r} has more parents than the limit of {MOST_PARENTS}")
     return [*names[1:], names[0]]
 
 
@@ -141,10 +141,10 @@ def _table(source: BifText, block: Declaration, family: Sequence[str], states: S
         if line.startswith("property"):
             continue
         if not (entry := _ENTRY.match(line)):
-            raise KeylessError(f"the table of {child!r} has a stray {line[:30]!r}")
+            raise FileError(f"the table of {child!r} has a stray {line[:30]!r}")
         key = entry[2] or _case(source.words(entry[1], len(parents)), family, states)
         if key in given:
-            raise KeylessError(f"the table of {child!r} gives {line[:30]!r} a second time")
+            raise FileError(f"the table of {child!r} gives {line[:30]!r} a second time")
         given.add(key)
         numbers = _numbers(entry[3], table.size if key == "table" else size, child)
         if isinstance(key, tuple):
@@ -160,7 +160,7 @@ def _table(source: BifText, block: Declaration, family: Sequence[str], states: S
         case = [list(states[name])[state] for name, state in zip(parents, at, strict=False)]
         fault = "are missing" if np.isnan(sums[at]) else f"sum to {sums[at]:g}"
         where = f" given {listed(case)}" if case else ""
-        raise KeylessError(f"the probabilities of {child!r}{where} {fault}")
+        raise FileError(f"the probabilities of {child!r}{where} {fault}")
     shares: Floats = table / sums
     return shares
 
@@ -169,7 +169,7 @@ def _case(words: list[str], family: Sequence[str], states: States) -> tuple[int,
     try:
         return tuple(states[name][word] for name, word in zip(family[:-1], words, strict=True))
     except (KeyError, ValueError):
-        raise KeylessError(
+        raise FileError(
             f"the table of {family[-1]!r} has a row for {listed(words)}, "
             "which are not states of its parents"
         ) from None
@@ -181,7 +181,7 @@ def _numbers(text: str, count: int, child: str) -> list[float]:
     except ValueError:
         numbers = []
     if len(numbers) != count or not all(0 <= number <= 1 + _ROUNDING for number in numbers):
-        raise KeylessError(
+        raise FileError(
             f"the table of {child!r} has {text.strip()[:40]!r} where {count} probabilities belong"
         )
     return numbers

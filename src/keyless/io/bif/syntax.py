@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from keyless.errors import KeylessError
+from keyless.errors import FileError
 
 _ASIDE = re.compile(r'"[^"\n]*+"|//[^\n]*+|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _BLOCK = re.compile(r"\s*+(network|variable|probability)\b([^{};]*+)\{", re.IGNORECASE)
@@ -48,7 +48,7 @@ class BifText:
         if found := pattern.match(self._text, at):
             return found
         line = self._text.count("\n", 0, len(self._text) - len(self._text[at:].lstrip())) + 1
-        raise KeylessError(f"line {line:,} should have {wanted}")
+        raise FileError(f"line {line:,} should have {wanted}")
 
     def word(self, text: str) -> str:
         quoted = _QUOTED.fullmatch(text.strip())

@@ -9,7 +9,7 @@ import numpy as np
 from keyless._util.atomic import PathLike, replacing
 from keyless.codebook import Codebook
 from keyless.core.network import Network
-from keyless.errors import KeylessError
+from keyless.errors import LimitError
 from keyless.io.bif.limits import MOST_PARENTS, MOST_PROBABILITIES
 from keyless.io.bif.names import PROPERTY, property_of, safe_words, states_of
 
@@ -31,7 +31,7 @@ def _check_size(codebook: Codebook, network: Network) -> None:
     sizes = {family: prod(max(2, network.sizes[c]) for c in family) for family in families}
     largest = max(families, key=lambda family: (len(family) > MOST_PARENTS + 1, sizes[family]))
     if sum(sizes.values()) > MOST_PROBABILITIES or len(largest) > MOST_PARENTS + 1:
-        raise KeylessError(
+        raise LimitError(
             f"As BIF this network would hold {sum(sizes.values()):,} probabilities, and "
             f"{codebook.names[largest[-1]]!r} alone {sizes[largest]:,} over "
             f"{len(largest) - 1} parents. The limits are {MOST_PROBABILITIES:,} probabilities "

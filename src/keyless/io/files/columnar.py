@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from keyless.errors import KeylessError
+from keyless.errors import FileError
 from keyless.io.files.delimited import read_text
 from keyless.io.files.table import Code, FileTable, check_width
 from keyless.io.files.typed import Cells, type_text
@@ -51,9 +51,9 @@ def read_json(path: Path, encoding: str | None) -> FileTable:
     try:
         rows = read(text.replace("\r", "\n").encode(), infer_schema_length=None)
     except pl.exceptions.PolarsError as error:
-        raise KeylessError(f"it is damaged JSON ({str(error)[:100]}). {_RECORDS}") from error
+        raise FileError(f"it is damaged JSON ({str(error)[:100]}). {_RECORDS}") from error
     if all(dtype.is_nested() for dtype in rows.dtypes):
-        raise KeylessError(f"it holds no records. {_RECORDS}")
+        raise FileError(f"it holds no records. {_RECORDS}")
     return _table(rows)
 
 
@@ -61,6 +61,6 @@ def _table(rows: Cells) -> FileTable:
     names = rows.collect_schema().names()
     check_width(len(names))
     if rows.lazy().head(1).collect().is_empty():
-        raise KeylessError("it has no rows. Export the table again.")
+        raise FileError("it has no rows. Export the table again.")
     # pandas saves its row numbers as a column.
     return type_text(rows.drop([name for name in names if name.startswith("__index_level_")]))

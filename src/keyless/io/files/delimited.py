@@ -13,7 +13,8 @@ from typing import IO
 
 import polars as pl
 
-from keyless.errors import KeylessError
+from keyless.core.notes import Note
+from keyless.errors import FileError
 from keyless.io.files.dialect import Dialect, find_layout, fitted, split
 from keyless.io.files.grid import SAMPLE_ROWS, typed_table
 from keyless.io.files.table import FileTable
@@ -40,7 +41,7 @@ def read_delimited(path: Path, encoding: str | None) -> FileTable:
     return replace(table, notes=(*notes, *table.notes))
 
 
-def read_text(path: Path, encoding: str | None) -> tuple[str, tuple[str, ...]]:
+def read_text(path: Path, encoding: str | None) -> tuple[str, tuple[Note, ...]]:
     """Return a file's text, with a note if its encoding is a guess that could be wrong."""
     with _opened(path) as file:
         data = file.read()
@@ -48,18 +49,18 @@ def read_text(path: Path, encoding: str | None) -> tuple[str, tuple[str, ...]]:
         try:
             return data.decode(encoding).removeprefix("\ufeff"), ()
         except (LookupError, UnicodeError) as error:
-            raise KeylessError(f"{error}. Set encoding to the one it was saved in.") from error
+            raise FileError(f"{error}. Set encoding to the one it was saved in.") from error
     from charset_normalizer import from_bytes
 
     # Take the strictest encoding that fits: the best-looking one can be cp1252 for Chinese UTF-8.
     fitting = from_bytes(data, cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False)
     found = min(fitting, key=lambda match: match.encoding == "cp1252", default=None)
     if found is None or _CONTROLS.search(str(found), 0, _STYLE_CHARACTERS):
-        raise KeylessError(
+        raise FileError(
             "it is not text in UTF-8, UTF-16 or Windows-1252. If it is text, set encoding to "
             "the one it was saved in; if not, save it as CSV."
         )
-    guessed = ("Read as Windows-1252 text. If letters look wrong, set encoding.",)
+    guessed = (Note("Read as Windows-1252 text. If letters look wrong, set encoding.", "encoding"),)
     return str(found).removeprefix("\ufeff"), guessed if found.encoding == "cp1252" else ()
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
-from keyless.errors import KeylessError
+from keyless.errors import FileError
 from keyless.io.files.grid import SAMPLE_ROWS
 from keyless.io.files.surroundings import Header, find_header, is_figure
 from keyless.io.files.table import check_width
@@ -65,7 +65,7 @@ def split(text: str, separator: str) -> Iterator[Numbered]:
                 break
             line = reader.line_num
             yield line, fields
-    raise KeylessError(f'line {line + 1:,} opens a quote (") that is never closed. Close it.')
+    raise FileError(f'line {line + 1:,} opens a quote (") that is never closed. Close it.')
 
 
 def fitted(rows: Iterable[Numbered], width: int) -> Iterator[list[str]]:
@@ -78,7 +78,7 @@ def fitted(rows: Iterable[Numbered], width: int) -> Iterator[list[str]]:
 def _check_length(row: Numbered, width: int) -> None:
     line, fields = row
     if len(fields) > width and "".join(fields[width:]).strip():
-        raise KeylessError(
+        raise FileError(
             f"line {line:,} has {len(fields)} fields, but the header has {width}. "
             "Put quotes round any value that holds the separator, or name every column."
         )

@@ -6,7 +6,8 @@ from pathlib import Path
 import fastexcel
 import polars as pl
 
-from keyless.errors import KeylessError, listed, suggest
+from keyless.core.notes import Note
+from keyless.errors import FileError, listed, suggest
 from keyless.io.files.grid import SAMPLE_ROWS, rows_of, typed_table
 from keyless.io.files.surroundings import find_header
 from keyless.io.files.table import FileTable
@@ -21,14 +22,14 @@ def read_excel(path: Path, sheet: str | int | None) -> FileTable:
         name = _only_table(book) if sheet is None else _chosen(book.sheet_names, sheet)
         cells = _cells(book, name)
     except fastexcel.FastExcelError as error:
-        raise KeylessError(
+        raise FileError(
             "it is damaged, locked with a password, or not a workbook. Save it again as .xlsx."
         ) from error
     first_rows = rows_of(cells.head(SAMPLE_ROWS))
     header = find_header(first_rows)
     table = typed_table(cells.slice(header.end), header, first_rows, separator="")
     if sheet is None and len(book.sheet_names) > 1:
-        return replace(table, notes=(f"Read the sheet {name!r}.", *table.notes))
+        return replace(table, notes=(Note(f"Read the sheet {name!r}.", "sheet"), *table.notes))
     return table
 
 
@@ -54,7 +55,7 @@ def _chosen(names: list[str], sheet: str | int) -> str:
             return name
     if isinstance(sheet, int) and 1 <= sheet <= len(names):
         return names[sheet - 1]
-    raise KeylessError(f"it has no sheet {sheet!r}. {suggest(sheet, names)}")
+    raise FileError(f"it has no sheet {sheet!r}. {suggest(sheet, names)}")
 
 
 def _only_table(book: fastexcel.ExcelReader) -> str:
@@ -66,7 +67,7 @@ def _only_table(book: fastexcel.ExcelReader) -> str:
     tables = [sheet.name for sheet in shown if sheet.width > 1 and sheet.total_height > 1]
     tables = tables or [sheet.name for sheet in shown if sheet.total_height > 1]
     if len(tables) > 1:
-        raise KeylessError(
+        raise FileError(
             f"it has tables on several sheets: {listed(tables)}. "
             f"Choose one, as in sheet={tables[0]!r}."
         )

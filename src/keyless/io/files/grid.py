@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from keyless.errors import KeylessError
+from keyless.core.notes import Note
+from keyless.errors import FileError
 from keyless.io.files.surroundings import Header, Row, count_footer, unique_names
 from keyless.io.files.table import FileTable
 from keyless.io.files.typed import Cells, batches_of, find_readings
@@ -32,7 +33,7 @@ def typed_table(
     records = body.lazy().filter(~sweep.filler())
     readings, ambiguous = find_readings(records, None, separator, map(sweep, batches_of(body)))
     if not sweep.records:
-        raise KeylessError("it has column names but no rows. Export the table again.")
+        raise FileError("it has column names but no rows. Export the table again.")
     # An apostrophe is how a saved file keeps a spreadsheet from running text as a formula.
     readings |= {name: readings[name].str.replace("^'([-+=@])", "$1") for name in sweep.guarded}
     # A filter on all columns makes every later scan parse them all, so add it only if needed.
@@ -86,7 +87,7 @@ def _collected(cells: Cells) -> pl.DataFrame:
     return cells if isinstance(cells, pl.DataFrame) else cells.collect(engine="streaming")
 
 
-def _skipped(where: str, rows: Sequence[Row]) -> Iterator[str]:
+def _skipped(where: str, rows: Sequence[Row]) -> Iterator[Note]:
     if texts := [" ".join(filter(None, row)) for row in rows if any(row)]:
         count = "1 row" if len(texts) == 1 else f"{len(texts)} rows"
-        yield f"Skipped {count} {where}, starting {texts[0][:60]!r}."
+        yield Note(f"Skipped {count} {where}, starting {texts[0][:60]!r}.", "skipped_rows")

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from keyless._util.atomic import PathLike
-from keyless.errors import KeylessError, suggest
+from keyless.errors import FileError, KeylessError, nearest
 from keyless.io.files.columnar import read_arrow, read_json, read_parquet
 from keyless.io.files.delimited import read_delimited
 from keyless.io.files.table import FileTable
@@ -68,16 +68,16 @@ def read_file(
     """
     if url := re.match(r"([\w+]{2,})://", str(path)):
         # Only the scheme is shown, because the rest may hold a password.
-        raise KeylessError(
+        raise FileError(
             f"Cannot read a {url[1]}:// address here. Save the rows to a file. "
             "Only fit reads a database, from a postgresql:// URL or a DuckDB file."
         )
     try:
         return _read(Path(path).expanduser(), sheet, encoding)
     except KeylessError as error:
-        raise KeylessError(f"Cannot read {path}: {error}") from error
+        raise error.reworded(f"Cannot read {path}: {error}") from error
     except PermissionError as error:
-        raise KeylessError(
+        raise FileError(
             f"Cannot read {path}: permission denied. Close it in other programs, or copy it."
         ) from error
     except (
@@ -88,12 +88,12 @@ def read_file(
         pl.exceptions.PanicException,
     ) as error:
         if zone := re.search(r"unable to parse time zone: ('.*?')", str(error)):
-            raise KeylessError(
+            raise FileError(
                 f"Cannot read {path}: it has times in the zone {zone[1]}, which has no name. "
                 "Save them in a zone such as Asia/Kolkata, or give the table as a pandas frame."
             ) from error
         cause = str(error).partition("\n")[0][:200]
-        raise KeylessError(
+        raise FileError(
             f"Cannot read {path}: it is damaged or not what its name says ({cause}). "
             "Export the table again."
         ) from error
@@ -108,7 +108,7 @@ def _read(path: Path, sheet: str | int | None, encoding: str | None) -> FileTabl
     if kind == "parts":
         return read_parquet(_parts(path), partitioned=path.is_dir())
     if sheet is not None:
-        raise KeylessError("it is not a workbook, so it has no sheets. Leave out sheet.")
+        raise FileError("it is not a workbook, so it has no sheets. Leave out sheet.")
     if kind == "text":
         return read_delimited(path, encoding)
     if kind == "parquet":
@@ -125,11 +125,11 @@ def _read(path: Path, sheet: str | int | None, encoding: str | None) -> FileTabl
 def _kind(path: Path) -> str:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in _NOT_TABLES:
-        raise KeylessError(_NOT_TABLES[suffix])
+        raise FileError(_NOT_TABLES[suffix])
     with path.open("rb") as file:
         start = file.read(32)
     if not start:
-        raise KeylessError("it is empty. Export the table again.")
+        raise FileError("it is empty. Export the table again.")
     signed = (kind for signature, kind in _SIGNATURES.items() if start.startswith(signature))
     return next(signed, _SUFFIXES.get(suffix, "text"))
 
@@ -144,21 +144,19 @@ def _parts(path: Path) -> list[Path]:
             if part.is_file() and not any(n[0] in "._" for n in part.relative_to(path).parts)
         ]
         if not found:
-            raise KeylessError("it is a folder with no Parquet files. Name a file in it.")
+            raise FileError("it is a folder with no Parquet files. Name a file in it.")
     elif path.exists():
-        raise KeylessError(
-            "it is a pipe or device, which can be read only once. Save it to a file."
-        )
+        raise FileError("it is a pipe or device, which can be read only once. Save it to a file.")
     else:
         found = [Path(part) for part in glob.glob(str(path), recursive=True)]  # noqa: PTH207
         if not found:
-            raise KeylessError(f"there is no such file. {_nearest(path)}")
+            raise FileError(f"there is no such file. {_nearest(path)}")
         if not all(part.is_file() and _kind(part) == "parquet" for part in found):
-            raise KeylessError("a pattern can match only Parquet files. Name one file.")
+            raise FileError("a pattern can match only Parquet files. Name one file.")
     return sorted(found)
 
 
 def _nearest(path: Path) -> str:
     names = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
-    offer = suggest(path.name, names)
-    return offer if offer.startswith("Did") else "Check its name and folder."
+    near = nearest(path.name, names)
+    return f"Did you mean {near!r}?" if near else "Check its name and folder."

@@ -8,7 +8,8 @@ from typing import Any
 import polars as pl
 import pyreadstat
 
-from keyless.errors import KeylessError
+from keyless.core.notes import Note
+from keyless.errors import FileError
 from keyless.io.files.spellings import stripped
 from keyless.io.files.table import Code, DeclaredMissing, FileTable
 from keyless.io.files.typed import find_readings
@@ -23,7 +24,7 @@ def read_statistical(path: Path, kind: str, encoding: str | None) -> FileTable:
     try:
         rows, meta = getattr(pyreadstat, f"read_{kind}")(path, **options)
         declared = meta.variable_value_labels
-        notes: list[str] = []
+        notes: list[Note] = []
         if kind == "sas7bdat":
             declared = _catalogue_labels(path, meta.variable_to_label, encoding, notes)
     except (
@@ -32,7 +33,7 @@ def read_statistical(path: Path, kind: str, encoding: str | None) -> FileTable:
         ValueError,
         OverflowError,
     ) as error:
-        raise KeylessError(
+        raise FileError(
             f"it is damaged or not what its name says ({error}). Export it again, or set "
             "encoding if its text is not in the encoding that it declares."
         ) from error
@@ -55,7 +56,7 @@ def read_statistical(path: Path, kind: str, encoding: str | None) -> FileTable:
 
 
 def _catalogue_labels(
-    path: Path, formats: dict[str, str], encoding: str | None, notes: list[str]
+    path: Path, formats: dict[str, str], encoding: str | None, notes: list[Note]
 ) -> dict[str, Any]:
     """Return the labels in the SAS catalogue of the same name, or else in `formats`."""
     beside = {other.name.lower(): other for other in path.parent.iterdir()}
@@ -64,7 +65,7 @@ def _catalogue_labels(
     if catalogue is None:
         return {}
     _, meta = pyreadstat.read_sas7bcat(catalogue, encoding=encoding, output_format="dict")
-    notes.append(f"Value labels are from {catalogue.name}.")
+    notes.append(Note(f"Value labels are from {catalogue.name}.", "catalogue"))
     return {name: meta.value_labels[f] for name, f in formats.items() if f in meta.value_labels}
 
 
@@ -85,8 +86,10 @@ def _missing(ranges: list[dict[str, Any]]) -> DeclaredMissing:
     )
 
 
-def _shared_labels(labels: dict[str, dict[Code, str]]) -> Iterator[str]:
+def _shared_labels(labels: dict[str, dict[Code, str]]) -> Iterator[Note]:
     for name, codes in labels.items():
         label, uses = Counter(codes.values()).most_common(1)[0]
         if uses > 1:
-            yield f"In {name!r}, {uses} codes carry the label {label!r}."
+            yield Note(
+                f"In {name!r}, {uses} codes carry the label {label!r}.", "shared_label", column=name
+            )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from unicodedata import normalize
 
-from keyless.errors import KeylessError, listed
+from keyless.errors import FileError, listed
 from keyless.io.files.spellings import is_no_value
 
 # The stripped cells of a row; a blank cell is "". The rows of one table are equally long.
@@ -36,7 +36,7 @@ class Header:
 def find_header(rows: Sequence[Row]) -> Header:
     """Find the column names among the first rows of a table."""
     if not any(map(any, rows)):
-        raise KeylessError("it is empty. Export the table again.")
+        raise FileError("it is empty. Export the table again.")
     start = _first_header_row(rows)
     names, end = list(rows[start]), start + 1
     if not _tells_columns_apart(names, rows[end:]):
@@ -193,7 +193,7 @@ def _refuse_if_a_record(names: Row, below: Sequence[Row]) -> None:
         or (found["known label"] and found["figure"])
         or repeated
     ):
-        raise KeylessError(
+        raise FileError(
             f"its first row ({listed(names, 5)}) holds values, not column names. "
             "Add a row of names above the records."
         )
@@ -203,7 +203,7 @@ def _refuse_if_a_cross_tab(records: Sequence[Row]) -> None:
     for row in records:
         base = next(filter(_BASE.fullmatch, row[:2]), None)
         if base and sum(map(is_figure, row)) >= max(2, _filled(row) - 2):
-            raise KeylessError(
+            raise FileError(
                 f"it is a printed cross-tab (it has a row of {base!r}), not records. Use a file "
                 "with one row for each respondent, or one for each combination with its count."
             )

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from keyless.errors import KeylessError
+from keyless.core.notes import Note
+from keyless.errors import LimitError
 
 Code = int | float | str
 
@@ -44,12 +45,12 @@ class FileTable:
     missing: dict[str, DeclaredMissing] = field(default_factory=dict)
     column_labels: dict[str, str] = field(default_factory=dict)
     ambiguous: dict[str, str] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 def check_width(columns: int) -> None:
     if columns > MOST_COLUMNS:
-        raise KeylessError(
+        raise LimitError(
             f"it has {columns:,} columns, and the limit is {MOST_COLUMNS:,}. "
             "Save a copy with only the columns that you need."
         )

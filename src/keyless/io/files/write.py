@@ -10,7 +10,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from keyless._util.atomic import PathLike, replacing
-from keyless.errors import KeylessError, listed
+from keyless.errors import FileError, LimitError, listed
 from keyless.io.files.table import FileTable
 
 Batches = Iterable[pl.DataFrame]
@@ -66,7 +66,7 @@ def write_file(
                 _write_text(checked, scratch, suffix, zipped=str(path).lower().endswith(".gz"))
         except pl.exceptions.PolarsError as error:
             cause = str(error).partition("\n")[0]
-            raise KeylessError(f"Cannot write {path}: {cause}.") from error
+            raise FileError(f"Cannot write {path}: {cause}.") from error
 
 
 def writes_text(path: PathLike) -> bool:
@@ -80,7 +80,7 @@ def _suffix(path: PathLike) -> str:
     known = (*_SEPARATORS, *_LINES, *(() if name.endswith(".gz") else (*_STREAMED, *_MOST_ROWS)))
     if suffix not in known:
         usual = listed((".csv", ".csv.gz", ".tsv", ".parquet", ".arrow", ".jsonl", *_MOST_ROWS))
-        raise KeylessError(f"Cannot tell which format {path} should have. End it in {usual}.")
+        raise FileError(f"Cannot tell which format {path} should have. End it in {usual}.")
     return suffix
 
 
@@ -88,7 +88,7 @@ def _check_size(path: PathLike, rows: int, columns: int) -> None:
     suffix = _suffix(path)
     for count, limits, what in ((rows, _MOST_ROWS, "rows"), (columns, _MOST_COLUMNS, "columns")):
         if count > limits.get(suffix, count):
-            raise KeylessError(
+            raise LimitError(
                 f"Cannot write {path}: the limit for {suffix} is {limits[suffix]:,} {what}. "
                 "Write .parquet or .csv instead."
             )
@@ -101,7 +101,7 @@ def _checked(batches: Batches, path: PathLike) -> Iterator[pl.DataFrame]:
         _check_size(path, rows, batch.width)
         nested = [n for n, dtype in batch.schema.items() if dtype.is_nested() or dtype == pl.Binary]
         if nested and not nested_allowed:
-            raise KeylessError(
+            raise FileError(
                 f"Cannot write {path}: {listed(nested)} holds lists, records or bytes. "
                 "Write .parquet instead."
             )

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 import xlsxwriter
 
-from keyless.errors import KeylessError
+from keyless.errors import LimitError
 
 _MOST_CHARACTERS = 32_767
 # Excel keeps 15 digits of a number, and has no dates before 1900.
@@ -67,7 +67,7 @@ def _put(book: Any, sheet: Any, dtype: pl.DataType) -> Put:
 def _put_text(sheet: Any, row: int, place: int, value: object) -> None:
     text = str(value)
     if len(text) > _MOST_CHARACTERS:
-        raise KeylessError(
+        raise LimitError(
             f"Row {row:,} has a text of {len(text):,} characters, and an Excel cell holds "
             f"{_MOST_CHARACTERS:,}. Write .parquet or .csv instead."
         )

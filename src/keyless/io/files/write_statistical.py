@@ -9,7 +9,7 @@ from unicodedata import normalize
 import polars as pl
 import pyreadstat
 
-from keyless.errors import KeylessError
+from keyless.errors import FileError
 from keyless.io.files.table import Code, DeclaredMissing, FileTable
 
 
@@ -59,7 +59,7 @@ def write_statistical(rows: pl.DataFrame, path: Path, suffix: str, like: FileTab
             options |= {"missing_ranges": missing, "compress": suffix == ".zsav"}
             pyreadstat.write_sav(pl.DataFrame(columns), path, **options)
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
-        raise KeylessError(
+        raise FileError(
             f"A {suffix} file cannot hold these rows ({error}). Write .parquet or .csv instead."
         ) from error
 

@@ -9,7 +9,7 @@ import duckdb
 import polars as pl
 from sqlglot import exp
 
-from keyless.errors import KeylessError
+from keyless.errors import FileError
 from keyless.io.sql.engine import (
     SECONDS_IN_UNIT,
     Cell,
@@ -93,7 +93,7 @@ class DuckDB(Engine):
                 connection.execute("SET enable_progress_bar = false; BEGIN TRANSACTION READ ONLY")
                 yield connection
         except duckdb.Error as error:
-            raise KeylessError(
+            raise FileError(
                 f"DuckDB cannot read {self.path}: {first_line(error)}. If another program has "
                 "the file open, close it there; then fit again."
             ) from error

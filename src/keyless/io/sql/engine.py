@@ -8,7 +8,7 @@ import polars as pl
 from sqlglot import exp
 
 from keyless._util.progress import log
-from keyless.errors import KeylessError, suggest
+from keyless.errors import FileError, suggest
 from keyless.io.source import Field
 from keyless.io.sql.expressions import (
     Sql,
@@ -113,7 +113,7 @@ def find_table(name: str | None, tables: Sequence[tuple[str, str, bool]]) -> tup
         return near.pop()
     names = sorted(table if bare else f"{schema}.{table}" for schema, table, bare in tables)
     cause = f"The database has no table {name!r}." if name else "Name its table with table."
-    raise KeylessError(f"{cause} {suggest(name or '', names) if names else 'It has no tables.'}")
+    raise FileError(f"{cause} {suggest(name or '', names) if names else 'It has no tables.'}")
 
 
 def first_line(error: BaseException) -> str:

@@ -13,7 +13,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from sqlglot import exp
 
-from keyless.errors import KeylessError
+from keyless.errors import FileError
 from keyless.io.sql.engine import (
     SECONDS_IN_UNIT,
     Cell,
@@ -134,7 +134,7 @@ class PostgreSQL(Engine):
             if connection is not None:
                 connection.close()
         # Raised out here, since the driver's error holds the connection and so the password.
-        raise KeylessError(message)
+        raise FileError(message)
 
 
 def _options(url: str) -> dict[str, Any]:
@@ -149,7 +149,7 @@ def _options(url: str) -> dict[str, Any]:
         return defaults | given | password | {"client_encoding": "utf8"}
     except (psycopg.Error, UnicodeError):
         pass  # Its message quotes the URL.
-    raise KeylessError(
+    raise FileError(
         "Its URL cannot be read. Write it as postgresql://user:password@host:5432/database, "
         "or leave the password to PGPASSWORD."
     )

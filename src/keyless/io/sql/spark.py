@@ -13,7 +13,7 @@ from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 from sqlglot import exp
 
-from keyless.errors import KeylessError
+from keyless.errors import FileError
 from keyless.io.frames import check_names
 from keyless.io.sql.engine import Cell, Engine, Lines, Schema, cell, first_line
 from keyless.io.sql.expressions import Sql, call, double, named, text, typed
@@ -54,7 +54,7 @@ class Spark(Engine):
                 session.catalog.dropTempView(self.table.name)
         except (PySparkException, Py4JError, ConnectionError) as error:
             cause = first_line(getattr(error, "java_exception", error))
-            raise KeylessError(
+            raise FileError(
                 f"Spark could not read the frame: {cause}. Check that its session is running and "
                 "its data is in place, and fit again."
             ) from error

@@ -1,0 +1,37 @@
+"""Showing the option that mends something, ready to paste."""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from keyless.options.fit import FIT_OPTIONS
+from keyless.options.table import TABLE_OPTIONS
+from keyless.options.words import toml, toml_key
+
+
+class Remedy(NamedTuple):
+    """One setting in three spellings. As text it is three indented lines, to end a message."""
+
+    python: str
+    command: str
+    study: str
+
+    def __str__(self) -> str:
+        places = ("in Python:      ", "in the command: ", "in a study file:")
+        return "".join(f"\n  {place} {text}" for place, text in zip(places, self, strict=True))
+
+
+def remedy(option: str, value: Any, table: str | None = None) -> Remedy:
+    """Spell an option of `fit`, or of a table. Without `table`, its flag is for every table."""
+    declared = (FIT_OPTIONS | TABLE_OPTIONS)[option]
+    form = declared.form
+    start = "" if table is None else table + (":" if form.by_column else "=")
+    texts = [start + text for text in form.write(value)]
+    # A value that starts with a dash would be taken for a flag.
+    flags = (f"{declared.flag}{'=' if t.startswith('-') else ' '}{shlex.quote(t)}" for t in texts)
+    # A dotted key can stand beside the entries that a study already has for other columns.
+    path, entry = [option], value
+    if isinstance(value, Mapping) and len(value) == 1:
+        [(column, entry)] = value.items()
+        path.append(column)
+    return Remedy(f"{option}={value!r}", " ".join(flags), f"{toml_key(*path)} = {toml(entry)}")
