@@ -1,0 +1,62 @@
+"""Arrays, which lie end to end in one block, and which the manifest refers to."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Annotated, ClassVar
+
+import numpy as np
+from msgspec import Meta, Struct
+from numpy.typing import ArrayLike, NDArray
+
+from keyless.core.rows import Floats
+
+Index = Annotated[int, Meta(ge=0)]
+FLOAT = np.dtype("<f8")
+
+
+class Array(Struct, forbid_unknown_fields=True):
+    """An array of any floats, infinite and NaN included. Subclasses allow fewer."""
+
+    start: Index
+    shape: tuple[Index, ...]
+
+    allows: ClassVar[Callable[[Floats], NDArray[np.bool_]]] = lambda v: np.ones((), bool)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def within(self, block: Floats) -> Floats:
+        values = block[self.start : self.start + self.size].reshape(self.shape)
+        if not type(self).allows(values).all():
+            raise ValueError(f"the array at {self.start} is not {type(self).__name__}")
+        return values
+
+
+class Finite(Array):
+    allows = np.isfinite
+
+
+class NonNegative(Array):
+    @staticmethod
+    def allows(values: Floats) -> NDArray[np.bool_]:
+        return np.isfinite(values) & (values >= 0)
+
+
+class ArrayBlock:
+    """Gathers arrays, after the `size` floats that something else holds."""
+
+    def __init__(self, size: int = 0) -> None:
+        self.size, self._parts = size, [np.empty(0, FLOAT)]
+
+    def add(self, values: ArrayLike) -> Array:
+        array = np.asarray(values, FLOAT)
+        self._parts.append(array.ravel())
+        self.size += array.size
+        return Array(self.size - array.size, array.shape)
+
+    def floats(self) -> Floats:
+        block = np.concatenate(self._parts)
+        # Processors differ in the bits that they give a NaN.
+        block[np.isnan(block)] = np.nan
+        return block

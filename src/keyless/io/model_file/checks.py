@@ -1,0 +1,141 @@
+"""What the schema's types cannot say: that a model's parts fit together.
+
+Compiled code trusts these shapes and positions, so a file must not be able to break them.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from keyless.codebook import Codebook, Column, TableRecord
+from keyless.core.network import Conditional, Network
+from keyless.core.provenance import Crosstabs, Origin, Provenance
+from keyless.core.rows import Floats
+
+_MOST_LEVELS = np.iinfo(np.int16).max
+
+
+def check(codebook: Codebook, network: Network, provenance: Provenance) -> None:
+    """Raise a ValueError that says what does not fit."""
+    names, sizes = codebook.names, codebook.sizes
+    _require(0 < len(set(names)) == len(names), "its columns lack names of their own")
+    for column in codebook.columns:
+        _require(_column_fits(column), f"the levels of {column.name!r} do not fit together")
+    for table in codebook.tables:
+        _require(_table_fits(table, codebook), f"table {table.name!r} does not fit the columns")
+
+    _require(len(network.conditionals) == len(sizes), "its network and its columns differ")
+    for child, node in enumerate(network.conditionals):
+        _require(_terms_fit(node, child, sizes), f"a term of {names[child]!r} does not fit it")
+    _require(len(network.order) == len(sizes), "its network and its columns differ")
+
+    learned = sorted(column for origin in provenance.origins for column in origin.columns)
+    _require(
+        learned == list(range(len(sizes)) if provenance.tables else ())
+        and provenance.tables.keys() == {table.name for table in codebook.tables}
+        and all(_are_columns(columns, sizes) for columns in provenance.tables.values()),
+        "it does not say which table each column came from",
+    )
+    for origin in provenance.origins:
+        _require(
+            set(origin.tables) <= provenance.tables.keys()
+            and {*origin.given, *origin.columns} <= provenance.held[origin.tables[0]]
+            and _origin_fits(origin, sizes),
+            f"the sampling design of {origin.tables[0]!r} does not fit its columns",
+        )
+    for bridge in provenance.bridges:
+        held = provenance.held.get(bridge.table)
+        _require(
+            held is not None and all({a, b} <= held for a, b, _ in bridge.pairs),
+            f"the bridge {bridge.table!r} does not fit its columns",
+        )
+    for name, crosstabs in provenance.tallies.items():
+        _require(
+            set(crosstabs.columns) <= provenance.held[name] and _crosstabs_fit(crosstabs, sizes),
+            f"the counts of {name!r} do not fit its columns",
+        )
+
+
+def _require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise ValueError(otherwise)
+
+
+def _are_columns(columns: Sequence[int], sizes: Sequence[int]) -> bool:
+    return len(set(columns)) == len(columns) and all(column < len(sizes) for column in columns)
+
+
+def _has_axes(array: Floats, columns: Sequence[int], sizes: Sequence[int]) -> bool:
+    """Whether an array has an axis for the levels of each of some columns."""
+    return _are_columns(columns, sizes) and array.shape == tuple(sizes[c] for c in columns)
+
+
+def _ascend(values: Iterable[float]) -> bool:
+    return all(first <= second for first, second in pairwise(values))
+
+
+def _column_fits(column: Column) -> bool:
+    if not 0 < len(set(column.labels)) == column.size <= _MOST_LEVELS:
+        return False
+    if len(column.spans) > column.size or not all(map(_ascend, column.spans)):
+        return False
+    if (numbers := column.numbers) is None:
+        return True
+    if numbers.pieces.shape[1:] != (5,) or not len(numbers.pieces):
+        return False
+    levels, lows, highs, _, shares = numbers.pieces.T
+    return (
+        numbers.means.shape == numbers.variances.shape == (column.size,)
+        and set(levels) <= set(range(len(column.spans)))
+        and _ascend(levels)
+        and bool(np.all((lows <= highs) & (shares >= 0)))
+    )
+
+
+def _table_fits(table: TableRecord, codebook: Codebook) -> bool:
+    sizes = dict(zip(codebook.names, codebook.sizes, strict=True))
+    return {*table.columns.values(), *table.means} <= sizes.keys() and all(
+        len(means) == sizes.get(group)
+        for by_group in table.means.values()
+        for group, means in by_group.items()
+    )
+
+
+def _terms_fit(node: Conditional, child: int, sizes: Sequence[int]) -> bool:
+    return all(
+        _ascend(term.parents)
+        and _has_axes(term.values, (*term.parents, child), sizes)
+        and term.values.any(axis=-1).all()
+        for term in node.terms
+    )
+
+
+def _origin_fits(origin: Origin, sizes: Sequence[int]) -> bool:
+    columns = origin.given + origin.columns
+    by_level = [
+        *origin.inflation.items(),
+        *((response.column, response.inflation) for response in origin.responses.values()),
+        *((column, banding.bands) for column, banding in origin.bandings.items()),
+        *((column, correlations[:-1]) for column, correlations in origin.hidden.items()),
+    ]
+    return (
+        _are_columns(columns, sizes)
+        and origin.size > 0
+        and (origin.design is None or origin.design.shape == (len(columns),) * 2)
+        and origin.responses.keys() <= set(columns)
+        and all(_has_axes(array, [column], sizes) for column, array in by_level)
+        and all(
+            _are_columns(gap.children, sizes) and _has_axes(gap.known, gap.columns, sizes)
+            for gap in origin.gaps
+        )
+    )
+
+
+def _crosstabs_fit(crosstabs: Crosstabs, sizes: Sequence[int]) -> bool:
+    width = sum(len(set(classes)) for classes in crosstabs.classes)
+    parts = zip(crosstabs.columns, crosstabs.margins, crosstabs.classes, strict=True)
+    return crosstabs.pairs.shape == (width, width) and all(
+        margin.shape == (len(classes),) == (sizes[column],) and max(classes) < len(set(classes))
+        for column, margin, classes in parts
+    )

@@ -1,0 +1,162 @@
+"""Format 2 of the manifest. These names and types are the format, whatever the code calls them.
+
+To store something new, add a field with a default, or a record. Records that share a field as a
+union each need a `tag`. Name a record's counterpart in conversion.py, and check in checks.py
+whatever its types cannot say.
+"""
+
+from enum import Enum
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from keyless.io.model_file.arrays import Array, Finite, Index, NonNegative
+
+FORMAT = 2
+
+# A column is its position in the codebook.
+Position = Index
+Positions = tuple[Position, ...]
+Size = Annotated[float, Meta(ge=0)]
+
+
+class NonFinite(Enum):
+    """The floats that JSON lacks."""
+
+    INFINITY = "inf"
+    MINUS_INFINITY = "-inf"
+    NAN = "nan"
+
+
+class Record(Struct, forbid_unknown_fields=True):
+    """Unknown fields are refused, since to ignore one could change an answer."""
+
+
+class Note(Record):
+    text: str
+    kind: str
+    table: str | None = None
+    column: str | None = None
+
+
+class Numbers(Record):
+    means: Array
+    variances: Array
+    pieces: Finite
+    decimals: Annotated[int, Meta(ge=-300, le=300)] | None
+    unit: Literal["number", "date", "datetime"]
+
+
+class Column(Record):
+    name: str
+    labels: tuple[str, ...]
+    ordered: bool
+    intervals: tuple[tuple[float | NonFinite, float | NonFinite], ...]
+    numbers: Numbers | None = None
+
+
+class RecodeRules(Record, omit_defaults=True):
+    labels: dict[str, str] = {}
+    missing: list[str] = []
+    recode: dict[str, str | None] = {}
+    keep_missing: bool = False
+    dated: bool = False
+    digits: Annotated[int, Meta(ge=0, le=1_000)] = 0
+    bands: dict[str, list[str]] = {}
+
+
+class Table(Record):
+    """`controls` holds, by number and then by grouping column, the mean in each level."""
+
+    name: str
+    rows: Size
+    effective_size: Size
+    weight: str | None
+    count: str | None
+    columns: dict[str, str]
+    recode_rules: dict[str, RecodeRules]
+    excluded: dict[str, Note | str]
+    missing: dict[str, int | float]
+    total_variation: dict[str, float]
+    controls: dict[str, dict[str, list[float | None]]] = {}
+
+
+class Codebook(Record):
+    columns: tuple[Column, ...]
+    tables: tuple[Table, ...]
+    population: str | None
+    notes: tuple[Note | str, ...]
+
+
+class Term(Record):
+    parents: Positions
+    odds: NonNegative
+    kind: Literal["table", "logit", "bridge", "rule"] = "table"
+
+
+class Categorical(Record, tag="categorical"):
+    terms: Annotated[tuple[Term, ...], Meta(min_length=1)]
+
+
+class Network(Record):
+    conditionals: tuple[Categorical, ...]
+
+
+class NonCoverage(Record):
+    children: Positions
+    columns: Positions
+    covered: NonNegative
+
+
+class ItemResponse(Record):
+    response_rate: Size
+    column: Position
+    variance_inflation: NonNegative
+
+
+class Banding(Record):
+    bands: NonNegative
+    effective_size: Size
+
+
+class Origin(Record):
+    tables: Annotated[tuple[str, ...], Meta(min_length=1)]
+    columns: Positions
+    matching_variables: Positions
+    effective_size: Size
+    variance_inflation: dict[Position, NonNegative]
+    item_response: dict[Position, ItemResponse]
+    design_effects: NonNegative | None
+    partial_correlations: dict[Position, Finite]
+    non_coverage: tuple[NonCoverage, ...]
+    bandings: dict[Position, Banding]
+
+
+class Bridge(Record):
+    table: str
+    effective_size: Size
+    pairs: tuple[tuple[Position, Position, float], ...]
+
+
+class Crosstabs(Record):
+    columns: Positions
+    effective_size: Size
+    margins: tuple[NonNegative, ...]
+    classes: tuple[tuple[Index, ...], ...]
+    pairs: NonNegative
+    uncovered_share: float | None
+
+
+class Provenance(Record):
+    tables: dict[str, Positions]
+    origins: tuple[Origin, ...]
+    bridges: tuple[Bridge, ...]
+    crosstabs: dict[str, Crosstabs]
+    settings: dict[str, Any]
+
+
+class Manifest(Record):
+    format: Literal[2]
+    codebook: Codebook
+    network: Network
+    provenance: Provenance
