@@ -34,7 +34,7 @@ def _parameter(name: str) -> inspect.Parameter:
     start = ("TABLE:" if option.form.by_column else "TABLE=") if of_table else ""
     settings = Parameter(
         help=f"{start}{option.form.spelling}\n{option.help}",
-        group="Tables" if of_table else "The fit",
+        group="Tables" if of_table else "Fit",
         negative=(),
         show_default=False,
     )
