@@ -19,7 +19,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 import keyless as kl
 from keyless.core.notes import Note
-from keyless.io.model_file import schema
+from keyless.io.model_file import format1, schema
 from keyless.io.model_file.arrays import Array, ArrayBlock, Finite, NonNegative
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -108,6 +108,17 @@ def test_a_model_keeps_its_bytes_through_loading_and_saving(resaved, tmp_path):
     kl.load(resaved).save(tmp_path / "again")
     assert (tmp_path / "again").read_bytes() == resaved.read_bytes()
     assert members(resaved)[0]["format"] == schema.FORMAT
+
+
+def test_old_terms_get_a_kind():
+    manifest, numbers = members(RICH)
+    migrated = format1.migrated(manifest, ArrayBlock(len(numbers)))
+    format1.mark_rules(migrated, numbers)
+    nodes = zip(migrated.codebook.columns, migrated.network.conditionals, strict=True)
+    kinds = {column.name: [term.kind for term in node.terms] for column, node in nodes}
+    assert kinds["education"] == ["table"]
+    assert kinds["plan"] == ["logit"] * 3
+    assert kinds["job"] == ["logit"] * 4 + ["rule"]
 
 
 def test_notes_keep_their_kind(tmp_path):
@@ -202,6 +213,7 @@ EDITS = {
     "no level possible": lambda m, n: n.put(first_term(m)["odds"]["start"] + np.arange(12), 0),
     "a piece of no level": lambda m, n: n.put(first_pieces(m), 99),
     "a bridge to nowhere": lambda m, _: m["provenance"]["bridges"][0].update(pairs=[[0, 99, 1]]),
+    "a bridge of no rows": lambda m, _: m["provenance"]["bridges"][0].update(effective_size=0),
     "a size in words": lambda m, _: m["provenance"]["origins"][0].update(effective_size="many"),
 }
 

@@ -22,8 +22,8 @@ from keyless.io.model_file.schema import FORMAT, Manifest
 Parts = tuple[Codebook, Network, Provenance]
 
 MOST_BYTES = 4 << 30
-# A manifest is parsed whole before anything is known of it. Real ones pack about 4 to 1.
-MOST_MANIFEST_BYTES, MOST_MANIFEST_RATIO = 256 << 20, 100
+# A manifest is parsed whole before anything is known of it, so a small file may hold only so much.
+MOST_MANIFEST_BYTES, SMALL_MANIFEST_BYTES, MOST_MANIFEST_RATIO = 256 << 20, 16 << 20, 100
 
 _MANIFEST, _NUMBERS = "model.json", "numbers.f8"
 _DAMAGE = (
@@ -57,8 +57,8 @@ def load(path: PathLike) -> Parts:
     try:
         file = Path(path).expanduser()
         with zipfile.ZipFile(file) as archive:
-            limit = min(MOST_MANIFEST_BYTES, MOST_MANIFEST_RATIO * file.stat().st_size)
-            text = _member(archive, _MANIFEST, limit)
+            limit = max(SMALL_MANIFEST_BYTES, MOST_MANIFEST_RATIO * file.stat().st_size)
+            text = _member(archive, _MANIFEST, min(limit, MOST_MANIFEST_BYTES))
             found = msgspec.json.decode(text, type=_Header).format
             if found > FORMAT:
                 raise FileError(

@@ -1,12 +1,11 @@
 """Arrays, which lie end to end in one block, and which the manifest refers to."""
 
-from collections.abc import Callable
 from math import prod
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from msgspec import Meta, Struct
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from keyless.core.rows import Floats
 
@@ -20,7 +19,8 @@ class Array(Struct, forbid_unknown_fields=True):
     start: Index
     shape: tuple[Index, ...]
 
-    allows: ClassVar[Callable[[Floats], NDArray[np.bool_]]] = lambda v: np.ones((), bool)
+    def allows(self, values: Floats) -> bool:
+        return True
 
     @property
     def size(self) -> int:
@@ -28,19 +28,19 @@ class Array(Struct, forbid_unknown_fields=True):
 
     def within(self, block: Floats) -> Floats:
         values = block[self.start : self.start + self.size].reshape(self.shape)
-        if not type(self).allows(values).all():
+        if not self.allows(values):
             raise ValueError(f"the array at {self.start} is not {type(self).__name__}")
         return values
 
 
 class Finite(Array):
-    allows = np.isfinite
+    def allows(self, values: Floats) -> bool:
+        return bool(np.isfinite(values).all())
 
 
-class NonNegative(Array):
-    @staticmethod
-    def allows(values: Floats) -> NDArray[np.bool_]:
-        return np.isfinite(values) & (values >= 0)
+class NonNegative(Finite):
+    def allows(self, values: Floats) -> bool:
+        return super().allows(values) and bool((values >= 0).all())
 
 
 class ArrayBlock:

@@ -121,7 +121,6 @@ def _origin_fits(origin: Origin, sizes: Sequence[int]) -> bool:
     ]
     return (
         _are_columns(columns, sizes)
-        and origin.size > 0
         and (origin.design is None or origin.design.shape == (len(columns),) * 2)
         and origin.responses.keys() <= set(columns)
         and all(_has_axes(array, [column], sizes) for column, array in by_level)

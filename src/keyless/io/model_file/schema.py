@@ -17,7 +17,7 @@ FORMAT = 2
 # A column is its position in the codebook.
 Position = Index
 Positions = tuple[Position, ...]
-Size = Annotated[float, Meta(ge=0)]
+Size = Annotated[float, Meta(gt=0)]
 
 
 class NonFinite(Enum):
