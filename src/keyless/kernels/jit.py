@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
+from pickle import UnpicklingError
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
-from numba.core.caching import FunctionCache
-from numba.core.runtime.nrt import rtsys
 
 from keyless._util.progress import log, stage
 
@@ -15,6 +15,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Threads come from keyless._util.threads: numba's own pool dies after a fork.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# What numba raises for a cache file that is empty or cut short, and for a full disk.
+_CACHE_FAULTS = (EOFError, UnpicklingError, OSError)
 _ONCE = "keyless: compiling for this machine. It takes some seconds, and later runs reuse it."
 _EVERY_RUN = (
     "keyless: compiling for this machine. No cache folder is writable, so every run will. "
@@ -22,24 +24,36 @@ _EVERY_RUN = (
 )
 
 
-class _QuickCache(FunctionCache):
-    """Loads compiled code without first importing the whole compiler, and SciPy with it.
-
-    Those imports were half of a `keyless query`. Compiling still makes them when it must.
-    """
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        rtsys.initialize(target_context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(sig, target_context)  # type: ignore[no-untyped-call]
-
-
 def kernel(function: Function) -> Function:
-    """Compile on first call, and keep the result on disk where there is a writable folder."""
-    compiled: Any = numba.njit(**_OPTIONS)(function)
-    with suppress(RuntimeError):
-        compiled._cache = _QuickCache(function)  # type: ignore[no-untyped-call]
-    return cast(Function, compiled)
+    """Compile on first call, and keep the result on disk where that is possible.
+
+    Only Python can call the result. What kernels call is `inner`.
+    """
+    try:
+        compiled = _dispatcher(function, cache=True)
+    except RuntimeError:  # No folder is writable.
+        return cast(Function, _dispatcher(function, cache=False))
+
+    @wraps(function)
+    def call(*arguments: Any, **named: Any) -> Any:
+        nonlocal compiled
+        for keep_caching in (True, False):
+            try:
+                return compiled(*arguments, **named)
+            except _CACHE_FAULTS:
+                if keep_caching:
+                    # With nothing compiled yet, this only empties the function's cache.
+                    with suppress(OSError):
+                        _dispatcher(function, cache=True).recompile()
+                else:
+                    compiled = _dispatcher(function, cache=False)
+        return compiled(*arguments, **named)
+
+    return cast(Function, call)
+
+
+def _dispatcher(function: Callable[..., Any], cache: bool) -> Any:
+    return numba.njit(cache=cache, **_OPTIONS)(function)
 
 
 def inner(function: Function) -> Function:
