@@ -1,10 +1,13 @@
 """Types, names, failures and passwords in DuckDB and PostgreSQL."""
 
 import logging
+import shlex
 import sys
+import tomllib
 import traceback
 import zipfile
 from datetime import time, timedelta
+from pathlib import Path
 from urllib.parse import quote
 
 import polars as pl
@@ -158,7 +161,9 @@ def test_without_an_extra_the_error_gives_the_install_command(extra, module, mon
         monkeypatch.setitem(sys.modules, driver, None)
     (file := tmp_path / "shop.duckdb").write_bytes(b"checksumDUCK@" + bytes(100))
     source = file if extra == "duckdb" else f"postgresql:///shop?host={tmp_path}"
-    assert f"pip install 'keyless[{extra}]'" in refusal(kl.Table(source, table="t"))
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    command = refusal(kl.Table(source, table="t")).partition("pip install ")[2]
+    assert shlex.split(command) == project["optional-dependencies"][extra]
 
 
 def test_a_wide_table_is_read(in_database):
