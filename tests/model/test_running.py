@@ -1,10 +1,12 @@
-"""Threads, the notice of compilation, and Ctrl-C."""
+"""Threads, forks, the cache of kernels, a full disk, and Ctrl-C."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from threading import Barrier
 
 import numpy as np
@@ -14,14 +16,51 @@ from keyless._util.threads import cached, parallel_map
 
 KERNELS = """
 from keyless.kernels.jit import kernel
-kernel(one)()
-kernel(two)()
+assert (kernel(one)(), kernel(two)()) == (1, 2)
 """
 FUNCTIONS = """
 def one(): return 1
 def two(): return 2
 one.__module__ = two.__module__ = "keyless.errors"
 """
+# Past this size a write fails, as it does on a full disk.
+FULL_DISK = """
+import resource
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+"""
+COMMANDS = """
+import json, sys
+from keyless.cli import main
+assert all(main(command) == 1 for command in json.loads(sys.argv[1]))
+"""
+FORKS = """
+import os, signal, sys
+import polars as pl
+import keyless as kl
+from keyless._util.forks import require_polars_threads
+
+model, path = kl.load(sys.argv[1] + "/model.keyless"), sys.argv[1] + "/customers.csv"
+jobs = [require_polars_threads]
+
+def outcomes():
+    for job in jobs:
+        if os.fork() == 0:
+            signal.alarm(60)
+            try:
+                job()
+            except kl.KeylessError as error:
+                os._exit(2 if "spawn" in str(error) else 1)
+            os._exit(0)
+    return {os.waitstatus_to_exitcode(os.wait()[1]) for _ in jobs}
+
+assert outcomes() == {0}
+for job in jobs:
+    job()
+pl.read_csv(path).unique()
+assert outcomes() == {2}
+"""
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format1"
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
 SLOW_FIT = """
 import sys, time
 from keyless.cli import main
@@ -83,7 +122,46 @@ def test_kernels_run_where_nothing_can_be_cached():
     assert said.count("NUMBA_CACHE_DIR") == 1
 
 
-@pytest.mark.skipif(os.name != "posix", reason="sends a POSIX signal")
+def test_an_emptied_cache_is_compiled_afresh_and_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    script = tmp_path / "trial.py"
+    script.write_text(FUNCTIONS + KERNELS)
+    stderr_of(script)
+    [index], [code] = tmp_path.rglob("*one*.nbi"), tmp_path.rglob("*two*.nbc")
+    index.write_bytes(b"")
+    code.write_bytes(code.read_bytes()[:100])
+    assert stderr_of(script).count("later runs reuse it") == 1
+    assert stderr_of(script) == ""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks by default")
+def test_a_fork_works_or_stops_once_its_parent_has_used_polars():
+    stderr_of("-c", FORKS, FORMAT_1)
+
+
+@posix
+def test_kernels_run_on_a_full_disk(tmp_path):
+    script = tmp_path / "trial.py"
+    script.write_text(FUNCTIONS + FULL_DISK + KERNELS)
+    assert stderr_of(script).count("compiling") == 1
+
+
+@posix
+def test_a_full_disk_stops_a_command_and_leaves_the_old_file(tmp_path):
+    model, rows = FORMAT_1 / "model.keyless", FORMAT_1 / "customers.csv"
+    commands = {"m.keyless": ["fit", FORMAT_1 / "study.toml"], "m.bif": ["export", model]}
+    for suffix in ("csv", "csv.gz", "parquet", "arrow", "sav", "dta"):
+        commands[f"fused.{suffix}"] = ["fuse", model, rows]
+    for name in commands:
+        (tmp_path / name).write_text("old")
+    lines = [[*command, "-o", tmp_path / name] for name, command in commands.items()]
+    said = stderr_of("-B", "-c", FULL_DISK + COMMANDS, json.dumps(lines, default=str))
+    assert "Traceback" not in said
+    assert all(f"Cannot write {tmp_path / name}" in said for name in commands)
+    assert {p.name: p.read_text() for p in tmp_path.iterdir()} == dict.fromkeys(commands, "old")
+
+
+@posix
 def test_ctrl_c_stops_a_fit_and_leaves_no_file(tmp_path):
     names = [f"c{place}" for place in range(40)]
     lines = (",".join("ab"[row >> place % 6 & 1] for place in range(40)) for row in range(64))
