@@ -197,7 +197,13 @@ def first_pieces(manifest):
     return manifest["codebook"]["columns"][0]["numbers"]["pieces"]["start"]
 
 
+def flatten_counts(manifest, _):
+    pairs = manifest["provenance"]["crosstabs"]["survey"]["pairs"]
+    pairs["shape"] = [pairs["shape"][0] ** 2]
+
+
 EDITS = {
+    "counts of another shape": flatten_counts,
     "a conditional lost": lambda m, _: m["network"]["conditionals"].pop(),
     "an origin lost": lambda m, _: m["provenance"]["origins"].pop(),
     "a label lost": lambda m, _: m["codebook"]["columns"][0]["labels"].pop(),
