@@ -59,7 +59,7 @@ def test_a_span_reads_back_from_its_label(start, width, open_low, closed_high):
     low, high = start / 4, (start + width) / 4
     span = (just_above(low) if open_low else low, just_above(high) if closed_high else high)
     for written in (span, (-INF, span[1]), (span[0], INF)):
-        assert parse_span(span_text(written, whole=False)) == written
+        assert parse_span(span_text(written, integral=False)) == written
 
 
 def test_neighbouring_bands_meet():

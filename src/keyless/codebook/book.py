@@ -1,5 +1,7 @@
 """All the columns of a model, and how each table was read."""
 
+from numbers import Real
+from keyless.codebook.condition import Condition
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -10,7 +12,7 @@ from keyless._util.threads import cached
 from keyless.codebook.column import Column
 from keyless.codebook.labels import name_key
 from keyless.core.rows import Floats
-from keyless.errors import KeylessError, suggest
+from keyless.errors import QuestionError, listed, suggest
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,11 @@ class Codebook:
 
     def find(self, name: str) -> int | None:
         """Return a column's position, forgiving case and spacing, or None."""
+        if not isinstance(name, str | Real):
+            raise QuestionError(
+                f"A column's name belongs where a {type(name).__name__} stands. Name a column, "
+                f"from {listed(self.names)}. Conditions go in given."
+            )
         exact, folded = self._positions
         return exact[name] if name in exact else folded.get(name_key(str(name)))
 
@@ -80,13 +87,13 @@ class Codebook:
         for table in self.tables:
             for held, reason in table.left_out.items():
                 if name_key(held) == key:
-                    raise KeylessError(
+                    raise QuestionError(
                         f"Column {held!r} of table {table.name!r} is not in the model: {reason}."
                     )
             for held, renamed in table.columns.items():
                 if name_key(held) == key:
-                    raise KeylessError(f"The model calls {held!r} {renamed!r}. Use that name.")
-        raise KeylessError(f"The model has no column {name!r}. {suggest(name, self.names)}")
+                    raise QuestionError(f"The model calls {held!r} {renamed!r}. Use that name.")
+        raise QuestionError(f"The model has no column {name!r}. {suggest(name, self.names)}")
 
     def group_means(self, number: int, group: int) -> Floats | None:
         """Return the population table's mean of a number by level, NaN where it has few rows."""
@@ -95,19 +102,18 @@ class Codebook:
                 return np.array(means, float)
         return None
 
-    def conditions(self, given: Mapping[str, object] | None) -> dict[int, object]:
+    def conditions(self, given: Mapping[str, object] | None) -> dict[int, Condition]:
         """Return the conditions of `given` by position."""
         if not isinstance(given, Mapping | None):
-            raise KeylessError(f"given is {given!r}. Write it as {{column: condition}}.")
+            raise QuestionError(f"given is {given!r}. Write it as {{column: condition}}.")
         conditions = {self.position(name): wanted for name, wanted in (given or {}).items()}
         if len(conditions) < len(given or {}):
-            raise KeylessError("given names a column twice. Join its conditions into one.")
-        return conditions
+            raise QuestionError("given names a column twice. Join its conditions into one.")
+        return {p: Condition.parse(self.columns[p], wanted) for p, wanted in conditions.items()}
 
     def evidence(self, given: Mapping[str, object] | None) -> dict[int, Floats]:
         """Return, by position, the share of each level that meets a column's condition."""
-        conditions = self.conditions(given)
-        return {p: self.columns[p].likelihood(wanted) for p, wanted in conditions.items()}
+        return {position: found.shares for position, found in self.conditions(given).items()}
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -4,6 +4,7 @@ A span holds its low end and not its high end. An end that is to count the other
 the next float, so one comparison serves `[`, `(`, `<` and `<=` in every engine.
 """
 
+from keyless.core.numbers import Unit as Unit
 import math
 import re
 from collections.abc import Sequence
@@ -14,7 +15,6 @@ from typing import Literal
 from keyless.codebook.labels import label_text
 
 Span = tuple[float, float]
-Unit = Literal["number", "date", "datetime"]
 
 # Dates and times are held as days since 1970.
 _EPOCH = datetime(1970, 1, 1)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from heapq import heappop, heappush
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,12 +12,21 @@ from keyless._util.threads import cached
 from keyless.core.rows import Floats
 
 
+TermKind = Literal["table", "logit", "bridge", "rule"]
+
+
 @dataclass(frozen=True, eq=False)
 class Term:
-    """Non-negative odds of a child's levels, (*parent levels, child levels); parents ascend."""
+    """Non-negative odds of a child's levels, (*parent levels, child levels); parents ascend.
+
+    Attributes:
+        kind: A plain "table", an effect in a "logit", what a "bridge" added, or a "rule" of zeros
+            and ones, which no refit changes.
+    """
 
     parents: tuple[int, ...]
     values: Floats
+    kind: TermKind = "table"
 
     def spread(self, parents: Sequence[int]) -> Floats:
         """Return the values with an axis for each of `parents`, ready to broadcast."""

@@ -1,5 +1,6 @@
 """Rows placed in the cells of several terms at once."""
 
+from dataclasses import replace
 from collections.abc import Iterable, Iterator, Sequence
 from math import prod
 
@@ -60,7 +61,7 @@ class Cells:
 
     def terms(self, odds: Floats) -> tuple[Term, ...]:
         parts = zip(self.groups, self.shapes, self.split(odds), strict=True)
-        return tuple(Term(group, part.reshape(*shape, -1)) for group, shape, part in parts)
+        return tuple(Term(group, part.reshape(*shape, -1), "logit") for group, shape, part in parts)
 
 
 def stacked(terms: Iterable[Term]) -> Floats:
@@ -112,9 +113,9 @@ def folded(terms: Sequence[Term]) -> tuple[Term, ...]:
     kept: list[Term] = []
     for term in sorted(terms, key=lambda term: -len(term.parents)):
         for place, wider in enumerate(kept):
-            if set(term.parents) <= set(wider.parents):
+            if set(term.parents) <= set(wider.parents) and "rule" not in (term.kind, wider.kind):
                 odds = wider.values * term.spread(wider.parents)
-                kept[place] = Term(wider.parents, odds / odds.max(axis=-1, keepdims=True))
+                kept[place] = replace(wider, values=odds / odds.max(axis=-1, keepdims=True))
                 break
         else:
             kept.append(term)

@@ -26,7 +26,7 @@ def rule_terms(
             raise KeylessError("Together, the impossible rules leave nothing possible. Drop one.")
         child = max(columns, key=order.index)
         values = np.ascontiguousarray(np.moveaxis(allowed, columns.index(child), -1), float)
-        terms.setdefault(child, []).append(Term(tuple(c for c in columns if c != child), values))
+        terms.setdefault(child, []).append(Term(tuple(c for c in columns if c != child), values, "rule"))
 
     for rule in rules:
         columns = sorted(rule)
@@ -42,7 +42,7 @@ def rule_terms(
         allowed = reduce(np.multiply, (term.spread(parents) for term in own))
         is_dead_end = (allowed.max(axis=-1, keepdims=True) == 0).astype(float)
         if is_dead_end.any():
-            terms[child] = [Term(parents, allowed + is_dead_end)]
+            terms[child] = [Term(parents, allowed + is_dead_end, "rule")]
             add(parents, 1.0 - is_dead_end[..., 0])
     return terms
 

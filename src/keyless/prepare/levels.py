@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from keyless.codebook import Column
-from keyless.codebook.column import split_condition
+from keyless.codebook.condition import written_cuts
 from keyless.codebook.labels import as_number, label_key, label_text, natural_order
 from keyless.codebook.spans import Unit, parse_condition
 from keyless.errors import KeylessError, listed
@@ -49,7 +49,7 @@ def build_column(
         return _label_column(name, summaries)
     words = _merged_labels(summaries, [word for h in summaries for word in h.extras])
     unit = unit_of(summaries)
-    cuts = _cuts(name, conditions, unit)
+    cuts = [cut for written in conditions for cut in written_cuts(name, written, unit)]
     if isinstance(bins, Sequence) and bins != UNBINNED:
         bins = [_edge(name, edge, unit) for edge in bins]
     if not any(summary.numbers.size for summary in summaries):
@@ -150,14 +150,6 @@ def _merged_labels(
     kept = list(spellings.values())
     last = MISSING_LABEL if any(summary.keeps_missing for summary in summaries) else None
     return kept[:fixed] + sorted(kept[fixed:], key=lambda w: (w == last, natural_order(w)))
-
-
-def _cuts(name: str, conditions: Iterable[object], unit: Unit) -> list[float]:
-    items = [
-        i for condition in conditions for part in split_condition(name, condition) for i in part
-    ]
-    spans = [parse_condition(label_text(item), unit) for item in items]
-    return [end for span in spans if span for end in span if math.isfinite(end)]
 
 
 def _edge(name: str, edge: object, unit: Unit) -> float:

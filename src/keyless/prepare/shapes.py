@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keyless.codebook.numbers import Numbers
+from keyless.core.numbers import Numbers
 from keyless.codebook.spans import Span, Unit
 from keyless.prepare.summaries import NumberGroups
 

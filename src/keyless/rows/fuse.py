@@ -23,7 +23,7 @@ from keyless.options.checks import whole_number
 from keyless.prepare.encode import Encoder
 from keyless.rows.checks import check_fits, refuse_impossible
 from keyless.rows.incoming import Incoming, free_names, receive
-from keyless.rows.values import quantiles, with_held_numbers, within_bands
+from keyless.rows.values import quantiles, values_of, with_held_numbers, within_bands
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +48,11 @@ class Fusion:
             column = codebook.columns[position]
             points = quantiles(column, position, bits)
             if not column.numeric or position not in rows.columns:
-                return column.values(codes, points)
+                return values_of(column, codes, points)
             if position in rows.bands:
                 points = within_bands(codes, points, rows[position], rows.bands[position])
             raw = self.encoder.numbers(batch, position)
-            return with_held_numbers(column, column.values(codes, points), rows[position], raw)
+            return with_held_numbers(column, values_of(column, codes, points), rows[position], raw)
 
         made = map_columns(values, range(len(self.columns)), len(keys))
         if self.copy is not None:

@@ -1,5 +1,6 @@
 """Synthetic rows of the population."""
 
+from keyless.codebook.condition import Condition
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -20,7 +21,7 @@ from keyless.infer.rowwise import draw, needs_particles
 from keyless.io.memory import map_columns
 from keyless.options.checks import whole_number
 from keyless.rows.checks import check_fits
-from keyless.rows.values import quantiles, values_within
+from keyless.rows.values import quantiles, values_of, values_within
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +30,7 @@ class Sampling:
 
     codebook: Codebook
     network: Network
-    conditions: Mapping[int, object]
+    conditions: Mapping[int, Condition]
     evidence: Mapping[int, Floats]
     seed: int
 
@@ -61,8 +62,8 @@ class Sampling:
             column = columns[position]
             points = quantiles(column, position, bits)
             if position in self.conditions:
-                return values_within(column, drawn[position], points, self.conditions[position])
-            return column.values(drawn[position], points)
+                return values_within(self.conditions[position], drawn[position], points)
+            return values_of(column, drawn[position], points)
 
         return pl.DataFrame(map_columns(values, range(len(columns)), len(keys)))
 
@@ -70,7 +71,8 @@ class Sampling:
 def sampling(
     codebook: Codebook, network: Network, given: Mapping[str, object] | None, seed: int
 ) -> Sampling:
-    conditions, evidence = codebook.conditions(given), codebook.evidence(given)
+    conditions = codebook.conditions(given)
+    evidence = {column: condition.shares for column, condition in conditions.items()}
     if evidence and not joint(network, [], evidence).shares.any():
         raise KeylessError(
             f"No rows can be drawn: {clash(codebook, network, evidence)} has probability zero "

@@ -1,5 +1,6 @@
 """Turning drawn levels into labels, numbers and dates."""
 
+from keyless.codebook.condition import Condition
 import math
 from dataclasses import replace
 from itertools import pairwise
@@ -22,23 +23,18 @@ def quantiles(column: Column, position: int, streams: Indices) -> Floats:
     return uniforms(position, streams) if column.numeric else np.empty(0)
 
 
-def values_within(column: Column, codes: Codes, points: Floats, condition: object) -> pl.Series:
+def values_of(column: Column, codes: Codes, points: Floats) -> pl.Series:
+    """Return a label for each code, or the number or date at a quantile of its bin."""
+    return column.series(codes, column.numbers.draw(codes, points) if column.numbers else None)
+
+
+def values_within(condition: Condition, codes: Codes, points: Floats) -> pl.Series:
     """Return values that meet a condition, even in a bin that the condition cuts."""
-    numbers = column.numbers
-    if numbers is None or not column.binned:
-        return column.values(codes, points)
-    shares, spans, points = column.likelihood(condition), _spans(column, condition), points.copy()
-    for level in np.flatnonzero((shares > 0) & (shares < 1) & ~np.isnan(column.means)).tolist():
-        starts, ends = np.array([[numbers.share_below(end)[level] for end in s] for s in spans]).T
-        running, rows = np.cumsum(ends - starts), codes == level
-        if running[-1] > 0:
-            # Staying off the very ends keeps rounding from crossing them.
-            along = points[rows].clip(1e-9, 1 - 1e-9) * running[-1]
-            part = running.searchsorted(along)
-            points[rows] = ends[part] - (running[part] - along)
-        else:
-            column = _pinned(column, level, next(s for s in spans if s[1] > column.spans[level][0]))
-    return column.values(codes, points)
+    column, partition = condition.column, condition.partition
+    if not column.numbers:
+        return column.series(codes, None)
+    parts, points = partition.pick(codes, condition.mask(partition), points)
+    return column.series(codes, partition.draw(parts, points))
 
 
 def within_bands(codes: Codes, points: Floats, held: Codes, bands: Floats) -> Floats:
@@ -65,34 +61,3 @@ def with_held_numbers(column: Column, drawn: pl.Series, codes: Codes, raw: pl.Se
         raw = pl.Series(numbers)
     held = pl.Series((low <= numbers) & (numbers < high))
     return pl.select(pl.when(held).then(raw).otherwise(drawn)).to_series()
-
-
-def _spans(column: Column, condition: object) -> list[Span]:
-    """Return the disjoint ranges, ascending, in which a condition holds."""
-
-    def span_of(item: object) -> Span | None:
-        level = column.level(item)
-        if level is None:
-            return parse_condition(label_text(item), column.unit)
-        return column.spans[level] if level < len(column.spans) else None
-
-    wanted, barred = split_condition(column.name, condition)
-    inside = [span for item in wanted if (span := span_of(item))] or [(-math.inf, math.inf)]
-    outside = [span for item in barred if (span := span_of(item))]
-    return [
-        (low, high)
-        for low, high in pairwise(sorted({end for span in inside + outside for end in span}))
-        if any(a <= low < b for a, b in inside) and not any(a <= low < b for a, b in outside)
-    ]
-
-
-def _pinned(column: Column, level: int, span: Span) -> Column:
-    """Make a level always give one value in a range where the tables had none."""
-    assert column.numbers
-    value, decimals = span[0], column.numbers.decimals
-    if decimals is not None:
-        rounded = math.ceil(value * 10**decimals) / 10**decimals
-        value, decimals = (rounded, decimals) if rounded < span[1] else (value, None)
-    pieces = column.numbers.pieces.copy()
-    pieces[pieces[:, 0] == level, 1:4] = value
-    return replace(column, numbers=replace(column.numbers, pieces=pieces, decimals=decimals))
