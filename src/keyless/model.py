@@ -12,7 +12,8 @@ from keyless.codebook import Codebook
 from keyless.core.network import Network
 from keyless.core.provenance import Provenance
 from keyless.io import model_file
-from keyless.query.ask import ask, question_of
+from keyless.query.ask import ask, mean_of, shares_of
+from keyless.query.estimand import Estimand
 
 if TYPE_CHECKING:
     import polars as pl
@@ -73,15 +74,13 @@ class Model:
             by: Columns whose groups each get their own shares.
             uncertainty: False computes the estimate alone.
         """
-        question = question_of(self.codebook, target, by, given, is_mean=False)
-        return Answer(**vars(ask(*self._parts, question, dict(given or {}), uncertainty)))
+        return self._answer(shares_of(self.codebook, target, by, given), given, uncertainty)
 
     def mean(
         self, target: str, given: Given = None, *, by: Names | None = None, uncertainty: bool = True
     ) -> Answer:
         """Return the mean of a numeric column. The options are those of `query`."""
-        question = question_of(self.codebook, target, by, given, is_mean=True)
-        return Answer(**vars(ask(*self._parts, question, dict(given or {}), uncertainty)))
+        return self._answer(mean_of(self.codebook, target, by, given), given, uncertainty)
 
     def predict(self, rows: Any, target: str, *, unknown: Unknown = "refuse") -> Any:
         """Return each row's probability of each level of `target`, given the cells that it has.
@@ -164,6 +163,9 @@ class Model:
         from keyless.io.bif.graph import to_networkx
 
         return to_networkx(self.codebook, self.network)
+
+    def _answer(self, estimand: Estimand, given: Given, uncertainty: bool) -> Answer:
+        return Answer(**vars(ask(*self._parts, estimand, dict(given or {}), uncertainty)))
 
     @property
     def _parts(self) -> tuple[Codebook, Network, Provenance]:

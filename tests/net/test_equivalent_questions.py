@@ -279,14 +279,9 @@ def test_a_condition_on_an_amount_selects_the_sampled_rows_that_meet_it(target, 
         np.testing.assert_allclose(found, kept[amount].mean(), rtol=SIMULATED)
 
 
-LIST_OF_ENDS = pytest.mark.xfail(
-    strict=False, reason="a list of two ends selects whole bins, so values fall outside the range"
-)
-
-
 @pytest.mark.parametrize(
     "spelling",
-    ["[12,13)", ">=12 and <13", pytest.param([">=12", "<13"], marks=LIST_OF_ENDS)],
+    ["[12,13)", ">=12 and <13", [">=12", "<13"]],
     ids=str,
 )
 def test_a_mean_and_draws_lie_inside_a_range_on_the_same_amount(spelling):

@@ -1,9 +1,13 @@
 """Small tables, and ways to look at what was made of them."""
 
+import msgspec
+from keyless.io.model_file.arrays import ArrayBlock
+from keyless.io.model_file.conversion import restored, stored
 import numpy as np
 import polars as pl
 import pytest
 
+from keyless.codebook.condition import Condition
 from keyless.errors import KeylessError
 from keyless.prepare.pipeline import prepare
 
@@ -43,3 +47,18 @@ def refusal(tables, **options):
     with pytest.raises(KeylessError) as raised:
         prepare(tables, **options)
     return str(raised.value)
+
+
+def meeting(column, written):
+    return Condition.parse(column, written).shares
+
+
+def written(codebook):
+    """All that a model file would hold of a codebook."""
+    block = ArrayBlock()
+    return msgspec.json.encode(stored(codebook, block)).decode(), block.numbers().tobytes()
+
+
+def reopened(codebook):
+    block = ArrayBlock()
+    return restored(stored(codebook, block), block.numbers())

@@ -1,10 +1,11 @@
+from prepare_cases import reopened, written
 import json
 import pickle
 
 import numpy as np
 import polars as pl
 import pytest
-from prepare_cases import frame
+from prepare_cases import frame, meeting
 
 from keyless.codebook import Codebook, Column
 from keyless.errors import KeylessError
@@ -12,6 +13,7 @@ from keyless.io.frames import schema_fields
 from keyless.options import Table
 from keyless.prepare.encode import encoder
 from keyless.prepare.pipeline import prepare
+from keyless.rows.values import values_of
 
 RNG = np.random.default_rng(0)
 AGES = RNG.integers(18, 90, 600)
@@ -35,7 +37,7 @@ PREPARED = prepare(
         ),
     }
 )
-CODEBOOK = Codebook.from_json(json.loads(json.dumps(PREPARED.codebook.to_json())))
+CODEBOOK = reopened(PREPARED.codebook)
 
 
 def encoder_for(codebook, rows, unknown="refuse", **options):
@@ -59,7 +61,7 @@ def test_a_table_is_coded_as_it_was_in_the_fit_in_any_batches(name, rows):
 def test_drawn_values_are_coded_back_to_their_levels():
     for position, column in enumerate(CODEBOOK.columns):
         codes = np.arange(column.size, dtype=np.int16).repeat(20)
-        rows = column.values(codes, RNG.random(len(codes))).to_frame()
+        rows = values_of(column, codes, RNG.random(len(codes))).to_frame()
         plain = encoder_for(Codebook(CODEBOOK.columns), rows)
         assert np.array_equal(plain(rows)[position], codes)
 
@@ -85,7 +87,7 @@ def test_numbers_may_come_as_text_beyond_the_range_or_as_new_bands():
     rows = frame(age=["33-47"])
     encoded = encoder_for(CODEBOOK, rows)(rows)
     band = encoded.bands[0][encoded[0][0] - last - 1]
-    assert band == pytest.approx(CODEBOOK.columns[0].likelihood("33-47"))
+    assert band == pytest.approx(meeting(CODEBOOK.columns[0], "33-47"))
     with pytest.raises(KeylessError, match="holds dates"):
         coded(frame(age=pl.Series([1]).cast(pl.Date)))
 

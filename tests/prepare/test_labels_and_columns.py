@@ -1,3 +1,4 @@
+from prepare_cases import reopened, written
 import json
 
 import numpy as np
@@ -198,7 +199,7 @@ def test_ids_and_free_text_are_left_out_and_never_stored():
     assert prepared.codebook.names == ("x",)
     assert "left out 'comment': it looks like free text" in notes_of(prepared)
     assert "'row': each looks like an id" in notes_of(prepared)
-    stored = json.dumps(prepared.codebook.to_json())
+    stored = written(prepared.codebook)[0]
     assert "example.org" not in stored
     assert "secret" not in stored
     assert "row" in prepare(table, bins={"row": 3}).codebook.names
@@ -258,7 +259,7 @@ def test_the_kind_and_order_of_a_frame_change_nothing(rows, random):
     others = [shuffled.lazy(), shuffled.to_pandas(), shuffled.to_arrow()]
     for source in [*others, shuffled.cast({"x": pl.Categorical})]:
         prepared = prepare(Table(source, weight="w"))
-        assert prepared.codebook.to_json() == expected.codebook.to_json()
+        assert written(prepared.codebook) == written(expected.codebook)
         assert np.array_equal(
             prepared.rows["table1"].codes, expected.rows["table1"].codes[:, order]
         )

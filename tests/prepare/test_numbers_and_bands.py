@@ -3,11 +3,12 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from prepare_cases import column_of, frame, labels_by_row, notes_of, refusal, shares
+from prepare_cases import column_of, frame, labels_by_row, meeting, notes_of, refusal, shares
 
 from keyless.io.source import Rounding
 from keyless.options import Table
 from keyless.prepare.pipeline import prepare
+from keyless.rows.values import values_of
 
 RNG = np.random.default_rng(0)
 ROWS = 4000
@@ -44,9 +45,9 @@ def test_bin_means_are_those_of_the_population_table():
 @given(st.integers(15, 95), st.floats(0, 2000))
 def test_a_condition_may_cut_anywhere(age, spend):
     rows = FITTED.rows["table1"]
-    share = column_of(FITTED, "age").likelihood(f">={age}")[rows[0]].mean()
+    share = meeting(column_of(FITTED, "age"), f">={age}")[rows[0]].mean()
     assert share == pytest.approx((age <= AGES).mean(), abs=1e-9)
-    share = column_of(FITTED, "spend").likelihood(f">{spend:.3f}")[rows[1]].mean()
+    share = meeting(column_of(FITTED, "spend"), f">{spend:.3f}")[rows[1]].mean()
     assert share == pytest.approx((round(spend, 3) < SPEND).mean(), abs=0.005)
 
 
@@ -60,7 +61,7 @@ def test_draws_have_the_shape_of_the_source_and_stay_in_their_bins():
             FITTED.codebook.columns[position],
             np.tile(FITTED.rows["table1"][position], 25),
         )
-        drawn = column.values(codes, uniforms).to_numpy()
+        drawn = values_of(column, codes, uniforms).to_numpy()
         assert drawn.dtype == source.dtype
         assert drawn.mean() == pytest.approx(source.mean(), rel=0.01)
         quantiles = [0.4, 0.5, 0.75, 0.9, 0.99]
@@ -70,7 +71,7 @@ def test_draws_have_the_shape_of_the_source_and_stay_in_their_bins():
         lows, highs = np.array(column.spans).T
         assert ((lows[codes] <= drawn) & (drawn < highs[codes])).all()
         assert np.array_equal(drawn, drawn.round(2))
-    assert column.values(np.array([-1], np.int16), uniforms[:1]).to_list() == [None]
+    assert values_of(column, np.array([-1], np.int16), uniforms[:1]).to_list() == [None]
 
 
 @given(
@@ -133,8 +134,8 @@ def test_bad_bins_are_refused(bins, message):
 
 def test_the_cuts_of_rules_become_edges():
     prepared = prepare(frame(age=AGES, spend=SPEND), conditions=[{"age": "<23", "spend": ">77.7"}])
-    assert set(column_of(prepared, "age").likelihood("<23")) == {0, 1}
-    assert set(column_of(prepared, "spend").likelihood(">77.7")) == {0, 1}
+    assert set(meeting(column_of(prepared, "age"), "<23")) == {0, 1}
+    assert set(meeting(column_of(prepared, "spend"), ">77.7")) == {0, 1}
 
 
 def covered_labels(prepared, name, table, row):
@@ -238,4 +239,4 @@ def test_tables_that_agree_on_bands_keep_their_labels():
 def test_float32_values_mean_what_they_show():
     column = column_of(prepare(frame(x=pl.Series([0.1, 0.2], dtype=pl.Float32))), "x")
     assert column.labels == ("0.1", "0.2")
-    assert column.likelihood("<=0.1").tolist() == [1, 0]
+    assert meeting(column, "<=0.1").tolist() == [1, 0]

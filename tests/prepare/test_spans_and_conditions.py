@@ -1,3 +1,4 @@
+from prepare_cases import reopened, written
 import json
 import math
 from datetime import date
@@ -7,12 +8,13 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from prepare_cases import column_of, frame
+from prepare_cases import column_of, frame, meeting
 
 from keyless.codebook import Codebook, Column
 from keyless.codebook.spans import just_above, parse_bands, parse_condition, parse_span, span_text
 from keyless.errors import KeylessError
 from keyless.prepare.pipeline import prepare
+from keyless.rows.values import values_of
 
 INF = math.inf
 
@@ -76,71 +78,71 @@ def test_neighbouring_bands_meet():
 def test_a_misspelt_label_or_column_gets_a_suggestion():
     codebook = Codebook([Column("Marital status", ("wed",)), Column("sex", ("female", "male"))])
     assert codebook.position("marital_status") == 0
-    assert codebook.columns[1].likelihood(" MALE").tolist() == [0, 1]
+    assert meeting(codebook.columns[1], " MALE").tolist() == [0, 1]
     with pytest.raises(KeylessError, match=r"'sex'.*'femal'.*Did you mean 'female'"):
-        codebook.columns[1].likelihood("femal")
+        meeting(codebook.columns[1], "femal")
     with pytest.raises(KeylessError, match="Did you mean 'sex'"):
         codebook.position("sez")
 
 
 def test_lists_exclusions_and_order():
     size = Column("size", ("S", "M", "L"), ordered=True)
-    assert size.likelihood(["S", "L"]).tolist() == [1, 0, 1]
-    assert size.likelihood(["!=S", "!=L"]).tolist() == [0, 1, 0]
-    assert size.likelihood(">=M").tolist() == [0, 1, 1]
-    assert size.likelihood("<M").tolist() == [1, 0, 0]
+    assert meeting(size, ["S", "L"]).tolist() == [1, 0, 1]
+    assert meeting(size, ["!=S", "!=L"]).tolist() == [0, 1, 0]
+    assert meeting(size, ">=M").tolist() == [0, 1, 1]
+    assert meeting(size, "<M").tolist() == [1, 0, 0]
     with pytest.raises(KeylessError, match="no known order"):
-        Column("colour", ("red", "blue")).likelihood(">red")
+        meeting(Column("colour", ("red", "blue")), ">red")
     with pytest.raises(KeylessError, match="empty list"):
-        size.likelihood([])
+        meeting(size, [])
     with pytest.raises(KeylessError, match="has no mean"):
         _ = size.means
 
 
 def test_a_code_is_a_label_and_never_a_position_even_after_saving():
     fitted = prepare(frame(x=[3, 1, 2, 1])).codebook
-    stored = Codebook.from_json(json.loads(json.dumps(fitted.to_json(), allow_nan=False)))
-    assert stored.to_json() == fitted.to_json()
+    stored = reopened(fitted)
+    assert written(stored) == written(fitted)
     for column in (fitted.columns[0], stored.columns[0]):
         for one in (1, 1.0, "1", np.int8(1)):
-            assert column.likelihood(one).tolist() == [1, 0, 0]
-        assert column.likelihood(">=2").tolist() == [0, 1, 1]
+            assert meeting(column, one).tolist() == [1, 0, 0]
+        assert meeting(column, ">=2").tolist() == [0, 1, 1]
         assert column.means.tolist() == [1, 2, 3]
         with pytest.raises(KeylessError, match="no level 0"):
-            column.likelihood(0)
+            meeting(column, 0)
 
 
 def test_bands_take_numeric_conditions():
     age = column_of(prepare(frame(age=["70 or older", "18-29", "30-69", "Refused"])), "age")
     assert age.labels == ("18-29", "30-69", "70 or older", "Refused")
     assert age.ordered
-    assert age.likelihood(">=30").tolist() == [0, 1, 1, 0]
-    assert age.likelihood(">=60").tolist() == [0, 0.25, 1, 0]
-    assert age.likelihood(">29").tolist() == [0, 1, 1, 0]
+    assert meeting(age, ">=30").tolist() == [0, 1, 1, 0]
+    assert meeting(age, ">=60").tolist() == [0, 0.25, 1, 0]
+    assert meeting(age, ">29").tolist() == [0, 1, 1, 0]
     with pytest.raises(KeylessError, match="inside the open band"):
-        age.likelihood(">=80")
+        meeting(age, ">=80")
 
 
 def test_two_limits_mean_the_range_between_them_unless_they_face_apart():
     ages = np.arange(900) % 90
     prepared = prepare(frame(age=ages))
     age, codes = column_of(prepared, "age"), prepared.rows["table1"][0]
-    assert age.likelihood([">=33", "<42"])[codes].mean() == pytest.approx(9 / 90)
-    assert age.likelihood([">=65", "<18"])[codes].mean() == pytest.approx(43 / 90)
-    assert age.likelihood([30, 40])[codes].mean() == pytest.approx(2 / 90)
+    assert meeting(age, [">=33", "<42"])[codes].mean() == pytest.approx(9 / 90)
+    assert meeting(age, [">=65", "<18"])[codes].mean() == pytest.approx(43 / 90)
+    assert meeting(age, [30, 40])[codes].mean() == pytest.approx(2 / 90)
     with pytest.raises(KeylessError, match="two values or a range"):
-        age.likelihood((30, 40))
+        meeting(age, (30, 40))
     size = Column("size", ("S", "M", "L"), ordered=True)
-    assert size.likelihood([">S", "<L"]).tolist() == [0, 1, 0]
-    assert size.likelihood(["<M", ">M"]).tolist() == [1, 0, 1]
+    assert meeting(size, [">S", "<L"]).tolist() == [0, 1, 0]
+    assert meeting(size, ["<M", ">M"]).tolist() == [1, 0, 1]
 
 
 def test_a_value_that_no_row_has_is_rare_but_one_beyond_all_rows_is_impossible():
     spend = column_of(prepare(frame(spend=np.random.default_rng(0).gamma(2, 9, 500))), "spend")
-    assert np.count_nonzero(spend.likelihood(12.3456)) == 1
-    assert not spend.likelihood(">=9999").any()
+    assert np.count_nonzero(meeting(spend, 12.3456)) == 1
+    assert not meeting(spend, ">=9999").any()
     with pytest.raises(KeylessError, match="Give a value or a range"):
-        spend.likelihood("lots")
+        meeting(spend, "lots")
 
 
 @pytest.mark.parametrize("kind", [pl.Date, pl.Datetime("ns"), pl.String])
@@ -149,9 +151,9 @@ def test_dates_are_binned_at_round_dates_and_take_conditions(kind):
     prepared = prepare(frame(day=days.cast(kind)))
     day, codes = column_of(prepared, "day"), prepared.rows["table1"][0]
     assert all(label[:10].endswith("-01") for label in day.labels[1:])
-    share = day.likelihood(">=2020-05-17")[codes].mean()
+    share = meeting(day, ">=2020-05-17")[codes].mean()
     assert share == pytest.approx((days >= date(2020, 5, 17)).mean(), abs=0.002)
-    drawn = day.values(codes, np.random.default_rng(0).random(len(codes)))
+    drawn = values_of(day, codes, np.random.default_rng(0).random(len(codes)))
     assert drawn.dtype == pl.Date
     assert days.min() <= drawn.min() < drawn.max() <= days.max()
 
@@ -161,8 +163,8 @@ def test_times_within_one_day_are_binned():
     prepared = prepare(frame(at=times))
     at, codes = column_of(prepared, "at"), prepared.rows["table1"][0]
     assert at.size >= 4
-    assert at.likelihood("<2024-03-01 07:30")[codes].mean() == pytest.approx(7.5 / 24, abs=0.01)
-    assert at.likelihood("2024-03-01").min() == pytest.approx(1)
-    assert at.values(codes, np.full(len(codes), 0.5)).dt.date().unique().to_list() == [
+    assert meeting(at, "<2024-03-01 07:30")[codes].mean() == pytest.approx(7.5 / 24, abs=0.01)
+    assert meeting(at, "2024-03-01").min() == pytest.approx(1)
+    assert values_of(at, codes, np.full(len(codes), 0.5)).dt.date().unique().to_list() == [
         date(2024, 3, 1)
     ]

@@ -1,3 +1,4 @@
+from prepare_cases import reopened, written
 import json
 import tomllib
 
@@ -150,7 +151,7 @@ def test_the_command_fits_files_and_prints_the_summary(files, capsys):
     assert ("sex", "vote") in model.edges
     ages = model.query("age", uncertainty=False).to_polars()["age"].to_list()
     assert ages == ["18-29", "30-39", "40-49", "50-64", "65+"]
-    assert str(files) not in json.dumps(model.codebook.to_json())
+    assert str(files) not in written(model.codebook)[0]
 
 
 def test_the_command_overrides_a_study_and_never_writes_over_an_input(files, capsys):

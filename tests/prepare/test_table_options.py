@@ -1,10 +1,11 @@
+from prepare_cases import reopened, written
 from itertools import product
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from prepare_cases import column_of, frame, labels_by_row, notes_of, refusal, shares
+from prepare_cases import column_of, frame, labels_by_row, meeting, notes_of, refusal, shares
 
 from keyless.errors import KeylessError
 from keyless.options import Table, named_tables
@@ -28,7 +29,7 @@ def test_the_scale_of_weights_changes_nothing():
         prepare([Table(table.with_columns(pl.col("w") * k), weight="w"), table.select("age")])
         for k in (1, 1000)
     )
-    assert plain.codebook.to_json() == scaled.codebook.to_json()
+    assert written(plain.codebook) == written(scaled.codebook)
     assert plain.rows["table1"].mass == pytest.approx(scaled.rows["table1"].mass)
 
 
@@ -281,7 +282,7 @@ def test_pandas_frames_of_all_sorts():
     prepared = prepare(table)
     assert labels_by_row(prepared, "0") == ["1", "two", None]
     assert labels_by_row(prepared, "cut") == ["(0, 4]", "(4, 10]", "(4, 10]"]
-    assert column_of(prepared, "flag").likelihood(True).tolist() == [0, 1]
+    assert meeting(column_of(prepared, "flag"), True).tolist() == [0, 1]
     assert labels_by_row(prepared, "^a.*$") == ["1", None, "2"]
     assert labels_by_row(prepared, "group") == list("aab")
 

@@ -1,15 +1,15 @@
 """All the columns of a model, and how each table was read."""
 
-from numbers import Real
-from keyless.codebook.condition import Condition
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from keyless._util.threads import cached
 from keyless.codebook.column import Column
+from keyless.codebook.condition import Condition
 from keyless.codebook.labels import name_key
 from keyless.core.rows import Floats
 from keyless.errors import QuestionError, listed, suggest
@@ -114,20 +114,3 @@ class Codebook:
     def evidence(self, given: Mapping[str, object] | None) -> dict[int, Floats]:
         """Return, by position, the share of each level that meets a column's condition."""
         return {position: found.shares for position, found in self.conditions(given).items()}
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "columns": [column.to_json() for column in self.columns],
-            "tables": [asdict(table) for table in self.tables],
-            "population": self.population,
-            "notes": list(self.notes),
-        }
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Codebook":
-        return cls(
-            [Column.from_json(column) for column in stored["columns"]],
-            tuple(TableRecord(**table) for table in stored["tables"]),
-            stored["population"],
-            tuple(stored["notes"]),
-        )

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from keyless.core.partition import Partition
-import re
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from keyless._util.threads import cached
-from keyless.codebook.labels import label_key, label_text
+from keyless.codebook.labels import label_key
+from keyless.codebook.spans import Span, Unit, is_point
 from keyless.core.numbers import Numbers
-from keyless.codebook.spans import Span, Unit, is_point, parse_condition, value_text
+from keyless.core.partition import Partition
 from keyless.core.rows import Codes, Floats, Indices
-from keyless.errors import QuestionError, listed, suggest
+from keyless.errors import QuestionError, listed
 
 if TYPE_CHECKING:
     import polars as pl
@@ -61,13 +60,13 @@ class Column:
     @property
     def means(self) -> Floats:
         """The mean of each level; NaN for a level of words."""
-        return self._numbers().means
+        return self.require_numbers().means
 
     @property
     def variances(self) -> Floats:
-        return self._numbers().variances
+        return self.require_numbers().variances
 
-    def _numbers(self) -> Numbers:
+    def require_numbers(self) -> Numbers:
         if self.numbers is None:
             raise QuestionError(
                 f"{self.name!r} holds the labels {listed(self.labels, 4)}, so it has no mean. "
@@ -97,7 +96,9 @@ class Column:
         below = [self._share_below(own, ends) for ends in (lows, highs)]
         # A value that the tables happen to lack is rare, not impossible.
         least, most = (self.numbers.least, self.numbers.most) if self.numbers else (np.inf, -np.inf)
-        shares[: len(lows)] = np.maximum(below[1] - below[0], _RARE * (least < highs) * (lows <= most))
+        shares[: len(lows)] = np.maximum(
+            below[1] - below[0], _RARE * (least < highs) * (lows <= most)
+        )
         return Partition(levels, shares, lows, highs, self.numbers)
 
     @cached
@@ -164,30 +165,6 @@ class Column:
         is_whole = self.numbers.decimals == 0 and (values % 1 == 0).all()
         return values.cast(pl.Int64) if is_whole else values
 
-    def to_json(self) -> dict[str, Any]:
-        stored: dict[str, Any] = {
-            "name": self.name,
-            "labels": list(self.labels),
-            "ordered": self.ordered,
-            "spans": _plain(self.spans),
-        }
-        if self.numbers:
-            stored["numbers"] = {name: _plain(getattr(self.numbers, name)) for name in _ARRAYS}
-            stored["numbers"] |= {"decimals": self.numbers.decimals, "unit": self.unit}
-        return stored
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Column:
-        numbers = None
-        if held := stored.get("numbers"):
-            means, variances, pieces = (np.array(held[name], dtype=float) for name in _ARRAYS)
-            numbers = Numbers(means, variances, pieces, held["decimals"], held["unit"])
-        spans = tuple((float(low), float(high)) for low, high in stored["spans"])
-        return cls(stored["name"], tuple(stored["labels"]), stored["ordered"], spans, numbers)
-
-
-_ARRAYS = ("means", "variances", "pieces")
-
 
 def as_times(days: pl.Series) -> pl.Series:
     """Turn days since 1970 into times, to the second."""
@@ -215,11 +192,3 @@ def items_of(value: Any) -> list[Any]:
     """Return the items of a list, or a lone value as a list."""
     several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
     return list(value) if several else [value]
-
-
-def _plain(values: Any) -> Any:
-    """Return nested lists, with the floats that JSON lacks written as text."""
-    array = np.array(values, dtype=float)
-    plain = array.astype(object)
-    plain[~np.isfinite(array)] = [str(value) for value in array[~np.isfinite(array)]]
-    return plain.tolist()

@@ -8,7 +8,6 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,7 +60,9 @@ class Condition:
         return ~(~self | ~other)
 
     def __or__(self, other: "Condition") -> "Condition":
-        return Condition(self.column, _joined([*self.spans, *other.spans]), self.words | other.words)
+        return Condition(
+            self.column, _joined([*self.spans, *other.spans]), self.words | other.words
+        )
 
     @property
     def cuts(self) -> list[float]:

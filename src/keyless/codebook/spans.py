@@ -4,15 +4,14 @@ A span holds its low end and not its high end. An end that is to count the other
 the next float, so one comparison serves `[`, `(`, `<` and `<=` in every engine.
 """
 
-from keyless.core.numbers import Unit as Unit
 import math
 import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from itertools import pairwise
-from typing import Literal
 
 from keyless.codebook.labels import label_text
+from keyless.core.numbers import Unit as Unit
 
 Span = tuple[float, float]
 

@@ -11,7 +11,6 @@ import numpy as np
 from keyless._util.threads import cached
 from keyless.core.rows import Floats
 
-
 TermKind = Literal["table", "logit", "bridge", "rule"]
 
 

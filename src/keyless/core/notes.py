@@ -1,6 +1,5 @@
 """A sentence for the user that also tells code what it is about."""
 
-from collections.abc import Mapping
 from typing import Self
 
 
@@ -22,10 +21,3 @@ class Note(str):
         note = super().__new__(cls, text)
         note.kind, note.table, note.column = kind, table, column
         return note
-
-    def to_dict(self) -> dict[str, str | None]:
-        return {"text": str(self), "kind": self.kind, "table": self.table, "column": self.column}
-
-    @classmethod
-    def from_dict(cls, stored: Mapping[str, str]) -> Self:
-        return cls(stored["text"], stored["kind"], stored.get("table"), stored.get("column"))

@@ -55,7 +55,9 @@ class Partition:
         words = codes + (len(self) - 1 - self.levels[-1])
         return np.where(np.isnan(values), words, self.lows[1:].searchsorted(values, "right"))
 
-    def pick(self, codes: NDArray[Any], weights: Floats, uniforms: Floats) -> tuple[Indices, Floats]:
+    def pick(
+        self, codes: NDArray[Any], weights: Floats, uniforms: Floats
+    ) -> tuple[Indices, Floats]:
         """Draw a part of each code's level, among those with weight. Return fresh uniforms too."""
         mass = weights * self.shares
         mass = mass / (np.bincount(self.levels, mass)[self.levels] + 1e-300)

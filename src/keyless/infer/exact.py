@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from keyless.core.network import Network
 from keyless.core.rows import Codes, Floats, Indices
-from keyless.errors import KeylessError
+from keyless.errors import LimitError
 from keyless.infer.packed import Packed, Records, copied, strides
 from keyless.kernels.eliminate import PENDING, eliminate
 
@@ -35,7 +35,7 @@ def table_shape(network: Network, targets: Sequence[int], rows: int = 1) -> list
     shape = [network.sizes[target] for target in targets]
     cells = prod(shape) * rows
     if cells > MOST_CELLS * (1 if rows == 1 else 5):
-        raise KeylessError(
+        raise LimitError(
             f"The answer would have {cells:,} cells, which is too many to hold. "
             f"Ask about fewer {'columns' if rows == 1 else 'rows'} at a time."
         )

@@ -11,7 +11,7 @@ from keyless.core.network import Conditional, Network, Term
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Rows, no_evidence
 from keyless.infer.rowwise import draw
-from keyless.learn.calibrate import matched, totals
+from keyless.learn.calibrate import calibrate, totals
 from keyless.learn.cells import Group, expected, folded
 from keyless.learn.collapse import distinct
 
@@ -19,6 +19,8 @@ _ROWS = 20_000
 # Estimates are shrunk, so a thinner cell varies no more than one with this many rows.
 _FEW_ROWS = 4
 _WELL_FILLED = 200
+# A refit stops when it moves less than this many standard errors of a share.
+_NOISE_LEFT = 0.5
 
 
 def parametric_bootstrap(
@@ -58,7 +60,8 @@ def parametric_bootstrap(
             target = before + (after - before) * np.sqrt(np.minimum(filled, 1))
             target *= (before.sum(axis=1) / (target.sum(axis=1) + 1e-300))[:, None]
             targets.append(target)
-        shifts = matched(rows, sizes, free, targets, 3, 0.02, terms)
+        tolerance = _NOISE_LEFT / np.sqrt(rows.effective_size)
+        shifts, _ = calibrate(rows, sizes, free, targets, tolerance, 0.02, terms)
         return Conditional(folded([*terms, *shifts]))
 
     children = sorted(network.ancestry(wanted) & provenance.origin_of.keys())
@@ -79,4 +82,4 @@ def _free_terms(terms: Sequence[Term], levels: int, size: float) -> list[Term]:
             shapes[term.parents] = shape
         else:
             shapes |= {(parent,): (n,) for parent, n in zip(term.parents, shape, strict=True)}
-    return [Term(group, np.ones((*shape, levels))) for group, shape in shapes.items()]
+    return [Term(group, np.ones((*shape, levels)), "logit") for group, shape in shapes.items()]

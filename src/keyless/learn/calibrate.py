@@ -1,12 +1,32 @@
-"""Rescaling a conditional's terms until it reproduces given totals on some rows."""
+"""Rescaling weights, or a conditional's terms, until some rows reproduce given totals."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-import numpy as np
-
+from keyless.core.ipf import Constraint, Fit, ipf
 from keyless.core.network import Term
 from keyless.core.rows import Floats, Rows
-from keyless.learn.cells import Cells, expected
+from keyless.learn.cells import Cells, Group, expected
+
+
+def constraint_on(
+    rows: Rows, sizes: Sequence[int], columns: Group, targets: Floats, slack: float = 0.0
+) -> Constraint:
+    """Return the constraint on the cells of some columns, whose targets are in C order."""
+    return Constraint(Cells(rows, sizes, [columns]).codes[:, 0], targets, slack)
+
+
+def rake(
+    rows: Rows,
+    sizes: Sequence[int],
+    weights: Floats,
+    margins: Mapping[Group, Floats],
+    tolerance: float,
+    slack: float = 0.0,
+) -> Fit:
+    """Rescale the weights of rows to the totals of some groups of columns."""
+    constraints = [constraint_on(rows, sizes, g, t.ravel(), slack) for g, t in margins.items()]
+    return ipf(weights, constraints, tolerance)
 
 
 def totals(rows: Rows, sizes: Sequence[int], terms: Sequence[Term], by_row: Floats) -> list[Floats]:
@@ -15,29 +35,26 @@ def totals(rows: Rows, sizes: Sequence[int], terms: Sequence[Term], by_row: Floa
     return list(cells.split(cells.total(by_row)))
 
 
-def matched(
+def calibrate(
     rows: Rows,
     sizes: Sequence[int],
     terms: Sequence[Term],
     targets: Sequence[Floats],
-    sweeps: int,
-    slack: float,
+    tolerance: float,
+    slack: float = 0.0,
     fixed: Sequence[Term] = (),
-) -> tuple[Term, ...]:
-    """Fit terms to their target totals by iterative proportional fitting. Zeros stay zero.
+) -> tuple[tuple[Term, ...], Fit]:
+    """Rescale terms until the child's levels have their target totals in each term's cells.
 
-    `slack` is added to both sides of each ratio, so that cells with few rows move little.
     The `fixed` terms take part in the conditional but do not change.
     """
-    fitted = expected(rows, sizes, (*terms, *fixed), rows.mass)
-    placed = [Cells(rows, sizes, [term.parents]) for term in terms]
-    factors = [np.ones_like(target) for target in targets]
-    for _ in range(sweeps):
-        for cells, target, factor in zip(placed, targets, factors, strict=True):
-            ratio = (target + slack) / (cells.total(fitted) + slack)
-            factor *= ratio
-            cells.rescale(fitted, ratio, rows.mass)
-    return tuple(
-        Term(term.parents, term.values * factor.reshape(term.values.shape))
-        for term, factor in zip(terms, factors, strict=True)
+    constraints = [
+        constraint_on(rows, sizes, term.parents, wanted, slack)
+        for term, wanted in zip(terms, targets, strict=True)
+    ]
+    fit = ipf(expected(rows, sizes, (*terms, *fixed), rows.mass), constraints, tolerance)
+    rescaled = (
+        replace(term, values=term.values * factor.reshape(term.values.shape))
+        for term, factor in zip(terms, fit.factors, strict=True)
     )
+    return tuple(rescaled), fit

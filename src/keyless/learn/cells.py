@@ -1,7 +1,7 @@
 """Rows placed in the cells of several terms at once."""
 
-from dataclasses import replace
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from math import prod
 
 import numpy as np

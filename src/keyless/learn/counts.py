@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from keyless._util.threads import parallel_map, thread_count
 from keyless.core.rows import Floats, Indices, Rows
-from keyless.errors import KeylessError
+from keyless.errors import LimitError
 from keyless.kernels.bitsets import WORDS, intersect, spread
 from keyless.kernels.histogram import BLOCK, histogram
 
@@ -35,7 +35,7 @@ def table_cells(shape: Sequence[int]) -> int:
     """Return the number of cells in a table, refusing one that is too large to hold."""
     cells = prod(shape)
     if cells > MOST_TABLE_CELLS:
-        raise KeylessError(
+        raise LimitError(
             f"A column and its parents, with {' x '.join(map(str, shape))} levels, need a table of "
             f"{cells:,} cells; the limit is {MOST_TABLE_CELLS:,}. Give it fewer parents in `edges` "
             "or `require`, or merge levels with `recode` or `bins`."

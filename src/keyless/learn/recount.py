@@ -11,7 +11,7 @@ from keyless._util.threads import parallel_map
 from keyless.core.network import Conditional, Network, Term
 from keyless.core.rows import Floats, Rows, pooled
 from keyless.learn.blocks import Block, TableOrder
-from keyless.learn.calibrate import matched, totals
+from keyless.learn.calibrate import calibrate, rake, totals
 from keyless.learn.cells import Cells, Group, bundled, expected
 from keyless.learn.conditionals.plain import holders, table_of
 from keyless.learn.counts import count
@@ -21,6 +21,7 @@ _MOST_FAMILY_CELLS = 1 << 15
 _MOST_BUNDLE_CELLS = 1 << 13
 # A cell with so few rows keeps half of what the sample made of it.
 _FEW_ROWS = 10
+_TOLERANCE = 1e-3
 
 
 def recounted(
@@ -61,7 +62,7 @@ def recounted(
             table = table_of(counts[0], settings.smoothing)
             return Conditional((Term(node.parents, table),)), sampled
         rows, by_row = _as_rows(node.parents, counts[0])
-        return _matched(rows, sizes, node, totals(rows, sizes, node.terms, by_row), 20), sampled
+        return _matched(rows, sizes, node, totals(rows, sizes, node.terms, by_row)), sampled
 
     gains = {}
     for child, (node, sampled) in zip(homes, parallel_map(refit, homes), strict=True):
@@ -156,16 +157,16 @@ def _raked(
     rows: Rows, sizes: Sequence[int], terms: Sequence[Term], counts: Sequence[Floats]
 ) -> Rows:
     """Reweight a sample to the exact totals of each term's parents."""
-    mass = rows.mass.copy()
-    placed = [Cells(rows, sizes, [term.parents]).codes[:, 0] for term in terms]
-    for cells, table in list(zip(placed, counts, strict=True)) * 2:
-        wanted = table.sum(axis=-1).ravel() * (rows.effective_size / table.sum())
-        mass *= ((wanted + _FEW_ROWS) / (np.bincount(cells, mass, len(wanted)) + _FEW_ROWS))[cells]
+    margins = {
+        term.parents: table.sum(axis=-1) * (rows.effective_size / table.sum())
+        for term, table in zip(terms, counts, strict=True)
+    }
+    mass = rake(rows, sizes, rows.mass, margins, _TOLERANCE, _FEW_ROWS).fitted
     return Rows(rows.columns, rows.codes, mass, mass)
 
 
 def _matched(
-    rows: Rows, sizes: Sequence[int], node: Conditional, counts: Sequence[Floats], sweeps: int = 4
+    rows: Rows, sizes: Sequence[int], node: Conditional, counts: Sequence[Floats]
 ) -> Conditional:
     """Rescale terms until, on some rows, each cell has the child's exact shares."""
     fitted = totals(rows, sizes, node.terms, expected(rows, sizes, node.terms, rows.mass))
@@ -175,4 +176,4 @@ def _matched(
         shares = exact / (exact.sum(axis=1, keepdims=True) + 1e-300)
         trust = held / (held + _FEW_ROWS) * exact.any(axis=1, keepdims=True)
         targets.append(before + trust * (shares * held - before))
-    return Conditional(matched(rows, sizes, node.terms, targets, sweeps, 1e-9))
+    return Conditional(calibrate(rows, sizes, node.terms, targets, _TOLERANCE, 1e-9)[0])

@@ -1,5 +1,6 @@
 """Tying columns of different tables together while each table's own figures stay as they are."""
 
+from keyless.core.ipf import with_margins
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -8,12 +9,13 @@ from keyless.core.network import Conditional, Network, Term
 from keyless.core.rows import Floats, Rows, no_evidence
 from keyless.infer.rowwise import draw
 from keyless.learn.blocks import Edge
-from keyless.learn.calibrate import matched, totals
+from keyless.learn.calibrate import calibrate, totals
 from keyless.learn.cells import chosen, expected
 from keyless.learn.conditionals.table import UNSEEN
 
 _ROWS = 30_000
-_SWEEPS = 12
+# About a tenth of the noise of so many rows.
+_TOLERANCE = 1e-3
 
 
 def stand_in_rows(network: Network, seed: int) -> Rows:
@@ -52,7 +54,7 @@ def constrained_refit(
         if partners or any(set(rule.parents) - set(homes[child]) for rule in ruled):
             # The new parents go with shared columns that the child did not depend on.
             guards = set(given[child]).intersection(order[:place]) - set(nodes[child].parents)
-            flat = {c: Term((c,), np.ones((sizes[c], sizes[child]))) for c in (*guards, *partners)}
+            flat = {c: Term((c,), np.ones((sizes[c], sizes[child])), "bridge") for c in (*guards, *partners)}
             own = (*terms, *(flat[column] for column in sorted(guards)))
             now = expected(rows, sizes, terms, rows.mass)
             before = expected(population, sizes, terms, rows.mass)
@@ -60,7 +62,7 @@ def constrained_refit(
             wanted = zip(totals(rows, sizes, links, before), partners.values(), strict=True)
             targets = [_shifted(table, shift, now.sum(axis=0)) for table, shift in wanted]
             targets += totals(rows, sizes, own, now)
-            terms = matched(rows, sizes, (*links, *own), targets, _SWEEPS, 0.5, fixed=ruled)
+            terms, _ = calibrate(rows, sizes, (*links, *own), targets, _TOLERANCE, 0.05, ruled)
         if partners or ruled:
             nodes[child] = Conditional((*terms, *ruled))
         if partners or ruled or changed.intersection(nodes[child].parents):
@@ -73,8 +75,4 @@ def constrained_refit(
 def _shifted(table: Floats, shift: Floats, margin: Floats) -> Floats:
     """Add a shift to a two-way table, keeping its cells positive and its margins right."""
     moved = np.maximum(table + shift * table.sum(), 0.02 * table) + 1e-300
-    for _ in range(30):
-        moved *= margin / moved.sum(axis=0) + 1e-300
-        moved *= table.sum(axis=1, keepdims=True) / (moved.sum(axis=1, keepdims=True) + 1e-300)
-        moved += 1e-300
-    return np.asarray(moved)
+    return with_margins(moved, table.sum(axis=1), margin)

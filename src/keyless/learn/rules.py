@@ -7,7 +7,7 @@ import numpy as np
 
 from keyless.core.network import Term
 from keyless.core.rows import Floats, Rows
-from keyless.errors import KeylessError
+from keyless.errors import OptionError
 from keyless.learn.counts import table_cells
 from keyless.learn.settings import Rule
 
@@ -23,10 +23,12 @@ def rule_terms(
 
     def add(columns: Sequence[int], allowed: Floats) -> None:
         if not columns:
-            raise KeylessError("Together, the impossible rules leave nothing possible. Drop one.")
+            raise OptionError("Together, the impossible rules leave nothing possible. Drop one.")
         child = max(columns, key=order.index)
         values = np.ascontiguousarray(np.moveaxis(allowed, columns.index(child), -1), float)
-        terms.setdefault(child, []).append(Term(tuple(c for c in columns if c != child), values, "rule"))
+        terms.setdefault(child, []).append(
+            Term(tuple(c for c in columns if c != child), values, "rule")
+        )
 
     for rule in rules:
         columns = sorted(rule)

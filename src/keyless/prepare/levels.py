@@ -9,7 +9,7 @@ from keyless.codebook import Column
 from keyless.codebook.condition import written_cuts
 from keyless.codebook.labels import as_number, label_key, label_text, natural_order
 from keyless.codebook.spans import Unit, parse_condition
-from keyless.errors import KeylessError, listed
+from keyless.errors import TableError, listed
 from keyless.prepare.names import names_a_code
 from keyless.prepare.recode import MISSING_LABEL
 from keyless.prepare.scales import (
@@ -155,14 +155,14 @@ def _merged_labels(
 def _edge(name: str, edge: object, unit: Unit) -> float:
     span = parse_condition(label_text(edge), unit)
     if span is None or math.isinf(span[0]):
-        raise KeylessError(f"bins has the edge {edge!r} for {name!r}. Give each edge as a {unit}.")
+        raise TableError(f"bins has the edge {edge!r} for {name!r}. Give each edge as a {unit}.")
     return span[0]
 
 
 def check_levels(column: Column, summaries: Sequence[ColumnSummary]) -> None:
     """Refuse too many levels, and values outside those that the user listed."""
     if column.size > MOST_LEVELS:
-        raise KeylessError(
+        raise TableError(
             f"Column {column.name!r} has {column.size:,} levels, and the limit is "
             f"{MOST_LEVELS:,}. Group its values with recode, or leave it out with columns."
         )
@@ -170,7 +170,7 @@ def check_levels(column: Column, summaries: Sequence[ColumnSummary]) -> None:
     for summary in (summary for summary in summaries if summary.closed):
         known = set(map(key, summary.declared))
         if strays := sorted(label for label in summary.labels if key(label) not in known):
-            raise KeylessError(
+            raise TableError(
                 f"Table {summary.table!r} has {listed(strays)} in {column.name!r}, which its "
                 "levels do not list. Add them to levels, recode or missing."
             )

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keyless.core.numbers import Numbers
 from keyless.codebook.spans import Span, Unit
+from keyless.core.numbers import Numbers
 from keyless.prepare.summaries import NumberGroups
 
 _PIECES = 12

@@ -7,6 +7,7 @@ from functools import cache, partial
 
 import numpy as np
 
+from keyless.codebook.condition import Condition
 from keyless.codebook.labels import label_text, name_key
 from keyless.core.notes import Note
 from keyless.core.rows import MISSING
@@ -180,7 +181,7 @@ class OpenTable:
         column = build_column(self.selection.names[name], [summary], conditions=[condition])
         coder = Coder(column, self.selection.readings[name].banded(summary.bands))
         coding = coder.coding(name, self.source.fields[name].kind, self.seen(name, profile))
-        met = column.likelihood(condition) > 0.5
+        met = Condition.parse(column, condition).shares > 0.5
         if coder.bands is not None:
             inside, outside = coder.bands @ met > 0, coder.bands @ ~met > 0
             if (inside & outside).any():

@@ -6,14 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keyless.codebook import Codebook
+from keyless.core.notes import Note
 from keyless.core.provenance import Provenance
 from keyless.errors import listed
-from keyless.query.question import Footing, Question
+from keyless.query.footing import Footing
+from keyless.query.question import Question
 from keyless.query.uncertainty.influence import involved, split_bands
 from keyless.query.uncertainty.intervals import Ranges
 
 _NOTED_SHARE = 0.01
 _CUT_SHARE = 0.15
+SIMULATED = Note(
+    "The exact sum is too large, so this was simulated with a fixed seed.", "simulated"
+)
+EMPTY_GROUPS = Note("Groups of probability zero are left out.", "empty_groups")
 
 
 def sentence(codebook: Codebook, provenance: Provenance, question: Question, on: Footing) -> str:
@@ -40,11 +46,12 @@ def sentence(codebook: Codebook, provenance: Provenance, question: Question, on:
     )
 
 
-def extrapolations(codebook: Codebook, spans: Ranges, exists: NDArray[np.bool_]) -> Iterator[str]:
+def extrapolations(codebook: Codebook, spans: Ranges, exists: NDArray[np.bool_]) -> Iterator[Note]:
     if (spans.is_void & exists).any():
-        yield (
+        yield Note(
             "The answer is extrapolated where its range covers everything: the population has "
-            "next to nobody like that."
+            "next to nobody like that.",
+            "extrapolated",
         )
     for table, gaps, shares in spans.gaps:
         shares = np.broadcast_to(shares, exists.shape)[exists]
@@ -62,42 +69,48 @@ def extrapolations(codebook: Codebook, spans: Ranges, exists: NDArray[np.bool_])
         part = f"{most:.0%} of " + (
             "the people asked about" if len(shares) == 1 else "a group, at most"
         )
-        yield f"The answer is extrapolated for {part}: {table} has {'; '.join(reasons)}."
+        text = f"The answer is extrapolated for {part}: {table} has {'; '.join(reasons)}."
+        yield Note(text, "extrapolated", table)
 
 
-def inside_bins(codebook: Codebook, question: Question) -> Iterator[str]:
+def inside_bins(codebook: Codebook, question: Question) -> Iterator[Note]:
     """Name the bins that a condition cuts, if they are a fair part of what it keeps."""
-    for position, shares in question.evidence.items():
+    for position, met in question.evidence.items():
+        shares = question.partitions[position].by_level(met)
         column = codebook.columns[position]
         if not column.numbers or question.columns == {position}:
             continue
         is_cut = (shares > 0) & (shares < 1)
         if shares[is_cut].sum() > _CUT_SHARE * shares.sum():
-            yield (
+            yield Note(
                 f"The condition on {column.name} cuts inside the bin "
                 f"{listed(column.labels[level] for level in np.flatnonzero(is_cut))}, whose rows "
                 "the model does not tell apart, and the ranges do not allow for that. For a "
-                "sharper answer, fit with an edge there in bins."
+                "sharper answer, fit with an edge there in bins.",
+                "inside_bins",
             )
 
 
-def beyond_pairs(provenance: Provenance, question: Question) -> Iterator[str]:
+def beyond_pairs(provenance: Provenance, question: Question) -> Iterator[Note]:
     for bridge in provenance.bridges:
         held = question.columns & provenance.held[bridge.table]
         if len(held) > 2 and any({a, b} <= held for a, b, _ in bridge.pairs):
-            yield (
+            yield Note(
                 f"From {bridge.table} the model takes how two columns go together, not how that "
-                "changes with a third. The ranges do not cover such a change."
+                "changes with a third. The ranges do not cover such a change.",
+                "beyond_pairs",
+                bridge.table,
             )
 
 
 def finer_than_bands(
     codebook: Codebook, provenance: Provenance, question: Question
-) -> Iterator[str]:
+) -> Iterator[Note]:
     splits = {
         (origin.tables[0], codebook.names[column])
-        for origin in involved(provenance, question)
+        for origin in involved(provenance, question.columns)
         for column in split_bands(origin, question)
     }
     for table, name in sorted(splits):
-        yield f"{table} holds {name} only in bands, so it shows no differences within a band."
+        text = f"{table} holds {name} only in bands, so it shows no differences within a band."
+        yield Note(text, "finer_than_bands", table, name)

@@ -1,93 +1,152 @@
-"""A question on column positions, and which tables it falls across."""
+"""A question on column positions, and the population totals that answer it.
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from itertools import combinations
-from typing import Literal, NamedTuple
+Arrays of figures have a first axis for the cells of the matching variables, then one for each of
+the question's axes, and a last one for totals that are taken several at a time. An axis of length
+1 means that the array does not vary along it.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from keyless._util.threads import cached
-from keyless.core.network import Network
-from keyless.core.provenance import Provenance
+from keyless.codebook import Codebook
+from keyless.codebook.condition import Condition
+from keyless.core.partition import Partition
 from keyless.core.rows import Floats
 
-Basis = Literal["observed", "linked", "unlinked"]
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """A column that an answer is broken down by.
+
+    Attributes:
+        members: (parts, cells): 1 where a part of the column counts in a cell. None if they match.
+    """
+
+    column: int
+    labels: tuple[str, ...]
+    members: Floats | None = None
 
 
-class Values(NamedTuple):
-    """For each level of a numeric target: its numbers' mean, variance, least and most."""
+@dataclass(frozen=True, eq=False)
+class Total:
+    """The population mean of a product with a factor for each column, where the evidence holds.
 
-    means: Floats
-    variances: Floats
-    least: Floats
-    most: Floats
+    Attributes:
+        axes: The columns of the axes that it is broken down by.
+        powers: By column, the power to which its number enters.
+        factors: By column, (parts, totals) further factors.
+    """
+
+    axes: frozenset[int] = frozenset()
+    powers: Mapping[int, int] = field(default_factory=dict)
+    factors: Mapping[int, Floats] = field(default_factory=dict)
+
+    def __mul__(self, other: "Total") -> "Total":
+        powers = {c: p + other.powers.get(c, 0) for c, p in self.powers.items()}
+        factors = {c: f * other.factors.get(c, 1) for c, f in self.factors.items()}
+        return Total(
+            self.axes | other.axes, {**other.powers, **powers}, {**other.factors, **factors}
+        )
+
+    @property
+    def columns(self) -> frozenset[int]:
+        return self.axes.union(self.powers, self.factors)
 
 
 @dataclass(frozen=True, eq=False)
 class Question:
-    """The shares of the targets, or with `values` the mean of the one target, in each group."""
+    """Whom a question is about, and how its answer is laid out.
 
-    targets: tuple[int, ...]
-    by: tuple[int, ...]
+    Attributes:
+        targets: The axes whose shares are wanted, within each group of the `by` axes.
+        amounts: The columns whose numbers enter.
+        evidence: By column, 1 for each part that meets its condition.
+        partitions: The parts of each of those columns.
+    """
+
+    by: tuple[Axis, ...]
+    targets: tuple[Axis, ...]
+    amounts: tuple[int, ...]
     evidence: Mapping[int, Floats]
-    values: Values | None = None
+    partitions: Mapping[int, Partition]
 
-    @property
-    def axes(self) -> tuple[int, ...]:
-        return self.by + self.targets
+    @classmethod
+    def of(
+        cls,
+        codebook: Codebook,
+        by: Sequence[int] = (),
+        targets: Sequence[int] = (),
+        amounts: Sequence[int] = (),
+        conditions: Mapping[int, Condition] | None = None,
+    ) -> "Question":
+        """Break some columns down by their levels, under some conditions."""
+        conditions = {c: met for c, met in (conditions or {}).items() if met.shares.min() < 1}
+        partitions = {
+            c: conditions[c].partition if c in conditions else codebook.columns[c].partition()
+            for c in (*by, *targets, *amounts, *conditions)
+        }
+        evidence = {c: condition.mask(partitions[c]) for c, condition in conditions.items()}
+        for column in amounts:
+            # A word, such as "refused", has no number to count.
+            if not (is_number := partitions[column].moments[0]).all():
+                evidence[column] = evidence.get(column, 1) * is_number
+
+        def axis(column: int) -> Axis:
+            parts, labels = partitions[column], codebook.columns[column].labels
+            return Axis(column, labels, np.eye(len(labels))[parts.levels] if parts.is_cut else None)
+
+        axes = (tuple(map(axis, columns)) for columns in (by, targets))
+        return cls(next(axes), next(axes), tuple(amounts), evidence, partitions)
+
+    @cached
+    def axes(self) -> dict[int, Axis]:
+        """Each axis by its column, in order."""
+        return {axis.column: axis for axis in self.by + self.targets}
 
     @cached
     def columns(self) -> frozenset[int]:
-        return frozenset((*self.by, *self.targets, *self.evidence))
+        return frozenset(self.partitions)
+
+    @cached
+    def measured(self) -> tuple[int, ...]:
+        """The columns that are asked about, as against those that say of whom."""
+        return (*(axis.column for axis in self.targets), *self.amounts)
+
+    @cached
+    def group(self) -> Total:
+        """The share of the population in each group."""
+        return Total(frozenset(axis.column for axis in self.by))
+
+    @property
+    def rank(self) -> int:
+        return len(self.axes) + 2
+
+    def dimension(self, column: int) -> int:
+        return 1 + list(self.axes).index(column)
+
+    def factor(self, total: Total, column: int) -> Floats | None:
+        """Return a column's factor in a total, (parts, totals), with the evidence on it."""
+        parts = [self.evidence[column][:, None]] if column in self.evidence else []
+        if column in total.powers:
+            parts.append(self.partitions[column].moments[total.powers[column], :, None])
+        if column in total.factors:
+            parts.append(total.factors[column])
+        return product(parts) if parts else None
+
+    def collapsed(self, array: Floats, total: Total, column: int, dimension: int) -> Floats:
+        """Sum a dimension of parts into the cells of its axis, or whole if a total lacks that."""
+        if column not in total.axes:
+            return np.asarray(array.sum(dimension, keepdims=True))
+        if (members := self.axes[column].members) is None:
+            return array
+        return np.moveaxis(np.moveaxis(array, dimension, -1) @ members, -1, dimension)
 
 
-class Footing(NamedTuple):
-    """What an answer rests on.
-
-    Attributes:
-        tables: The fewest tables, bridges aside, that hold the question's columns between them.
-        through: The columns that all of those hold.
-        holder: A table, perhaps a bridge, that holds every column of the question.
-    """
-
-    basis: Basis
-    tables: tuple[str, ...]
-    through: frozenset[int]
-    holder: str | None
-
-
-def footing(network: Network, provenance: Provenance, question: Question) -> Footing:
-    """Find the tables that a question needs, and whether anything in the network joins them."""
-    held, wanted = provenance.held, question.columns
-    owners = {origin.tables[0] for origin in provenance.origins}
-    whole = [name for name, columns in held.items() if wanted <= columns]
-    if not held or (whole and whole[0] in owners and not _closes(provenance, whole[0], wanted)):
-        return Footing("observed", tuple(whole[:1]), frozenset(), whole[0] if whole else None)
-    left, tables = set(wanted), []
-    while left:
-        usable = [n for n in held if n in owners and not _closes(provenance, n, held[n] & left)]
-        name = max(usable, key=lambda name: len(held[name] & left))
-        if not held[name] & left:
-            name = provenance.origin_of[min(left)].tables[0]
-        tables.append(name)
-        left -= held[name]
-    through = frozenset.intersection(*(held[name] for name in tables))
-    if whole and (len(tables) == 1 or _is_bridged(provenance, whole[0])):
-        return Footing("observed", tuple(tables), through, whole[0])
-    reach = [network.ancestry(wanted & held[name] - through) for name in tables]
-    common = network.ancestry(wanted & through)
-    joined = any(a & b or (a & common and b & common) for a, b in combinations(reach, 2))
-    return Footing("linked" if joined else "unlinked", tuple(tables), through, None)
-
-
-def _is_bridged(provenance: Provenance, name: str) -> bool:
-    return any(bridge.table == name for bridge in provenance.bridges)
-
-
-def _closes(provenance: Provenance, name: str, columns: frozenset[int] | set[int]) -> bool:
-    """Whether a table holds some pair of these columns only as a bridge between other tables."""
-    earlier = list(provenance.held)[: list(provenance.held).index(name)]
-    inherited = [c for c in columns if provenance.origin_of[c].tables[0] != name]
-    return any(
-        not any(a in provenance.held[n] and b in provenance.held[n] for n in earlier)
-        for a, b in combinations(inherited, 2)
-    )
+def product(arrays: Iterable[Floats]) -> Floats:
+    found = np.ones(1)
+    for array in arrays:
+        found = found * array
+    return found

@@ -12,13 +12,14 @@ from keyless._util.display import html_table, text_table, wrapped
 from keyless.codebook import Column
 from keyless.codebook.column import items_of
 from keyless.codebook.spans import Unit, value_text
+from keyless.core.notes import Note
 from keyless.core.rows import Floats
 from keyless.errors import KeylessError
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from keyless.query.question import Basis
+    from keyless.query.footing import Basis
 
 _RANGES = {"likely": "likely range", "ci": "95% sampling", "bound": "bounds"}
 _MOST_SHOWN = 120
@@ -29,6 +30,7 @@ class Result:
     """Estimates and ranges by cell, in the user's labels. `Answer` is its public form."""
 
     columns: tuple[Column, ...]
+    figure: str
     targets: tuple[str, ...]
     by: tuple[str, ...]
     given: Mapping[str, object]
@@ -37,12 +39,12 @@ class Result:
     groups: Floats
     basis: Basis
     rests_on: str
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
     @property
     def title(self) -> str:
         """The question in words."""
-        title = f"{'Mean of' if self.mean_unit else 'Shares of'} {' and '.join(self.targets)}"
+        title = f"{self.figure} of {' and '.join(self.targets)}"
         title += f" by {' and '.join(self.by)}" if self.by else ""
         conditions = [f"{name} {_condition(wanted)}" for name, wanted in self.given.items()]
         return title + (f", where {' and '.join(conditions)}" if conditions else "")

@@ -12,7 +12,7 @@ from keyless.codebook.column import items_of
 from keyless.core.network import Network
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Indices
-from keyless.errors import KeylessError
+from keyless.errors import QuestionError
 from keyless.infer.premultiply import premultiply
 from keyless.infer.rng import streams
 from keyless.infer.rowwise import draw
@@ -69,7 +69,7 @@ def columns_to_draw(incoming: Incoming, columns: str | Iterable[str] | None) -> 
         positions = list(dict.fromkeys(codebook.position(name) for name in items_of(columns)))
     if not positions:
         cause = "The rows have every column of the model" if columns is None else "columns is empty"
-        raise KeylessError(f"{cause}. Name the columns to draw, or whose missing cells to fill.")
+        raise QuestionError(f"{cause}. Name the columns to draw, or whose missing cells to fill.")
     return positions
 
 

@@ -11,7 +11,7 @@ from keyless.codebook.column import as_times
 from keyless.codebook.spans import Unit
 from keyless.core.network import Network
 from keyless.core.rows import Floats, Indices, Rows
-from keyless.errors import KeylessError
+from keyless.errors import QuestionError
 from keyless.infer.premultiply import premultiply
 from keyless.infer.rowwise import posterior
 from keyless.io.frames import Batch
@@ -67,7 +67,7 @@ def _mean_values(means: Floats, unit: Unit) -> pl.Series:
 def prediction(network: Network, incoming: Incoming, target: str) -> tuple[Incoming, Prediction]:
     """Return the rows without the target, which would give itself away, and the job for them."""
     if not isinstance(target, str):
-        raise KeylessError(f"target is {target!r}. Name one column, or use fuse to draw several.")
+        raise QuestionError(f"target is {target!r}. Name one column, or use fuse to draw several.")
     codebook = incoming.encoder.codebook
     position = codebook.position(target)
     column, encoder = codebook.columns[position], incoming.encoder.without([position])

@@ -1,6 +1,5 @@
 """Synthetic rows of the population."""
 
-from keyless.codebook.condition import Condition
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -9,9 +8,10 @@ import polars as pl
 
 from keyless._util.threads import cached
 from keyless.codebook import Codebook
+from keyless.codebook.condition import Condition
 from keyless.core.network import Network
 from keyless.core.rows import Floats, Indices, Rows
-from keyless.errors import KeylessError
+from keyless.errors import QuestionError
 from keyless.infer.clash import clash
 from keyless.infer.joint import joint
 from keyless.infer.premultiply import premultiply
@@ -55,7 +55,7 @@ class Sampling:
         rows = rejection.rows(self.seed, keys) if rejection else self._given(len(keys))
         drawn = draw(self.network, range(len(columns)), rows, self.seed, keys=keys, compact=True)
         if self.evidence and (drawn < 0).any():
-            raise KeylessError("given is too rare to draw rows from. Loosen a condition.")
+            raise QuestionError("given is too rare to draw rows from. Loosen a condition.")
         bits = streams(self.seed, keys)
 
         def values(position: int) -> pl.Series:
@@ -74,7 +74,7 @@ def sampling(
     conditions = codebook.conditions(given)
     evidence = {column: condition.shares for column, condition in conditions.items()}
     if evidence and not joint(network, [], evidence).shares.any():
-        raise KeylessError(
+        raise QuestionError(
             f"No rows can be drawn: {clash(codebook, network, evidence)} has probability zero "
             "under the model. Loosen a condition."
         )

@@ -1,17 +1,10 @@
 """Turning drawn levels into labels, numbers and dates."""
 
-from keyless.codebook.condition import Condition
-import math
-from dataclasses import replace
-from itertools import pairwise
-
 import numpy as np
 import polars as pl
 
 from keyless.codebook import Column
-from keyless.codebook.column import split_condition
-from keyless.codebook.labels import label_text
-from keyless.codebook.spans import Span, parse_condition
+from keyless.codebook.condition import Condition
 from keyless.core.rows import Codes, Floats, Indices
 from keyless.infer.rng import uniforms
 from keyless.io.cells import NumberCells

@@ -1,5 +1,6 @@
 """Rows drawn from the network, which stand for the population or, reweighted, for one table."""
 
+from keyless.core.ipf import Constraint, ipf, with_margins
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -16,7 +17,7 @@ from keyless.validate.coarsening import indicators
 _ROWS = 250_000
 _MOST_CELLS = 20_000_000
 _MOST_PAIRS = 45
-_SWEEPS = 4
+_TOLERANCE = 0.003
 # What a count that was rounded to zero is taken to have been.
 _UNSEEN = 0.1
 
@@ -38,17 +39,16 @@ def shaped_like(
 
     def difference(pair: tuple[int, int]) -> float:
         held, drawn = tally.pair(*pair) + _UNSEEN, pair_like(rows, sizes, tally, *pair)
-        return distance(held / held.sum(), with_margins(drawn, held / held.sum()))
+        return distance(held / held.sum(), with_margins_of(drawn, held / held.sum()))
 
     pairs = sorted(combinations(columns, 2), key=difference) if with_pairs else []
     for a, b in pairs[-_MOST_PAIRS:]:
         held = tally.pair(a, b)
         cells = tally.classes_of(a)[rows[a]] * held.shape[1] + tally.classes_of(b)[rows[b]]
         targets.insert(0, (cells, held.ravel()))
-    weights = np.ones(len(rows))
-    for cells, target in targets * _SWEEPS:
-        drawn = np.bincount(cells, weights, len(target))
-        weights *= (np.maximum(target, _UNSEEN) / np.maximum(drawn, 1e-300))[cells]
+    floors = ((cells, np.maximum(target, _UNSEEN)) for cells, target in targets)
+    constraints = [Constraint(cells, target / target.sum()) for cells, target in floors]
+    weights = ipf(np.full(len(rows), 1 / len(rows)), constraints, _TOLERANCE).fitted
     return replace(rows, weights=weights, squares=weights**2)
 
 
@@ -63,13 +63,9 @@ def pair_like(rows: Rows, sizes: Sequence[int], tally: Crosstabs, a: int, b: int
     return counts / rows.effective_size
 
 
-def with_margins(table: Floats, other: Floats) -> Floats:
+def with_margins_of(table: Floats, other: Floats) -> Floats:
     """Keep a table's association, and give it the margins of another."""
-    table = np.maximum(table, 1e-9)
-    for axis in (0, 1) * 15:
-        held = table.sum(axis, keepdims=True) + 1e-300
-        table = table * other.sum(axis, keepdims=True) / held
-    return table
+    return with_margins(np.maximum(table, 1e-9), other.sum(axis=1), other.sum(axis=0))
 
 
 def unrelated(table: Floats) -> Floats:

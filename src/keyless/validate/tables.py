@@ -16,7 +16,7 @@ from keyless.validate.findings import Coverage, Rebuilt, Reproduced
 from keyless.validate.importance import fine_classes, partners
 from keyless.validate.link import Link
 from keyless.validate.record import ROUNDING
-from keyless.validate.simulation import distance, pair_like, shaped_like, unrelated, with_margins
+from keyless.validate.simulation import distance, pair_like, shaped_like, unrelated, with_margins_of
 
 
 class TableCheck:
@@ -73,7 +73,7 @@ class TableCheck:
                     free = float(np.prod(1 - 1 / np.array(truth.shape)))
                     yield Rebuilt(
                         self.name, names[column], names[pair[1]],
-                        distance(truth, with_margins(table, truth)),
+                        distance(truth, with_margins_of(table, truth)),
                         distance(truth, unrelated(truth)),
                         self._noise(truth, free),
                     )  # fmt: skip

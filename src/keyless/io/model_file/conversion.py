@@ -9,9 +9,9 @@ import msgspec
 import numpy as np
 
 from keyless import codebook
-from keyless.codebook.numbers import Numbers
 from keyless.core import network, provenance
 from keyless.core.notes import Note
+from keyless.core.numbers import Numbers
 from keyless.core.rows import Floats
 from keyless.io.model_file import schema
 from keyless.io.model_file.arrays import Array, ArrayBlock

@@ -10,7 +10,7 @@ import numpy as np
 
 from keyless._util.threads import parallel_map, thread_count
 from keyless.core.rows import Floats, Indices, Rows
-from keyless.errors import KeylessError, suggest
+from keyless.errors import OptionError, suggest
 from keyless.kernels.scoring import BDEU, K2, LIKELIHOOD, score_neighbours
 from keyless.learn.counts import (
     MOST_BITSET_LEVELS,
@@ -87,7 +87,7 @@ class Scorer:
         counter: RowCounter | None = None,
     ) -> None:
         if score not in SCORES:
-            raise KeylessError(f"There is no score {score!r}. {suggest(score, SCORES)}")
+            raise OptionError(f"There is no score {score!r}. {suggest(score, SCORES)}")
         if rows.weights is not None and np.allclose(rows.mass, 1, rtol=0, atol=1e-12):
             rows, counter = replace(rows, weights=None, squares=None), None
         self.size = rows.effective_size

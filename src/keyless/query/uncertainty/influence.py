@@ -1,8 +1,8 @@
 """Sampling variance, from each table's influence on an answer.
 
-A table's rows move the answer by what their own columns add to its expectation beyond the
-columns that they were given. No shape is assumed for the conditionals, so the variance also
-covers effects that the penalty shrank or the search left out.
+A table's rows move the answer by what their own columns add to the expected influence, beyond the
+columns that they were given (Hoeffding's decomposition). No shape is assumed for the conditionals,
+so the variance also covers effects that the prior shrank or the search left out.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -12,16 +12,17 @@ import numpy as np
 
 from keyless.core.provenance import Origin, Provenance
 from keyless.core.rows import Floats
-from keyless.query.question import Question
-from keyless.query.uncertainty.cells import MatchingCells, product
-from keyless.query.uncertainty.moments import Moments, group_share, mean_variance
+from keyless.query.estimand import Influence, Sums
+from keyless.query.question import Question, Total, product
+from keyless.query.tabulation import Tabulation
+from keyless.query.uncertainty.cells import MatchingCells
 
 Stratify = Callable[[Collection[int]], MatchingCells]
 
 
-def involved(provenance: Provenance, question: Question) -> list[Origin]:
-    """Return the origins of a question's columns, and of the columns that those were given."""
-    wanted, found = set(question.columns), []
+def involved(provenance: Provenance, columns: Collection[int]) -> list[Origin]:
+    """Return the origins of some columns, and of the columns that those were given."""
+    wanted, found = set(columns), []
     for origin in reversed(provenance.origins):
         if wanted.intersection(origin.columns):
             wanted.update(origin.given)
@@ -30,24 +31,26 @@ def involved(provenance: Provenance, question: Question) -> list[Origin]:
 
 
 def sampling_variance(
-    provenance: Provenance, question: Question, estimate: Floats, stratify: Stratify
+    provenance: Provenance, question: Question, influence: Influence, sums: Sums, stratify: Stratify
 ) -> Floats:
     """Add up the variance from each origin that the question involves."""
     variance = np.zeros(1)
-    for whole in involved(provenance, question):
-        origin = _as_asked(whole, question)
+    for complete in involved(provenance, question.columns):
+        origin = _as_asked(complete, question)
         passed_on = provenance.shared.intersection(origin.columns)
-        strata = stratify({*origin.given, *passed_on})
-        inside = question.columns.intersection(origin.columns)
+        cells = stratify({*origin.given, *passed_on})
+        own = cells.side(question.columns.intersection(origin.columns))
         part = np.zeros(1)
-        if inside.difference(strata.columns):
-            part = _within(strata, origin, estimate, _rest(strata, provenance, whole))
+        if own.columns:
+            part = _within(cells, origin, influence, own, _sides(cells, provenance, complete))
         if passed_on:
-            between = _between(strata, provenance, origin, estimate)
+            between = _between(cells, provenance, origin, influence)
             if origin.given:
-                between = between - _between(stratify(origin.given), provenance, origin, estimate)
+                between = between - _between(stratify(origin.given), provenance, origin, influence)
+            else:
+                between = between - influence.mean(sums) ** 2
             part = part + np.maximum(between, 0)
-        variance = variance + part * _design_effect(strata, origin) / origin.size
+        variance = variance + part * _design_effect(cells, origin) / origin.size
     return variance
 
 
@@ -62,61 +65,66 @@ def _as_asked(origin: Origin, question: Question) -> Origin:
 
 def split_bands(origin: Origin, question: Question) -> Iterator[int]:
     """Yield the columns on which a question is finer than the origin's bands."""
-    for column, banding in origin.bandings.items():
-        met = question.evidence.get(column, np.ones(len(banding.bands)))
-        pieces = set(zip(banding.bands.tolist(), met.tolist(), strict=True))
-        if column in question.axes or len(pieces) > len(set(banding.bands.tolist())):
+    for column in sorted(origin.bandings.keys() & question.columns):
+        bands = origin.bandings[column].bands[question.partitions[column].levels].tolist()
+        met = question.evidence.get(column, np.ones(len(bands))).tolist()
+        is_split = len(set(zip(bands, met, strict=True))) > len(set(bands))
+        if is_split or column in question.axes or column in question.amounts:
             yield column
 
 
-def _rest(strata: MatchingCells, provenance: Provenance, without: Origin | None = None) -> Moments:
-    """The moments of the question's columns, but for those of one origin."""
-    question = strata.question
+def _sides(
+    cells: MatchingCells, provenance: Provenance, without: Origin | None = None
+) -> list[Tabulation]:
+    """Tabulate the question's columns, but for those of one origin, in independent sets."""
     origins = [origin for origin in provenance.origins if origin is not without]
-    parts = [question.columns.intersection(origin.columns) for origin in origins]
+    parts = [cells.question.columns.intersection(origin.columns) for origin in origins]
+    # Origins are independent where the cells hold all that they were given.
     if any(
-        p and not set(o.given) <= set(strata.columns) for p, o in zip(parts, origins, strict=True)
+        p and not set(o.given) <= set(cells.columns) for p, o in zip(parts, origins, strict=True)
     ):
         parts = [frozenset().union(*parts)]
-    # Origins are independent where the strata hold all that they were given.
-    return Moments.joined(Moments.of(question, strata.side(part)) for part in parts)
+    return [cells.side(part) for part in parts if part]
 
 
-def _within(strata: MatchingCells, origin: Origin, estimate: Floats, rest: Moments) -> Floats:
-    """The variance that the origin's own columns add within the strata."""
-    question = strata.question
-    side = strata.side(question.columns.intersection(origin.columns))
-    own = Moments.of(question, side)
-    factor = side.factor(origin.inflation)
-    noisy = Moments.of(question, side, factor)
-    axes = side.axes_of(side.columns)
-    mean = (side.shares * factor).sum(axis=axes, keepdims=True).sum(axis=side.further)
-    scale = product(origin.inflation, strata.codes)
-    values = noisy.square - 2 * own.value * noisy.value + own.value**2 * mean
-    both = noisy.value * (1 - own.met) - own.value * noisy.met + own.value * own.met * mean
-    mets = noisy.met * (1 - 2 * own.met) + own.met**2 * mean
-    parts = values * rest.value**2, both * rest.value * rest.met, mets * rest.met**2
-    found = mean_variance(strata, estimate, *(scale * part for part in parts))
-    return found / group_share(strata, own.met * rest.met) ** 2
+def _within(
+    cells: MatchingCells,
+    origin: Origin,
+    influence: Influence,
+    own: Tabulation,
+    others: list[Tabulation],
+) -> Floats:
+    """The variance that the origin's own columns add within the cells."""
+    inflation, scale = cells.factor(origin.inflation, own), cells.factor(origin.inflation)
+    mean = own.weighted(Total(), inflation, own.columns)
+
+    def covariance(first: Total, second: Total, both: Total) -> Floats:
+        a, b = own(first), own(second)
+        noisy = [own.weighted(total, inflation) for total in (both, first, second)]
+        centred = noisy[0] - b * noisy[1] - a * noisy[2] + a * b * mean
+        return cells.total(centred * scale * product(s(first) * s(second) for s in others), both)
+
+    return influence.square(covariance) / cells.chance([own, *others]) ** 2
 
 
 def _between(
-    strata: MatchingCells, provenance: Provenance, origin: Origin, estimate: Floats
+    cells: MatchingCells, provenance: Provenance, origin: Origin, influence: Influence
 ) -> Floats:
-    """The variance of the answer's expectation across the strata."""
-    rest = _rest(strata, provenance)
-    scale = product(origin.inflation, strata.codes)
-    parts = rest.value**2, rest.value * rest.met, rest.met**2
-    found = mean_variance(strata, estimate, *(scale * part for part in parts))
-    return found / group_share(strata, rest.met) ** 2
+    """The variance of the expected influence across the cells."""
+    sides, scale = _sides(cells, provenance), cells.factor(origin.inflation)
+
+    def moment(first: Total, second: Total, both: Total) -> Floats:
+        return cells.total(scale * product(side(first) * side(second) for side in sides), both)
+
+    return influence.square(moment) / cells.chance(sides) ** 2
 
 
-def _design_effect(strata: MatchingCells, origin: Origin) -> Floats | float:
+def _design_effect(cells: MatchingCells, origin: Origin) -> Floats | float:
     """A whole margin has its own design effect; a small group has that of an association."""
     if origin.design is None:
         return 1.0
-    question, held = strata.question, {*origin.given, *origin.columns}
-    targets = [column for column in question.targets if column in origin.columns]
+    question, held = cells.question, {*origin.given, *origin.columns}
+    targets = [column for column in question.measured if column in origin.columns]
     conditions = held.intersection(question.columns).difference(targets)
     if not targets:
         asked = conditions.intersection(origin.columns)
@@ -125,7 +133,7 @@ def _design_effect(strata: MatchingCells, origin: Origin) -> Floats | float:
             if asked
             else origin.design_effect(origin.columns)
         )
-    share = group_share(strata, Moments.of(question, strata.side(conditions)).met)
+    share = cells.total(cells.side(conditions)(question.group), question.group)
     return share * origin.design_effect(targets) + (1 - share) * origin.design_effect(
         targets, conditions
     )

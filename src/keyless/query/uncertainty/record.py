@@ -1,5 +1,6 @@
 """Measuring, at the time of the fit, what the ranges will need to know about each table."""
 
+from keyless.core.ipf import Constraint, ipf
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -14,7 +15,7 @@ from keyless.learn.conditionals.profiles import MOST_LEVELS, IndicatorMoments, n
 from keyless.query.uncertainty.design import design_effects
 from keyless.query.uncertainty.nonresponse import bandings, empty, responses, unseen
 
-_RAKING_SWEEPS = 4
+_TOLERANCE = 0.01
 
 
 def origins(
@@ -58,13 +59,8 @@ def _noise(
     codes = {column: rows[column].astype(np.intp) for column in columns}
 
     def raked(mass: Floats, targets: Mapping[int, Floats]) -> tuple[Floats, dict[int, Floats]]:
-        factors = {column: np.ones(sizes[column]) for column in targets}
-        for column in list(targets) * _RAKING_SWEEPS:
-            held = np.bincount(codes[column], mass, sizes[column])
-            ratio = np.divide(targets[column], held, out=np.ones(len(held)), where=held > 0)
-            factors[column] *= ratio
-            mass = mass * ratio[codes[column]]
-        return mass, factors
+        fit = ipf(mass, [Constraint(codes[c], t) for c, t in targets.items()], _TOLERANCE)
+        return fit.fitted, dict(zip(targets, fit.factors, strict=True))
 
     shares = rows.mass / rows.effective_size
     moved, _ = raked(shares, {c: margins[c] + 1e-12 for c in columns if c in margins})

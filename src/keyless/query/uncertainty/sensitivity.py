@@ -6,15 +6,17 @@ whose truth is known; docs/ranges.md gives the figures.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 
 from keyless.core.provenance import Origin, Provenance
 from keyless.core.rows import Floats
-from keyless.query.uncertainty.cells import MatchingCells, Side
-from keyless.query.uncertainty.moments import Moments, answer_of, group_share, mean_variance
+from keyless.query.estimand import Estimand, Influence, Sums
+from keyless.query.question import Question, Total, product
+from keyless.query.tabulation import Tabulation
+from keyless.query.uncertainty.cells import MatchingCells
 
 # For a column alone in its table: about the 90th percentile across real tables.
 _USUAL = 0.08
@@ -44,72 +46,71 @@ class Sensitivity:
 
 
 def sensitivities(
-    provenance: Provenance, strata: MatchingCells, sides: Sequence[Side], estimate: Floats
+    provenance: Provenance,
+    estimand: Estimand,
+    influence: Influence,
+    cells: MatchingCells,
+    sides: Sequence[Tabulation],
 ) -> Iterator[Sensitivity]:
-    """Yield the doubt about each pair of sides."""
-    targets = set(strata.question.targets)
-    sides = sorted(sides, key=lambda side: targets.isdisjoint(side.columns))
-    moments = [Moments.of(strata.question, side) for side in sides]
-    for i, j in combinations(range(len(sides)), 2):
-        if not (sides[i].columns and sides[j].columns):
-            continue
-        a, b = moments[i], moments[j]
-        rest = Moments.joined(m for place, m in enumerate(moments) if place not in (i, j))
-        reach = _reach(strata, a, b, rest, estimate, not targets.isdisjoint(sides[j].columns))
-        apart = Moments.joined([a.averaged(strata), b, rest])
-        linked = answer_of(strata, Moments.joined(moments))
-        link = linked - answer_of(strata, apart)
-        move = reach * _correlation(provenance, strata, (sides[i], sides[j]))
+    """Yield the answer's sensitivity to each pair of sides."""
+    measured = set(estimand.question.measured)
+    sides = sorted((s for s in sides if s.columns), key=lambda s: measured.isdisjoint(s.columns))
+    for a, b in combinations(sides, 2):
+        rest = [side for side in sides if side is not a and side is not b]
+        reach = _reach(cells, influence, a, b, rest)
+        linked = estimand.value(cells.sums(sides))
+        link = linked - estimand.value(cells.sums([_averaged(cells, a), b, *rest]))
+        move = reach * _correlation(provenance, (a, b))
         lean = _LEAN * np.tanh(link / (_CLEAR_LINK * reach + 1e-300))
         down = move * (1 - lean) + _LINK_SHARE * np.maximum(-link, 0)
         up = move * (1 + lean) + _LINK_SHARE * np.maximum(link, 0)
-        yield Sensitivity((sides[i].columns, sides[j].columns), reach, down, up, linked)
+        yield Sensitivity((tuple(a.columns), tuple(b.columns)), reach, down, up, linked)
+
+
+def _averaged(cells: MatchingCells, side: Tabulation) -> Sums:
+    return lambda total: cells.average(side(total))
 
 
 def _reach(
-    strata: MatchingCells,
-    a: Moments,
-    b: Moments,
-    rest: Moments,
-    estimate: Floats,
-    both_targets: bool,
+    cells: MatchingCells, influence: Influence, a: Tabulation, b: Tabulation, rest: list[Tabulation]
 ) -> Floats:
-    """The product of the two sides' standard deviations within the strata, as a share."""
-    values = (a.square - a.value**2) * rest.value**2
-    mets = a.met * (1 - a.met) * rest.met**2
-    other = group_share(strata, b.met * (1 - b.met))
-    if both_targets:
-        squared = strata.total(values) * strata.total(b.square - b.value**2)
-        squared = squared + estimate**2 * group_share(strata, mets) * other
-    else:
-        both = a.value * (1 - a.met) * rest.value * rest.met
-        squared = mean_variance(strata, estimate, values, both, mets) * other
-    return np.sqrt(np.maximum(squared, 0)) / group_share(strata, a.met * b.met * rest.met)
+    """The product of the two sides' standard deviations within the cells, as a move."""
+    question = cells.question
+
+    def interaction(first: Total, second: Total, both: Total) -> Floats:
+        one, other = (side(both) - side(first) * side(second) for side in (a, b))
+        whom = {c: f for c, f in both.factors.items() if c not in question.measured}
+        one = one * product(side(first) * side(second) for side in rest)
+        return cells.total(one, both) * cells.total(other, replace(question.group, factors=whom))
+
+    return np.sqrt(influence.square(interaction)) / cells.chance([a, b, *rest])
 
 
-def _correlation(provenance: Provenance, strata: MatchingCells, sides: Sequence[Side]) -> Floats:
+def _correlation(provenance: Provenance, sides: Sequence[Tabulation]) -> Floats:
     """Combine the cells' own correlations with that of the less tightly knit table."""
     cells, tables = np.ones(1), []
     for side in sides:
-        origins = [provenance.origin_of[column] for column in side.columns]
-        found = (_of_column(o, strata, side, c) for o, c in zip(origins, side.columns, strict=True))
+        origins = {column: provenance.origin_of[column] for column in side.columns}
+        found = (_of_column(origin, side.question, c) for c, origin in origins.items())
         cells = cells * np.sqrt(sum(part**2 for part in found) / len(origins)) / _USUAL
-        tables.append(max(map(_of_table, origins)) / _USUAL)
+        tables.append(max(map(_of_table, origins.values())) / _USUAL)
     return np.asarray(_SCALE * _USUAL * cells**0.25 * min(tables) ** _TABLE_POWER)
 
 
-def _of_column(origin: Origin, strata: MatchingCells, side: Side, column: int) -> Floats:
-    question = strata.question
+def _of_column(origin: Origin, question: Question, column: int) -> Floats:
     if column not in origin.hidden:
         return np.full(1, _USUAL)
     levels, trend = origin.hidden[column][:-1], origin.hidden[column][-1]
-    if question.values and column in question.targets:
+    partition = question.partitions[column]
+    if column in question.amounts:
         return np.full(1, max(trend, levels.mean()))
     if column in question.axes:
-        return np.asarray(levels[side.codes[column]].sum(axis=side.further))
-    met = question.evidence[column] / question.evidence[column].max()
+        found, members = levels[partition.levels], question.axes[column].members
+        found = found if members is None else found @ members / members.sum(axis=0)
+        return found.reshape(-1, *[1] * (question.rank - 1 - question.dimension(column)))
+    met = partition.by_level(question.evidence.get(column, np.ones(len(partition))))
     typical = met @ levels / met.sum()
-    return np.full(1, max(typical, trend) if met.sum() > 1.5 else typical)
+    return np.full(1, max(typical, trend) if met.sum() > 1.5 * met.max() else typical)
 
 
 def _of_table(origin: Origin) -> float:

@@ -10,8 +10,8 @@ from keyless.codebook import Codebook
 from keyless.core.network import Network
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Floats
-from keyless.query.ask import ask, question_of
-from keyless.query.question import Question, footing
+from keyless.query.ask import ask, mean_of, shares_of
+from keyless.query.footing import footing
 from keyless.query.result import Result
 from keyless.report.data.pairs import Pairs
 from keyless.validate.simulation import distance, unrelated
@@ -57,7 +57,7 @@ def highlights(
     """
     ranked = []
     for (a, b), answer in pairs.answers.items():
-        if a < b and len(footing(network, provenance, Question((a,), (b,), {})).tables) > 1:
+        if a < b and len(footing(network, provenance, frozenset((a, b))).tables) > 1:
             shares = answer.figures["estimate"] * answer.groups
             low, high = answer.figures["likely_low"], answer.figures["likely_high"]
             is_clear = bool((low.max(axis=0) > high.min(axis=0)).any())
@@ -80,7 +80,7 @@ def _highlight(
 
     order = sorted(pair, key=lambda column: (not is_amount(column), codebook.sizes[column]))
     target, by = (codebook.columns[column] for column in order)
-    question = question_of(codebook, target.name, by.name, None, is_amount(order[0]))
+    question = (mean_of if is_amount(order[0]) else shares_of)(codebook, target.name, by.name, None)
     answer = ask(codebook, network, provenance, question, {}, True)
     estimate, groups = answer.figures["estimate"], answer.groups.ravel()
     spread = groups @ np.abs(estimate - groups @ estimate)

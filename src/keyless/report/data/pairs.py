@@ -9,8 +9,10 @@ from keyless.core.network import Network
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Rows
 from keyless.query.ask import ask
+from keyless.query.estimand import Shares
+from keyless.query.footing import footing
 from keyless.query.inference import AFRESH, Inference
-from keyless.query.question import Question, footing
+from keyless.query.question import Question
 from keyless.query.result import Result
 from keyless.report.data.sharing import Counting, Linking
 
@@ -40,8 +42,10 @@ class Pairs:
 def all_pairs(codebook: Codebook, network: Network, provenance: Provenance, rows: Rows) -> Pairs:
     """Answer every pair. `rows` are simulated from the network."""
     columns, sizes = _offered(codebook, provenance), codebook.sizes
-    questions = {(a, b): Question((a,), (b,), {}) for a, b in permutations(columns, 2)}
-    split = {p for p, q in questions.items() if len(footing(network, provenance, q).tables) > 1}
+    questions = {
+        (a, b): Shares(Question.of(codebook, [b], [a])) for a, b in permutations(columns, 2)
+    }
+    split = {p for p in questions if len(footing(network, provenance, frozenset(p)).tables) > 1}
     is_simulated = len(columns) > _MOST_ASKED_AFRESH
     cells = sum(sizes[a] * sizes[b] for a, b in split)
     across = Linking(rows, int(min(max(_LINKED_WORK / (cells + 1), 64), AFRESH.drawn)))

@@ -10,8 +10,7 @@ from keyless.core.network import Network
 from keyless.core.rows import Codes, Floats, Rows
 from keyless.infer.joint import Joint
 from keyless.learn.counts import count
-from keyless.query.inference import Inference
-from keyless.query.uncertainty.cells import EFFORT
+from keyless.query.inference import EFFORT, Inference
 
 Result = TypeVar("Result")
 

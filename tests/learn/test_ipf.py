@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import minimize
+
+from keyless.core.ipf import Constraint, ipf, with_margins
+
+
+def least_divergence(start, design, targets):
+    """The plain twin: the weights nearest to `start` that meet the totals, through the dual."""
+    found = minimize(
+        lambda x: start @ np.exp(design @ x) - targets @ x,
+        np.zeros(design.shape[1]),
+        jac=lambda x: (start * np.exp(design @ x)) @ design - targets,
+        options={"gtol": 1e-10},
+    )
+    return start * np.exp(design @ found.x)
+
+
+@given(st.integers(0, 10**6))
+def test_weights_are_the_nearest_that_meet_counts_and_means(seed):
+    random = np.random.default_rng(seed)
+    a, b, amount = np.arange(60) % 3, np.arange(60) // 15, random.normal(size=60)
+    start, truth = random.uniform(0.5, 2, (2, 60))
+    means = np.bincount(b, truth * amount) / np.bincount(b, truth)
+    counts = [Constraint(cells, np.bincount(cells, truth)) for cells in (a, b)]
+    fit = ipf(start, [*counts, Constraint(b, means, values=amount)])
+    design = np.hstack([np.eye(3)[a], np.eye(4)[b], np.eye(4)[b] * amount[:, None]])
+    assert fit.converged
+    assert fit.fitted == pytest.approx(least_divergence(start, design, truth @ design), rel=1e-4)
+
+
+@given(st.integers(0, 10**6))
+def test_a_conditional_keeps_its_rows_and_meets_its_targets(seed):
+    random = np.random.default_rng(seed)
+    a, b = np.arange(12) % 3, np.arange(12) // 6
+    start, truth = random.dirichlet(np.full(3, 5), (2, 12))
+    fit = ipf(start, [Constraint(c, np.eye(c.max() + 1)[c].T @ truth) for c in (a, b)])
+    design = np.hstack(
+        [np.kron(np.eye(3)[a], np.eye(3)), np.kron(np.eye(2)[b], np.eye(3)), np.eye(12).repeat(3, 0)]
+    )
+    expected = least_divergence(start.ravel(), design, truth.ravel() @ design)
+    assert fit.converged and fit.fitted.ravel() == pytest.approx(expected, rel=1e-4)
+    odds = start * fit.factors[0][a] * fit.factors[1][b]
+    assert odds / odds.sum(axis=1, keepdims=True) == pytest.approx(fit.fitted)
+
+
+def test_constraints_that_conflict_are_reported():
+    cells = np.array([0, 1])
+    fit = ipf(np.ones(2), [Constraint(cells, np.array(t)) for t in ([0.5, 0.5], [0.8, 0.2])])
+    assert not fit.converged and fit.residual == pytest.approx(0.6)
+
+
+def test_a_noisy_target_gives_the_posterior_mean_of_a_gamma_prior():
+    fit = ipf(np.ones(4), [Constraint(np.array([0, 0, 0, 1]), np.array([9.0, 0.0]), slack=2)])
+    assert fit.converged and fit.factors[0] == pytest.approx([11 / 5, 2 / 3])
+
+
+def test_new_margins_keep_odds_ratios_and_zeros():
+    table = np.array([[1.0, 2, 0], [3, 1, 2]])
+    moved = with_margins(table, np.array([0.3, 0.7]), np.array([0.5, 0.25, 0.25]))
+    assert moved.sum(axis=0) == pytest.approx([0.5, 0.25, 0.25], abs=1e-5) and moved[0, 2] == 0
+    assert moved[0, 0] * moved[1, 1] / (moved[0, 1] * moved[1, 0]) == pytest.approx(1 / 6)
