@@ -125,7 +125,9 @@ def test_notes_keep_their_kind(tmp_path):
     model, note = kl.load(RICH), Note("Said of age.", "left_out", "survey", "age")
     assert {note.kind for note in model.notes} == {"other"}
     replace(model, codebook=replace(model.codebook, notes=(note,))).save(tmp_path / "model")
-    assert [kept.to_dict() for kept in kl.load(tmp_path / "model").notes] == [note.to_dict()]
+    assert [(kept, vars(kept)) for kept in kl.load(tmp_path / "model").notes] == [
+        (note, vars(note))
+    ]
 
 
 def described(kind, records):

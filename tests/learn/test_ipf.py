@@ -38,7 +38,11 @@ def test_a_conditional_keeps_its_rows_and_meets_its_targets(seed):
     start, truth = random.dirichlet(np.full(3, 5), (2, 12))
     fit = ipf(start, [Constraint(c, np.eye(c.max() + 1)[c].T @ truth) for c in (a, b)])
     design = np.hstack(
-        [np.kron(np.eye(3)[a], np.eye(3)), np.kron(np.eye(2)[b], np.eye(3)), np.eye(12).repeat(3, 0)]
+        [
+            np.kron(np.eye(3)[a], np.eye(3)),
+            np.kron(np.eye(2)[b], np.eye(3)),
+            np.eye(12).repeat(3, 0),
+        ]
     )
     expected = least_divergence(start.ravel(), design, truth.ravel() @ design)
     assert fit.converged and fit.fitted.ravel() == pytest.approx(expected, rel=1e-4)

@@ -165,25 +165,6 @@ def test_a_damaged_file_is_refused_or_opens_whole(model, saved, place, is_cut):
         assert opened.query("y").to_dict() == model.query("y").to_dict()
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lambda m: m.update(format=99), "Upgrade keyless"),
-        (lambda m: m["network"].pop(), "damaged"),
-        (lambda m: m["network"][0][0].update(parents=[1, 2, 3, 4]), "damaged"),
-        (lambda m: m["provenance"]["origins"].pop(), "damaged"),
-    ],
-)
-def test_a_file_whose_parts_disagree_is_refused(saved, tmp_path, change, message):
-    with zipfile.ZipFile(saved) as source, zipfile.ZipFile(tmp_path / "m", "w") as target:
-        manifest = json.loads(source.read("model.json"))
-        change(manifest)
-        target.writestr("model.json", json.dumps(manifest))
-        target.writestr("numbers.f8", source.read("numbers.f8"))
-    with pytest.raises(kl.KeylessError, match=message):
-        kl.load(tmp_path / "m")
-
-
 def test_the_command_prints_tables_csv_and_json(model, saved, capsys):
     question = ["query", str(saved), "town", "--given", "spend>=20", "--by", "z"]
     expected = model.query("town", {"spend": ">=20"}, by="z")

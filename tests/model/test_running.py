@@ -37,10 +37,14 @@ FORKS = """
 import os, signal, sys
 import polars as pl
 import keyless as kl
-from keyless._util.forks import require_polars_threads
 
 model, path = kl.load(sys.argv[1] + "/model.keyless"), sys.argv[1] + "/customers.csv"
-jobs = [require_polars_threads]
+frame = pl.DataFrame({"age": [20, 30], "sex": ["male", "female"]})
+jobs = [
+    lambda: kl.fit(sys.argv[1] + "/study.toml"),
+    lambda: model.fuse(frame),
+    lambda: model.predict(path, "job"),
+]
 
 def outcomes():
     for job in jobs:
@@ -56,7 +60,6 @@ def outcomes():
 assert outcomes() == {0}
 for job in jobs:
     job()
-pl.read_csv(path).unique()
 assert outcomes() == {2}
 """
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format1"
@@ -150,7 +153,7 @@ def test_kernels_run_on_a_full_disk(tmp_path):
 def test_a_full_disk_stops_a_command_and_leaves_the_old_file(tmp_path):
     model, rows = FORMAT_1 / "model.keyless", FORMAT_1 / "customers.csv"
     commands = {"m.keyless": ["fit", FORMAT_1 / "study.toml"], "m.bif": ["export", model]}
-    for suffix in ("csv", "csv.gz", "parquet", "arrow", "sav", "dta"):
+    for suffix in ("csv", "csv.gz", "parquet", "arrow", "xlsx", "sav", "dta"):
         commands[f"fused.{suffix}"] = ["fuse", model, rows]
     for name in commands:
         (tmp_path / name).write_text("old")

@@ -1,14 +1,15 @@
 """Small tables, and ways to look at what was made of them."""
 
 import msgspec
-from keyless.io.model_file.arrays import ArrayBlock
-from keyless.io.model_file.conversion import restored, stored
 import numpy as np
 import polars as pl
 import pytest
 
 from keyless.codebook.condition import Condition
 from keyless.errors import KeylessError
+from keyless.io.model_file import schema
+from keyless.io.model_file.arrays import ArrayBlock
+from keyless.io.model_file.conversion import restored, stored
 from keyless.prepare.pipeline import prepare
 
 
@@ -53,12 +54,13 @@ def meeting(column, written):
     return Condition.parse(column, written).shares
 
 
-def written(codebook):
+def as_saved(codebook):
     """All that a model file would hold of a codebook."""
     block = ArrayBlock()
-    return msgspec.json.encode(stored(codebook, block)).decode(), block.numbers().tobytes()
+    return msgspec.json.encode(stored(codebook, block)).decode(), block.floats().tobytes()
 
 
 def reopened(codebook):
     block = ArrayBlock()
-    return restored(stored(codebook, block), block.numbers())
+    text = msgspec.json.encode(stored(codebook, block))
+    return restored(msgspec.json.decode(text, type=schema.Codebook), block.floats())

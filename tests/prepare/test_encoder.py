@@ -1,11 +1,9 @@
-from prepare_cases import reopened, written
-import json
 import pickle
 
 import numpy as np
 import polars as pl
 import pytest
-from prepare_cases import frame, meeting
+from prepare_cases import frame, meeting, reopened
 
 from keyless.codebook import Codebook, Column
 from keyless.errors import KeylessError

@@ -1,6 +1,3 @@
-from prepare_cases import reopened, written
-import json
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -9,7 +6,16 @@ import pyreadstat
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from prepare_cases import column_of, frame, labels_by_row, notes_of, refusal, repeated, shares
+from prepare_cases import (
+    as_saved,
+    column_of,
+    frame,
+    labels_by_row,
+    notes_of,
+    refusal,
+    repeated,
+    shares,
+)
 
 from keyless.errors import KeylessError
 from keyless.options import Table
@@ -199,7 +205,7 @@ def test_ids_and_free_text_are_left_out_and_never_stored():
     assert prepared.codebook.names == ("x",)
     assert "left out 'comment': it looks like free text" in notes_of(prepared)
     assert "'row': each looks like an id" in notes_of(prepared)
-    stored = written(prepared.codebook)[0]
+    stored = as_saved(prepared.codebook)[0]
     assert "example.org" not in stored
     assert "secret" not in stored
     assert "row" in prepare(table, bins={"row": 3}).codebook.names
@@ -259,7 +265,7 @@ def test_the_kind_and_order_of_a_frame_change_nothing(rows, random):
     others = [shuffled.lazy(), shuffled.to_pandas(), shuffled.to_arrow()]
     for source in [*others, shuffled.cast({"x": pl.Categorical})]:
         prepared = prepare(Table(source, weight="w"))
-        assert written(prepared.codebook) == written(expected.codebook)
+        assert as_saved(prepared.codebook) == as_saved(expected.codebook)
         assert np.array_equal(
             prepared.rows["table1"].codes, expected.rows["table1"].codes[:, order]
         )

@@ -1,5 +1,3 @@
-from prepare_cases import reopened, written
-import json
 import math
 from datetime import date
 
@@ -8,7 +6,7 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from prepare_cases import column_of, frame, meeting
+from prepare_cases import as_saved, column_of, frame, meeting, reopened
 
 from keyless.codebook import Codebook, Column
 from keyless.codebook.spans import just_above, parse_bands, parse_condition, parse_span, span_text
@@ -102,7 +100,7 @@ def test_lists_exclusions_and_order():
 def test_a_code_is_a_label_and_never_a_position_even_after_saving():
     fitted = prepare(frame(x=[3, 1, 2, 1])).codebook
     stored = reopened(fitted)
-    assert written(stored) == written(fitted)
+    assert as_saved(stored) == as_saved(fitted)
     for column in (fitted.columns[0], stored.columns[0]):
         for one in (1, 1.0, "1", np.int8(1)):
             assert meeting(column, one).tolist() == [1, 0, 0]

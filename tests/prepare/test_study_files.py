@@ -1,10 +1,8 @@
-from prepare_cases import reopened, written
-import json
 import tomllib
 
 import numpy as np
 import pytest
-from prepare_cases import column_of, frame, refusal, shares
+from prepare_cases import as_saved, column_of, frame, refusal, shares
 
 import keyless as kl
 from keyless.cli import main
@@ -151,7 +149,7 @@ def test_the_command_fits_files_and_prints_the_summary(files, capsys):
     assert ("sex", "vote") in model.edges
     ages = model.query("age", uncertainty=False).to_polars()["age"].to_list()
     assert ages == ["18-29", "30-39", "40-49", "50-64", "65+"]
-    assert str(files) not in written(model.codebook)[0]
+    assert str(files) not in as_saved(model.codebook)[0]
 
 
 def test_the_command_overrides_a_study_and_never_writes_over_an_input(files, capsys):

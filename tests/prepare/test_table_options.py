@@ -1,11 +1,19 @@
-from prepare_cases import reopened, written
 from itertools import product
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from prepare_cases import column_of, frame, labels_by_row, meeting, notes_of, refusal, shares
+from prepare_cases import (
+    as_saved,
+    column_of,
+    frame,
+    labels_by_row,
+    meeting,
+    notes_of,
+    refusal,
+    shares,
+)
 
 from keyless.errors import KeylessError
 from keyless.options import Table, named_tables
@@ -29,7 +37,7 @@ def test_the_scale_of_weights_changes_nothing():
         prepare([Table(table.with_columns(pl.col("w") * k), weight="w"), table.select("age")])
         for k in (1, 1000)
     )
-    assert written(plain.codebook) == written(scaled.codebook)
+    assert as_saved(plain.codebook) == as_saved(scaled.codebook)
     assert plain.rows["table1"].mass == pytest.approx(scaled.rows["table1"].mass)
 
 

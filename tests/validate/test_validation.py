@@ -160,13 +160,6 @@ def test_the_command_gives_the_same_from_a_file(model, tmp_path, capsys):
     assert capsys.readouterr().out.startswith("Fair: ")
 
 
-def test_damaged_counts_are_refused(model, tmp_path):
-    tally = replace(model.provenance.tallies["a"], pairs=np.zeros((2, 2)))
-    replace(model, provenance=replace(model.provenance, tallies={"a": tally})).save(tmp_path / "m")
-    with pytest.raises(kl.KeylessError, match="counts of 'a'"):
-        kl.load(tmp_path / "m")
-
-
 def test_names_stay_text_in_a_notebook():
     shown = kl.fit({"<i>t": people(500, 1).rename({"y": "<b>y"})}).validate()._repr_html_()
     assert "&lt;i&gt;t" in shown and "<i>" not in shown

@@ -132,6 +132,10 @@ def _item(column: Column, item: object) -> Condition:
         return _comparison(column, item)
     if is_point(span) and not column.binned and span not in column.spans:
         raise _unknown(column, item)
+    if column.numbers and column.binned:
+        # Among whole numbers, "<=39" is "<40".
+        low, high = column.numbers.ceiling(np.array(span)).tolist()
+        span = (low, high) if low < high else span
     return Condition(column, _joined([span]), np.zeros(column.size, bool))
 
 

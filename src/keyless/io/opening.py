@@ -8,6 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
+from keyless._util.forks import require_polars_threads
 from keyless.codebook.column import items_of
 from keyless.codebook.labels import name_key
 from keyless.errors import OptionError
@@ -23,6 +24,7 @@ _POSTGRESQL = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
 
 
 def open_source(table: Table) -> Source:
+    require_polars_threads()
     if (database := _database(table)) is not None:
         if table.sheet is not None or table.encoding is not None:
             raise OptionError("sheet and encoding are for files. Leave them out.")

@@ -12,7 +12,7 @@ from keyless.core.network import Conditional, Network, Term
 from keyless.core.rows import Floats, Rows, pooled
 from keyless.learn.blocks import Block, TableOrder
 from keyless.learn.calibrate import calibrate, rake, totals
-from keyless.learn.cells import Cells, Group, bundled, expected
+from keyless.learn.cells import Group, bundled, expected
 from keyless.learn.conditionals.plain import holders, table_of
 from keyless.learn.counts import count
 from keyless.learn.settings import Settings

@@ -1,10 +1,10 @@
 """Tying columns of different tables together while each table's own figures stay as they are."""
 
-from keyless.core.ipf import with_margins
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from keyless.core.ipf import with_margins
 from keyless.core.network import Conditional, Network, Term
 from keyless.core.rows import Floats, Rows, no_evidence
 from keyless.infer.rowwise import draw
@@ -54,7 +54,10 @@ def constrained_refit(
         if partners or any(set(rule.parents) - set(homes[child]) for rule in ruled):
             # The new parents go with shared columns that the child did not depend on.
             guards = set(given[child]).intersection(order[:place]) - set(nodes[child].parents)
-            flat = {c: Term((c,), np.ones((sizes[c], sizes[child])), "bridge") for c in (*guards, *partners)}
+            flat = {
+                c: Term((c,), np.ones((sizes[c], sizes[child])), "bridge")
+                for c in (*guards, *partners)
+            }
             own = (*terms, *(flat[column] for column in sorted(guards)))
             now = expected(rows, sizes, terms, rows.mass)
             before = expected(population, sizes, terms, rows.mass)

@@ -150,7 +150,8 @@ class Shares(_GroupMean):
         pull = np.minimum(Z95**2 * inverse, 1e12)
         centre = (estimate + pull / 2) / (1 + pull)
         half: Floats = np.sqrt(pull * np.maximum(spread, 0) + pull**2 / 4) / (1 + pull)
-        return Interval(centre - half, centre + half).around(estimate)
+        low, high = centre - half, np.asarray(centre + half, np.float64)
+        return Interval(low, high).around(estimate)
 
     def dispersion(self, estimate: Floats) -> Floats:
         return np.abs(estimate * (1 - estimate)) + 1e-3

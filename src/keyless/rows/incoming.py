@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import polars as pl
 
+from keyless._util.forks import require_polars_threads
 from keyless.codebook import Codebook
 from keyless.core.rows import Indices
 from keyless.errors import KeylessError, listed
@@ -121,6 +122,7 @@ class Incoming:
 
 def receive(codebook: Codebook, rows: Any, unknown: str, id: str | None = None) -> Incoming:
     """Open a path, a frame or a `Table`, and find the model's columns in it."""
+    require_polars_threads()
     table = as_table(rows)
     if table.where or table.table is not None:
         raise KeylessError(

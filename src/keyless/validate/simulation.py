@@ -1,12 +1,12 @@
 """Rows drawn from the network, which stand for the population or, reweighted, for one table."""
 
-from keyless.core.ipf import Constraint, ipf, with_margins
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
+from keyless.core.ipf import Constraint, ipf, with_margins
 from keyless.core.network import Network
 from keyless.core.provenance import Crosstabs
 from keyless.core.rows import Floats, Rows, no_evidence

@@ -1,5 +1,6 @@
 """Writing a workbook row by row, so that memory stays flat and text stays text."""
 
+import io
 from collections.abc import Callable, Iterable
 from functools import partial
 from math import isfinite
@@ -21,8 +22,18 @@ Put = Callable[[int, int, Any], object]
 
 
 def write_excel(batches: Iterable[pl.DataFrame], path: Path) -> None:
+    # In memory, because XlsxWriter leaves its zip open when a write fails.
+    packed = io.BytesIO()
+    try:
+        _pack(batches, packed)
+    except xlsxwriter.exceptions.FileCreateError as error:
+        raise OSError(*error.args[0].args) from error
+    path.write_bytes(packed.getbuffer())
+
+
+def _pack(batches: Iterable[pl.DataFrame], file: io.BytesIO) -> None:
     options = {"constant_memory": True, "remove_timezone": True, "use_zip64": True}
-    with path.open("wb") as file, xlsxwriter.Workbook(file, options) as book:
+    with xlsxwriter.Workbook(file, options) as book:
         sheet = book.add_worksheet("data")
         sheet.freeze_panes(1, 0)
         row = 0

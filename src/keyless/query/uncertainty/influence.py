@@ -66,8 +66,9 @@ def _as_asked(origin: Origin, question: Question) -> Origin:
 def split_bands(origin: Origin, question: Question) -> Iterator[int]:
     """Yield the columns on which a question is finer than the origin's bands."""
     for column in sorted(origin.bandings.keys() & question.columns):
-        bands = origin.bandings[column].bands[question.partitions[column].levels].tolist()
-        met = question.evidence.get(column, np.ones(len(bands))).tolist()
+        parts = question.partitions[column]
+        bands = origin.bandings[column].bands[parts.levels[parts.shares > 0]].tolist()
+        met = question.evidence.get(column, np.ones(len(parts)))[parts.shares > 0].tolist()
         is_split = len(set(zip(bands, met, strict=True))) > len(set(bands))
         if is_split or column in question.axes or column in question.amounts:
             yield column

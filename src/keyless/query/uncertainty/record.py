@@ -1,10 +1,10 @@
 """Measuring, at the time of the fit, what the ranges will need to know about each table."""
 
-from keyless.core.ipf import Constraint, ipf
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from keyless.core.ipf import Constraint, ipf
 from keyless.core.network import Network
 from keyless.core.provenance import Origin
 from keyless.core.rows import Floats, Rows
