@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import wraps
 from inspect import signature
-from itertools import product
 from typing import Any, ParamSpec
 
 from keyless._util.threads import serial_matrices
@@ -20,7 +19,6 @@ from keyless.learn.rules import breaking
 from keyless.learn.settings import Settings
 from keyless.model import Model
 from keyless.options import FitArguments, is_study, read_study
-from keyless.prepare.means import with_filled_means, without_means
 from keyless.prepare.pipeline import prepare
 from keyless.query.uncertainty.record import origins
 from keyless.validate.record import tallies
@@ -66,10 +64,6 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
     check_families(settings, rows, layout, codebook)
     network, blocks, bridges, filled, gains, untied = learn(rows, codebook.sizes, layout, settings)
     check_rules(settings, options["impossible"], rows, codebook, untied, network)
-    codebook = with_filled_means(codebook, rows, filled)
-    for name, rule in product(rows, settings.rules):
-        if breaking(rows[name], rule):
-            codebook = without_means(codebook, name, rule)
     recorded = json.loads(json.dumps(options, default=str, sort_keys=True), parse_constant=str)
     provenance = Provenance(
         {name: rows[name].columns for name in layout.order},

@@ -74,13 +74,17 @@ class Model:
             by: Columns whose groups each get their own shares.
             uncertainty: False computes the estimate alone.
         """
-        return self._answer(shares_of(self.codebook, target, by, given), given, uncertainty)
+        return self._answer(
+            shares_of(self.codebook, self.network, target, by, given), given, uncertainty
+        )
 
     def mean(
         self, target: str, given: Given = None, *, by: Names | None = None, uncertainty: bool = True
     ) -> Answer:
         """Return the mean of a numeric column. The options are those of `query`."""
-        return self._answer(mean_of(self.codebook, target, by, given), given, uncertainty)
+        return self._answer(
+            mean_of(self.codebook, self.network, target, by, given), given, uncertainty
+        )
 
     def predict(self, rows: Any, target: str, *, unknown: Unknown = "refuse") -> Any:
         """Return each row's probability of each level of `target`, given the cells that it has.
@@ -91,7 +95,7 @@ class Model:
         """
         from keyless.rows.predict import predict
 
-        return predict(self.codebook, self.network, rows, target, unknown=unknown)
+        return predict(*self._parts, rows, target, unknown=unknown)
 
     def fuse(
         self,

@@ -9,7 +9,7 @@ from keyless.core.rows import Rows
 from keyless.errors import KeylessError
 from keyless.infer.joint import joint
 from keyless.infer.premultiply import premultiply
-from keyless.infer.rowwise import draw
+from keyless.infer.rowwise import draw_levels
 from keyless.io import bif
 
 YES, NO = np.array([0.0, 1.0]), np.array([1.0, 0.0])
@@ -48,7 +48,7 @@ def test_answers_equal_pyagrum(shared_data, name):
     path = shared_data / "networks" / f"{name}.bif"
     (codebook, network), peer = bif.read(path), gum.loadBN(str(path))
     count, rng = len(network.sizes), np.random.default_rng(0)
-    for row in draw(network, range(count), Rows((), np.empty((0, 5), np.int16)), 0).T:
+    for row in draw_levels(network, range(count), Rows((), np.empty((0, 5), np.int16)), 0).T:
         target, *seen = rng.permutation(count)[:4].tolist()
         shares, draws = joint(
             network, [target], {c: np.eye(network.sizes[c])[row[c]] for c in seen}

@@ -8,7 +8,7 @@ from keyless._util.threads import parallel_map
 from keyless.core.rows import MISSING, Rows
 from keyless.errors import KeylessError
 from keyless.infer.rejection import Rejection
-from keyless.infer.rowwise import draw, posterior
+from keyless.infer.rowwise import draw_levels, posterior
 
 
 def blank(count):
@@ -25,7 +25,7 @@ def gappy():
     """A dense network, and rows of its first table that lack half of their own cells."""
     rng = np.random.default_rng(1)
     network = survey(rng)
-    codes = draw(network, range(22), blank(1200), 0)
+    codes = draw_levels(network, range(22), blank(1200), 0)
     codes[7:][rng.random((15, 1200)) < 0.5] = MISSING
     return network, Rows(tuple(range(22)), codes)
 
@@ -46,7 +46,7 @@ def test_draws_follow_brute_force(seed):
     rng = np.random.default_rng(seed)
     network = awkward(rng)
     rows, columns = some_rows(rng, network, 3), rng.permutation(7)[:3].tolist()
-    drawn = draw(network, columns, rows.take(np.tile(np.arange(3), 4000)), seed)
+    drawn = draw_levels(network, columns, rows.take(np.tile(np.arange(3), 4000)), seed)
     for row in range(3):
         evidence = evidence_of(network, rows, row)
         truth = brute_force(network, columns, evidence)
@@ -62,11 +62,15 @@ def test_draws_follow_brute_force(seed):
 def test_rejection_follows_brute_force_in_any_batches(seed):
     rng = np.random.default_rng(seed)
     network = awkward(rng)
-    evidence = {c: rng.random(network.sizes[c]) + 0.2 for c in rng.permutation(7)[:2].tolist()}
-    rejection, keys = Rejection(network, evidence), np.arange(6000)
+    evidence = {}
+    for column in rng.permutation(7)[:2].tolist():
+        shares = brute_force(network, [column], evidence)
+        evidence[column] = 1.0 * (shares >= np.median(shares))
+    conditions = {column: (network.partition(column), met) for column, met in evidence.items()}
+    rejection, keys = Rejection(network, conditions), np.arange(6000)
     rows, columns = rejection.rows(seed, keys), rng.permutation(7)[:3].tolist()
     truth = brute_force(network, columns, evidence)
-    drawn = draw(network, columns, rows, seed)
+    drawn = draw_levels(network, columns, rows, seed)
     np.testing.assert_allclose(shares_of(drawn, truth.shape), truth, atol=0.03)
     many = rejection.rows(seed, np.arange(70_000)).codes
     assert np.array_equal(rejection.rows(seed, keys[100:200]).codes, many[:, 100:200])
@@ -78,7 +82,7 @@ def test_sampled_draws_follow_the_exact_posterior(gappy):
     codes[7:14] = MISSING
     codes[14:] = 0
     row = Rows(rows.columns, codes)
-    drawn = draw(network, range(22), row.take(np.zeros(10_000, int)), 0)
+    drawn = draw_levels(network, range(22), row.take(np.zeros(10_000, int)), 0)
     assert (drawn[14:] == 0).all()
     for pair in ([7, 8], [9, 13]):
         truth = posterior(network, pair, row, effort=1e10)[0]
@@ -96,13 +100,13 @@ def test_posteriors_on_a_small_effort_are_right_on_average(gappy):
 
 def test_a_row_does_not_depend_on_its_batch_or_on_threads(gappy, monkeypatch):
     network, rows = gappy
-    drawn, shares = draw(network, range(37), rows, 5), posterior(network, [21], rows)
+    drawn, shares = draw_levels(network, range(37), rows, 5), posterior(network, [21], rows)
     monkeypatch.setenv("KEYLESS_THREADS", "1")
     picked = np.random.default_rng(0).permutation(1200)[:100]
-    again = draw(network, range(37), rows.take(picked), 5, keys=picked)
+    again = draw_levels(network, range(37), rows.take(picked), 5, keys=picked)
     np.testing.assert_array_equal(again, drawn[:, picked])
     np.testing.assert_array_equal(posterior(network, [21], rows.take(picked)), shares[picked])
-    assert (draw(network, range(37), rows, 6) != drawn).any()
+    assert (draw_levels(network, range(37), rows, 6) != drawn).any()
 
 
 def test_threads_can_share_a_network(gappy):
@@ -118,13 +122,13 @@ def test_a_thousand_observed_children_do_not_underflow():
     codes = np.repeat(np.arange(1000, dtype=np.int16)[:, None] // 500, 1000, axis=1)
     rows = Rows(tuple(range(1, 1001)), codes)
     np.testing.assert_allclose(posterior(network, [0], rows)[-1], [0.3, 0.7])
-    assert draw(network, [0], rows, 0).mean() == pytest.approx(0.7, abs=0.05)
+    assert draw_levels(network, [0], rows, 0).mean() == pytest.approx(0.7, abs=0.05)
 
 
 def test_no_rows_give_empty_answers():
     network = plain(((), [0.3, 0.7]))
     assert posterior(network, [0], blank(0)).shape == (0, 2)
-    assert draw(network, [0], blank(0), 0).shape == (1, 0)
+    assert draw_levels(network, [0], blank(0), 0).shape == (1, 0)
 
 
 def test_too_many_posteriors_are_refused_with_their_size():

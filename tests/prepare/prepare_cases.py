@@ -64,3 +64,7 @@ def reopened(codebook):
     block = ArrayBlock()
     text = msgspec.json.encode(stored(codebook, block))
     return restored(msgspec.json.decode(text, type=schema.Codebook), block.floats())
+
+
+def values_of(column, codes, uniforms):
+    return column.series(codes, column.numbers.draw(codes, uniforms) if column.numbers else None)

@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import polars as pl
 import pytest
-from prepare_cases import frame, meeting, reopened
+from prepare_cases import frame, meeting, reopened, values_of
 
 from keyless.codebook import Codebook, Column
 from keyless.errors import KeylessError
@@ -11,7 +11,6 @@ from keyless.io.frames import schema_fields
 from keyless.options import Table
 from keyless.prepare.encode import encoder
 from keyless.prepare.pipeline import prepare
-from keyless.rows.values import values_of
 
 RNG = np.random.default_rng(0)
 AGES = RNG.integers(18, 90, 600)

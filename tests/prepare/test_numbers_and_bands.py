@@ -3,12 +3,20 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from prepare_cases import column_of, frame, labels_by_row, meeting, notes_of, refusal, shares
+from prepare_cases import (
+    column_of,
+    frame,
+    labels_by_row,
+    meeting,
+    notes_of,
+    refusal,
+    shares,
+    values_of,
+)
 
 from keyless.io.source import Rounding
 from keyless.options import Table
 from keyless.prepare.pipeline import prepare
-from keyless.rows.values import values_of
 
 RNG = np.random.default_rng(0)
 ROWS = 4000

@@ -6,13 +6,12 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from prepare_cases import as_saved, column_of, frame, meeting, reopened
+from prepare_cases import as_saved, column_of, frame, meeting, reopened, values_of
 
 from keyless.codebook import Codebook, Column
 from keyless.codebook.spans import just_above, parse_bands, parse_condition, parse_span, span_text
 from keyless.errors import KeylessError
 from keyless.prepare.pipeline import prepare
-from keyless.rows.values import values_of
 
 INF = math.inf
 

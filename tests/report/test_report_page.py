@@ -10,7 +10,6 @@ import pytest
 import keyless as kl
 from keyless.cli import main
 from keyless.report.data import pairs
-from keyless.validate.simulation import simulated
 
 _READ_PICKER = """
     return [...document.querySelectorAll("#answer .row")].map((row) =>
@@ -102,11 +101,11 @@ def test_shared_work_agrees_with_query(monkeypatch):
     tables = {"a": survey(0, "y"), "b": survey(1, "z").filter(pl.col("shared0") > 0)}
     model = kl.fit(tables, population="a")
     monkeypatch.setattr(pairs, "_MOST_ASKED_AFRESH", 0)
-    found = pairs.all_pairs(*model._parts, simulated(model.network))
-    assert len(found.answers) == 72 and found.draws
+    found = pairs.all_pairs(*model._parts)
+    assert len(found.answers) == 72 and found.is_simulated
     for (target, by), answer in found.answers.items():
         exact = model.query(model.columns[target], by=model.columns[by])
-        error = 0.5 / np.sqrt(found.draws * exact.groups)
+        error = 0.5 / np.sqrt(answer.draws * exact.groups)
         assert (np.abs(answer.figures["estimate"] - exact.figures["estimate"]) < 5 * error).all()
         assert answer.rests_on == exact.rests_on
         for name, figures in exact.figures.items():

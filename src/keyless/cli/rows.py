@@ -50,7 +50,7 @@ def predict(
 
     fitted = load(model)
     incoming = _open(fitted.codebook, rows, unknown, sheet, encoding)
-    incoming, job = prediction(fitted.network, incoming, target)
+    incoming, job = prediction(fitted.network, fitted.provenance, incoming, target)
     _write(incoming, [job], 1, len(job.names), output, [model, rows])
 
 

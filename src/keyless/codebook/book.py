@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
-import numpy as np
-
 from keyless._util.threads import cached
 from keyless.codebook.column import Column
 from keyless.codebook.condition import Condition
 from keyless.codebook.labels import name_key
+from keyless.core.partition import Partition
 from keyless.core.rows import Floats
 from keyless.errors import QuestionError, listed, suggest
 
@@ -27,7 +26,6 @@ class TableRecord:
         missing: The number of missing cells in each column that has any.
         differences: For each shared column, its total variation from the population's, or
             from the largest table's if the population lacks the column or is pooled.
-        means: In the population table, a number's mean in each level of another column.
     """
 
     name: str
@@ -40,7 +38,6 @@ class TableRecord:
     left_out: dict[str, str] = field(default_factory=dict)
     missing: dict[str, float] = field(default_factory=dict)
     differences: dict[str, float] = field(default_factory=dict)
-    means: dict[str, dict[str, list[float | None]]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,12 +92,11 @@ class Codebook:
                     raise QuestionError(f"The model calls {held!r} {renamed!r}. Use that name.")
         raise QuestionError(f"The model has no column {name!r}. {suggest(name, self.names)}")
 
-    def group_means(self, number: int, group: int) -> Floats | None:
-        """Return the population table's mean of a number by level, NaN where it has few rows."""
-        for table in self.tables:
-            if means := table.means.get(self.names[number], {}).get(self.names[group]):
-                return np.array(means, float)
-        return None
+    @cached
+    def scales(self) -> dict[int, Partition]:
+        """The bins of each binned number, by position."""
+        columns = enumerate(self.columns)
+        return {p: column.partition() for p, column in columns if column.numeric and column.binned}
 
     def conditions(self, given: Mapping[str, object] | None) -> dict[int, Condition]:
         """Return the conditions of `given` by position."""

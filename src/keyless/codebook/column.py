@@ -14,13 +14,11 @@ from keyless.codebook.labels import label_key
 from keyless.codebook.spans import Span, Unit, is_point
 from keyless.core.numbers import Numbers
 from keyless.core.partition import Partition
-from keyless.core.rows import Codes, Floats, Indices
+from keyless.core.rows import Codes, Floats
 from keyless.errors import QuestionError, listed
 
 if TYPE_CHECKING:
     import polars as pl
-
-_RARE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,48 +84,20 @@ class Column:
 
     def partition(self, cuts: Iterable[float] = ()) -> Partition:
         """Return the levels, with those that hold a range of numbers cut further at some."""
-        inside = {cut: level for cut in cuts if (level := self._cut_level(cut)) is not None}
-        if not inside:
-            return self._levels_as_parts
-        uncut = self._levels_as_parts
-        lows, highs = np.sort([*uncut.lows, *inside]), np.sort([*uncut.highs, *inside])
-        levels = np.sort([*uncut.levels, *inside.values()])
-        shares, own = np.ones(len(levels)), levels[: len(lows)]
-        below = [self._share_below(own, ends) for ends in (lows, highs)]
-        # A value that the tables happen to lack is rare, not impossible.
-        least, most = (self.numbers.least, self.numbers.most) if self.numbers else (np.inf, -np.inf)
-        shares[: len(lows)] = np.maximum(
-            below[1] - below[0], _RARE * (least < highs) * (lows <= most)
-        )
-        return Partition(levels, shares, lows, highs, self.numbers)
+        partition = self._levels_as_parts.cut(cuts)
+        if np.isnan(partition.shares).any():
+            label = self.labels[partition.levels[np.isnan(partition.shares).argmax()]]
+            raise QuestionError(
+                f"The condition on {self.name!r} cuts inside the open band {label!r}. "
+                f"Cut at the edge of a band: {listed(self.labels)}.",
+                column=self.name,
+            )
+        return partition
 
     @cached
     def _levels_as_parts(self) -> Partition:
         lows, highs = np.array(self.spans).reshape(-1, 2).T
         return Partition(np.arange(self.size), np.ones(self.size), lows, highs, self.numbers)
-
-    def _cut_level(self, cut: float) -> int | None:
-        level = self.locate(cut)
-        return None if level is None or cut == self.spans[level][0] else level
-
-    def _share_below(self, levels: Indices, limits: Floats) -> Floats:
-        """The share of each of some levels that is less than its limit."""
-        if self.numbers:
-            shares: Floats = (self.numbers.below(limits) - levels).clip(0, 1)
-            return shares
-        return np.array([self._band_below(*pair) for pair in zip(levels, limits, strict=True)])
-
-    def _band_below(self, level: int, limit: float) -> float:
-        low, high = self.spans[level]
-        # Bands say nothing finer than whole numbers, taken to be evenly spread.
-        start, end, cut = np.ceil([low, high, limit]) if high - low > 1.5 else (low, high, limit)
-        if start < cut < end and np.isinf(end - start):
-            raise QuestionError(
-                f"The condition on {self.name!r} cuts inside the open band "
-                f"{self.labels[level]!r}. Cut at the edge of a band: {listed(self.labels)}.",
-                column=self.name,
-            )
-        return float((cut - start) / (end - start) if start < cut < end else cut >= end)
 
     def overlap(self, span: Span) -> Floats:
         """Return the share of each level that a band covers. A band is never impossible."""
@@ -151,12 +121,14 @@ class Column:
         level = bisect_right(self.spans, (value, np.inf)) - 1
         return level if level >= 0 and value < self.spans[level][1] else None
 
-    def series(self, codes: Codes, numbers: Floats | None) -> pl.Series:
-        """Return a label for each code, or else the numbers, as the column's type."""
+    def series(self, codes: Codes, numbers: Floats | None = None) -> pl.Series:
+        """Return a label for each code, or its number or date, which a bin needs given."""
         import polars as pl
 
         if self.numbers is None:
             return labelled(codes, self.labels).alias(self.name)
+        if numbers is None:
+            numbers = np.append(self.means, np.nan)[codes]
         values = pl.Series(self.name, numbers, nan_to_null=True)
         if self.unit == "date":
             return values.cast(pl.Int32).cast(pl.Date)

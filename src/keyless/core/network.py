@@ -1,7 +1,7 @@
-"""A Bayesian network whose conditionals are products of small tables."""
+"""A Bayesian network whose conditionals are products of small terms."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from heapq import heappop, heappush
 from typing import Any, Literal
@@ -9,6 +9,8 @@ from typing import Any, Literal
 import numpy as np
 
 from keyless._util.threads import cached
+from keyless.core.linear import LinearForm
+from keyless.core.partition import Partition
 from keyless.core.rows import Floats
 
 TermKind = Literal["table", "logit", "bridge", "rule"]
@@ -34,22 +36,89 @@ class Term:
 
 
 @dataclass(frozen=True, eq=False)
-class Conditional:
-    """P(child | parents), proportional to the product of the terms.
+class Curve:
+    """Positive odds that follow a binned parent's exact number, (knots, child levels).
 
-    One term is a plain probability table. Several are a multinomial logit, which can have
-    many parents because it is never stored in full. A term of zeros and ones is a rule.
-    Every combination of parents leaves some level of the child possible.
+    They run straight between ascending knots, are flat beyond them, and are 1 for a word.
     """
 
+    parent: int
+    knots: Floats
+    values: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """Terms and curves that multiply into a vector for each row. It has at least one term."""
+
     terms: tuple[Term, ...]
+    curves: tuple[Curve, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return int(self.terms[0].values.shape[-1])
+
+    @property
+    def columns(self) -> set[int]:
+        return {p for term in self.terms for p in term.parents} | {c.parent for c in self.curves}
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """Where a binned number lies, given its parents: score = location + scale * residual.
+
+    Attributes:
+        positions, scores: The rising map from the column's positions (see `Numbers`) to scores.
+            It is flat across a level that is one value, to which the regression gives nothing.
+        moments: Its two outputs are exp(location) and the scale.
+        residuals: Rising quantiles of the residual: the same number of steps in each of its
+            classes, each step with an equal share of its class.
+        classes: The odds of each class of residuals, and then of each atom.
+        atoms: Values that the number may equal exactly, such as another column.
+    """
+
+    positions: Floats
+    scores: Floats
+    moments: Product
+    residuals: Floats
+    classes: Product
+    atoms: tuple[LinearForm, ...] = ()
+
+    @property
+    def columns(self) -> set[int]:
+        return self.moments.columns.union(self.classes.columns, *(a.columns for a in self.atoms))
+
+
+@dataclass(frozen=True, eq=False)
+class Conditional(Product):
+    """P(child's level | parents), proportional to the product of the terms and curves.
+
+    One term is a plain probability table. Several are a multinomial logit, which can have many
+    parents because it is never stored in full. Every combination of parents leaves some level of
+    the child possible.
+
+    Attributes:
+        regression: For a binned number, a base measure that the product tilts level by level. A
+            level that is one value, or a word, has a base of 1. Without it every level has, and
+            numbers lie in their bins as they do in the whole population.
+        bounded_by: The earlier columns of the network's relations that hold the child.
+    """
+
+    regression: Regression | None = None
+    bounded_by: tuple[int, ...] = ()
 
     @cached
     def parents(self) -> tuple[int, ...]:
-        return tuple(sorted({parent for term in self.terms for parent in term.parents}))
+        placing = self.regression.columns if self.regression else ()
+        return tuple(sorted(self.columns.union(placing, self.bounded_by)))
+
+    @property
+    def is_by_level(self) -> bool:
+        """Whether its parents' levels tell all, so that variable elimination applies."""
+        return not (self.curves or self.regression or self.bounded_by)
 
     def expanded(self) -> Floats:
-        """Return the full table, (*parent levels, child levels). Check its size first."""
+        """Return the full table of one that goes by level. Check its size first."""
         odds = np.ones(1)
         for term in self.terms:
             odds = odds * term.spread(self.parents)
@@ -57,16 +126,27 @@ class Conditional:
         return odds
 
 
+def uniform(levels: int) -> Conditional:
+    return Conditional((Term((), np.ones(levels)),))
+
+
 @dataclass(frozen=True, eq=False)
 class Network:
-    """A conditional for each column, by the column's position."""
+    """A conditional for each column, by the column's position.
+
+    Attributes:
+        relations: Forms that are at most zero in every row that has numbers for their columns.
+        scales: The bins of each binned number, and where its values lie in them.
+    """
 
     conditionals: tuple[Conditional, ...]
+    relations: tuple[LinearForm, ...] = ()
+    scales: Mapping[int, Partition] = field(default_factory=dict)
 
     @cached
     def sizes(self) -> tuple[int, ...]:
         """The number of levels of each column."""
-        return tuple(node.terms[0].values.shape[-1] for node in self.conditionals)
+        return tuple(node.width for node in self.conditionals)
 
     @cached
     def order(self) -> tuple[int, ...]:
@@ -85,6 +165,33 @@ class Network:
             if child in found:
                 found.update(self.conditionals[child].parents)
         return found
+
+    def goes_by_level(self, columns: Iterable[int]) -> bool:
+        """Whether the joint table of some columns depends on no number's exact value."""
+        return self._by_value.isdisjoint(columns)
+
+    @cached
+    def _by_value(self) -> set[int]:
+        found: set[int] = set()
+        for child in self.order:
+            node = self.conditionals[child]
+            if not node.is_by_level or not found.isdisjoint(node.parents):
+                found.add(child)
+        return found
+
+    @property
+    def by_level(self) -> "Network":
+        """The part that goes by level, with the other columns cut loose."""
+        return self._cut_loose if self._by_value else self
+
+    @cached
+    def _cut_loose(self) -> "Network":
+        nodes = enumerate(self.conditionals)
+        return Network(tuple(uniform(n.width) if c in self._by_value else n for c, n in nodes))
+
+    def partition(self, column: int) -> Partition:
+        """Return a column's levels, as parts."""
+        return self.scales.get(column) or Partition.of_labels(self.sizes[column])
 
 
 def parents_first(

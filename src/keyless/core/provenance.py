@@ -149,6 +149,20 @@ class Crosstabs:
 
 
 @dataclass(frozen=True, eq=False)
+class Control:
+    """A figure that is known for the population, to which simulated answers are calibrated.
+
+    Attributes:
+        targets: With an axis for the levels of each of `columns`, their shares; or with an
+            `amount`, its means, which are NaN where not known.
+    """
+
+    columns: tuple[int, ...]
+    targets: Floats
+    amount: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Provenance:
     """Where a network came from. It is empty for one that was read from another tool.
 
@@ -162,6 +176,7 @@ class Provenance:
     bridges: tuple[Bridge, ...] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     tallies: Mapping[str, Crosstabs] = field(default_factory=dict)
+    controls: tuple[Control, ...] = ()
 
     @cached
     def origin_of(self) -> dict[int, Origin]:

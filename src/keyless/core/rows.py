@@ -45,7 +45,7 @@ class Rows:
         clusters: The sampling cluster of each row, numbered from 0.
         replicates: (replicates, rows) replicate weights.
         replicate_scale: A variance is this times the sum of squared replicate deviations.
-        sums: (numbers, rows) weighted sums of raw numbers, if the source was asked for them.
+        values: By binned column, each row's exact number; NaN where it has none.
         full: The table, if these rows are only a sample of it.
     """
 
@@ -58,7 +58,7 @@ class Rows:
     clusters: Indices | None = None
     replicates: Floats | None = None
     replicate_scale: float = 1.0
-    sums: Floats | None = None
+    values: Mapping[int, Floats] = field(default_factory=dict)
     full: FullTable | None = None
 
     def __len__(self) -> int:
@@ -97,16 +97,18 @@ class Rows:
         if kept == self.columns:
             return self
         codes = self.codes[[self.columns.index(c) for c in kept]]
-        return replace(self, columns=kept, codes=codes, full=None)
+        values = {column: found for column, found in self.values.items() if column in kept}
+        return replace(self, columns=kept, codes=codes, values=values, full=None)
 
     def take(self, index: NDArray[Any]) -> "Rows":
         """Keep the rows at some positions."""
-        by_row = ("codes", "weights", "squares", "counts", "clusters", "replicates", "sums")
+        by_row = ("codes", "weights", "squares", "counts", "clusters", "replicates")
         held = {name: getattr(self, name) for name in by_row}
         taken: dict[str, Any] = {
             name: values.take(index, axis=-1) for name, values in held.items() if values is not None
         }
-        return replace(self, full=None, **taken)
+        values = {column: found.take(index) for column, found in self.values.items()}
+        return replace(self, values=values, full=None, **taken)
 
 
 def pooled(tables: Sequence[Rows], columns: Sequence[int]) -> Rows:
@@ -115,10 +117,15 @@ def pooled(tables: Sequence[Rows], columns: Sequence[int]) -> Rows:
     if len(parts) == 1:
         return parts[0]
     codes = np.concatenate([part.codes for part in parts], axis=1)
+    values = {
+        column: np.concatenate([p.values.get(column, np.full(len(p), np.nan)) for p in parts])
+        for column in sorted({column for part in parts for column in part.values})
+    }
     if all(part.weights is None for part in parts):
-        return Rows(parts[0].columns, codes)
+        return Rows(parts[0].columns, codes, values=values)
     mass = np.concatenate([part.mass for part in parts])
-    return Rows(parts[0].columns, codes, mass, np.concatenate([p.mass_squares for p in parts]))
+    squares = np.concatenate([part.mass_squares for part in parts])
+    return Rows(parts[0].columns, codes, mass, squares, values=values)
 
 
 def no_evidence(count: int) -> Rows:

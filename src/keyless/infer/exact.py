@@ -33,13 +33,16 @@ class Attempt(NamedTuple):
 def table_shape(network: Network, targets: Sequence[int], rows: int = 1) -> list[int]:
     """Return the targets' sizes, refusing an answer that would not fit in memory."""
     shape = [network.sizes[target] for target in targets]
-    cells = prod(shape) * rows
-    if cells > MOST_CELLS * (1 if rows == 1 else 5):
+    refuse_cells(prod(shape) * rows, "columns" if rows == 1 else "rows")
+    return shape
+
+
+def refuse_cells(cells: int, too_many: str = "columns") -> None:
+    if cells > MOST_CELLS * (1 if too_many == "columns" else 5):
         raise LimitError(
             f"The answer would have {cells:,} cells, which is too many to hold. "
-            f"Ask about fewer {'columns' if rows == 1 else 'rows'} at a time."
+            f"Ask about fewer {too_many} at a time."
         )
-    return shape
 
 
 def add_tables(

@@ -8,6 +8,7 @@ import numpy as np
 
 from keyless.core.network import Network
 from keyless.core.rows import MISSING, Floats
+from keyless.infer.by_value import joint_by_value
 from keyless.infer.exact import add_tables, table_shape
 from keyless.infer.importance import Sampler, too_large_to_sum
 from keyless.infer.packed import packed
@@ -53,6 +54,9 @@ def joint(
     `effort` is the most multiplications to spend on an exact answer; past it, sample.
     """
     shape = table_shape(network, targets)
+    if not network.goes_by_level([*targets, *evidence]):
+        return Joint(*joint_by_value(network, targets, evidence))
+    network = network.by_level
     codes = np.full((len(network.sizes), 1), MISSING, np.int16)
     bands = {}
     for column, likelihood in evidence.items():

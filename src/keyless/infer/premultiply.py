@@ -1,5 +1,6 @@
 """The same network with fewer, larger terms, which is quicker on many rows."""
 
+from dataclasses import replace
 from math import prod
 
 from keyless.core.network import Conditional, Network, Term
@@ -27,5 +28,5 @@ def premultiply(network: Network) -> Network:
             else:
                 groups.append([term])
         parts = [Conditional(tuple(group)) for group in groups]
-        nodes.append(Conditional(tuple(Term(part.parents, part.expanded()) for part in parts)))
-    return Network(tuple(nodes))
+        nodes.append(replace(node, terms=tuple(Term(p.parents, p.expanded()) for p in parts)))
+    return replace(network, conditionals=tuple(nodes))

@@ -1,19 +1,18 @@
-"""Drawing many rows that share one piece of evidence, by trying again until it holds.
+"""Drawing many rows that meet the same conditions, by trying again until they hold.
 
-That is exact, and unless the evidence is rare, far quicker than particles for every row.
+That is exact, and unless the conditions are rare, far quicker than particles for every row.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from keyless._util.threads import cached
 from keyless.core.network import Network
-from keyless.core.rows import Codes, Floats, Indices, Rows, no_evidence
-from keyless.infer.exact import Flags
-from keyless.infer.rng import streams, uniforms
-from keyless.infer.rowwise import draw
+from keyless.core.rows import Indices, Rows, no_evidence
+from keyless.infer.draws import draw
+from keyless.infer.particles import Conditions, Flags, meeting
+from keyless.infer.rng import streams
 
 # Below this chance, a row's tries cost more than its particles.
 _LEAST_CHANCE = 0.01
@@ -23,14 +22,12 @@ _TRIES_AT_ONCE = 2**16
 
 @dataclass(frozen=True, eq=False)
 class Rejection:
-    """`evidence` is a likelihood for each level of some columns."""
-
     network: Network
-    evidence: Mapping[int, Floats]
+    conditions: Conditions
 
     @cached
     def columns(self) -> tuple[int, ...]:
-        return tuple(sorted(self.network.ancestry(self.evidence)))
+        return tuple(sorted(self.network.ancestry(self.conditions)))
 
     @cached
     def chance(self) -> float:
@@ -42,21 +39,21 @@ class Rejection:
         return self.chance >= _LEAST_CHANCE
 
     def rows(self, seed: int, keys: Indices) -> Rows:
-        """Draw the evidence's columns and their ancestors. Each key takes its first good try."""
-        found: Codes = np.empty((len(self.columns), len(keys)), np.int16)
+        """Draw the conditions' columns and their ancestors. Each key takes its first good try."""
+        codes = np.empty((len(self.columns), len(keys)), np.int16)
+        values = {c: np.empty(len(keys)) for c in self.columns if c in self.network.scales}
         bits, waiting, done = streams(3, streams(seed, keys)), np.arange(len(keys)), 0
         while len(waiting):
             tries = max(1, min(_TRIES_AT_ONCE // len(waiting), int(1 / self.chance)))
-            codes, holds = self._tried((bits[waiting, None] + done + np.arange(tries)).ravel())
+            tried, holds = self._tried((bits[waiting, None] + done + np.arange(tries)).ravel())
             good = np.flatnonzero(holds)
             first = good[np.diff(good // tries, prepend=-1) > 0]
-            found[:, waiting[first // tries]] = codes.take(first, axis=1)
+            codes[:, waiting[first // tries]] = tried.codes.take(first, axis=1)
+            for column, found in values.items():
+                found[waiting[first // tries]] = tried.values[column][first]
             waiting, done = np.delete(waiting, first // tries), done + tries
-        return Rows(self.columns, found)
+        return Rows(self.columns, codes, values=values)
 
-    def _tried(self, keys: Indices) -> tuple[Codes, Flags]:
-        codes = draw(self.network, self.columns, no_evidence(len(keys)), 0, keys=keys)
-        chance = np.ones(len(keys))
-        for column, likelihood in self.evidence.items():
-            chance *= (likelihood / likelihood.max()).take(codes[self.columns.index(column)])
-        return codes, uniforms(1, keys) < chance
+    def _tried(self, keys: Indices) -> tuple[Rows, Flags]:
+        rows = draw(self.network, self.columns, no_evidence(len(keys)), 0, keys=keys)
+        return rows, meeting(rows, self.conditions)

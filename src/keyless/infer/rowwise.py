@@ -9,6 +9,7 @@ import numpy as np
 from keyless._util.threads import parallel_map
 from keyless.core.network import Network
 from keyless.core.rows import MISSING, Codes, Floats, Indices, Rows
+from keyless.infer.by_value import posterior_by_value
 from keyless.infer.duplicates import fingerprints, unique_rows
 from keyless.infer.exact import Attempt, add_tables, draw_ancestors, relevant, table_shape
 from keyless.infer.importance import Sampler, too_large_to_sum
@@ -36,6 +37,9 @@ def posterior(
     Without it, a row's answer does not depend on the other rows.
     """
     shape = table_shape(network, targets, len(rows))
+    if not network.goes_by_level([*targets, *rows.columns]):
+        return posterior_by_value(network, {c: network.partition(c) for c in targets}, rows)[0]
+    network = network.by_level
     pack = packed(network).with_bands(rows.bands)
     cells, inverse = _cases(network, pack, targets, rows)
     tables = np.zeros((cells.shape[1], prod(shape)))
@@ -73,7 +77,7 @@ def _cases(
     return cases, places[inverse]
 
 
-def draw(
+def draw_levels(
     network: Network,
     columns: Sequence[int],
     rows: Rows,
@@ -82,12 +86,7 @@ def draw(
     keys: Indices | None = None,
     compact: bool = False,
 ) -> Codes:
-    """Draw `columns` jointly given each row's evidence, as (columns, rows).
-
-    A level that a row holds is kept. An impossible row gets MISSING in place of draws.
-    A row's draws depend on the seed and its key, by default its position, and not on other rows.
-    `compact` allows codes of one byte, where the levels are few enough.
-    """
+    """Draw from a network that goes by level, as `draws.draw` describes, as (columns, rows)."""
     bare = packed(network)
     pack = bare.with_bands(rows.bands)
     row_keys = np.arange(len(rows)) if keys is None else keys

@@ -227,3 +227,12 @@ def _translate(index: Index, codes: Codes, out: Codes) -> None:
         out[:] = index
     else:
         codes.take(index, out=out, mode="clip")
+
+
+def numbers_of(series: pl.Series | Categories) -> Floats:
+    """Return a column's numbers, or its dates as days since 1970; NaN for any other cell."""
+    if isinstance(series, Categories):
+        series = series.series("")
+    if kind_of(series.dtype) == "text":
+        series = series.cast(pl.String).str.strip_chars().cast(pl.Float64, strict=False)
+    return NumberCells(series).values

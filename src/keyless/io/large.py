@@ -30,7 +30,7 @@ Group = tuple[int, ...]
 class Parts(NamedTuple):
     """The columns of a frame of distinct rows.
 
-    `sums` are weights, squares and counts, then the scope's replicates and summed numbers.
+    `sums` are weights, squares and counts, then the scope's replicates.
     """
 
     codes: list[str]
@@ -39,7 +39,7 @@ class Parts(NamedTuple):
 
     @classmethod
     def of(cls, scope: Scope, codings: Sequence[Coding]) -> "Parts":
-        further = len(scope.replicates) + len(scope.summed)
+        further = len(scope.replicates)
         return cls(
             [f"code{i}" for i in range(len(codings))],
             [f"cluster{i}" for i in range(len(scope.cluster))],
@@ -125,7 +125,7 @@ def bounded_rows(
     frame = frame.with_columns(pl.col(parts.sums) / chance)
     # The sample must not pass for more evidence than it is.
     frame = frame.with_columns(pl.col("squares") * max(size / wanted, 1))
-    return replace(_rows(frame, scope, codings), sums=None, full=FullTable(size, shares))
+    return replace(_rows(frame, scope, codings), full=FullTable(size, shares))
 
 
 def _all_rows(frame: pl.DataFrame, scope: Scope, codings: Sequence[Coding]) -> Rows:
@@ -167,7 +167,6 @@ def _rows(
         counts=counts,
         clusters=clusters,
         replicates=ordered(parts.sums[3:end], np.float64) if scope.replicates else None,
-        sums=ordered(parts.sums[end:], np.float64) if scope.summed else None,
     )
 
 

@@ -12,7 +12,7 @@ from keyless._util.threads import parallel_map
 from keyless.core.notes import Note
 from keyless.core.rows import Floats, Indices, Rows
 from keyless.errors import TableError
-from keyless.io.cells import Cells, NumberCells, cells_of
+from keyless.io.cells import Cells, cells_of, numbers_of
 from keyless.io.frames import Categories, Frame
 from keyless.io.source import Coding, Field, Rounding, Scope, TableProfile, bad_cell
 
@@ -91,10 +91,7 @@ class FrameSource:
                 [self._amounts(view, "replicate weight", name) for name in scope.replicates]
             )
             replicates *= 1 if view.counts is None else view.counts
-        sums = None
-        if scope.summed:
-            sums = np.array([NumberCells(self._column(view, name)).values for name in scope.summed])
-            sums *= 1 if view.weights is None else view.weights
+        values = {names.index(name): numbers_of(self._column(view, name)) for name in scope.exact}
         return Rows(
             tuple(range(len(codings))),
             codes,
@@ -103,7 +100,7 @@ class FrameSource:
             counts=view.counts,
             clusters=self._clusters(view) if scope.cluster else None,
             replicates=replicates,
-            sums=sums,
+            values=values,
         )
 
     def cluster_cells(self, scope: Scope) -> list[pl.Series]:

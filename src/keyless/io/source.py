@@ -86,7 +86,7 @@ class Scope:
 
     A row is in scope if each of `filters` codes it 1, and its weight and count are not zero.
     It stands for `count` observations of weight `weight`; either is 1 if it has no column.
-    `summed` are numbers for `Rows.sums`, which is NaN where they are null.
+    `exact` are the coded columns whose numbers are wanted too, in `Rows.values`.
     """
 
     filters: tuple[Coding, ...] = ()
@@ -94,13 +94,13 @@ class Scope:
     count: str | None = None
     cluster: tuple[str, ...] = ()
     replicates: tuple[str, ...] = ()
-    summed: tuple[str, ...] = field(default=(), compare=False)
+    exact: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def columns(self) -> list[str]:
         amounts = [name for name in (self.weight, self.count) if name]
         filtered = [coding.column for coding in self.filters]
-        return [*amounts, *filtered, *self.cluster, *self.replicates, *self.summed]
+        return [*amounts, *filtered, *self.cluster, *self.replicates]
 
 
 @dataclass(frozen=True)
@@ -193,8 +193,7 @@ class Source(Protocol):
         """Return the rows in scope, with a column for each coding, numbered from 0.
 
         Rows that agree in codes and cluster may be merged, summing their counts, weights
-        (weight * count), squares (weight ** 2 * count), replicates (replicate * count) and sums
-        (number * weight * count).
+        (weight * count), squares (weight ** 2 * count), and replicates (replicate * count).
         """
 
 

@@ -117,9 +117,7 @@ class StreamSource(LargeSource):
             rows = batch.rows(scope, codings)
             ones = np.ones(len(rows))
             sums = [ones if s is None else s for s in (rows.weights, rows.squares, rows.counts)]
-            sums += [
-                line for more in (rows.replicates, rows.sums) if more is not None for line in more
-            ]
+            sums += [] if rows.replicates is None else list(rows.replicates)
             values = [*rows.codes, *batch.cluster_cells(scope), *sums]
             names = [*parts.codes, *parts.clusters, *parts.sums]
             yield pl.DataFrame(dict(zip(names, values, strict=True)))

@@ -240,3 +240,11 @@ def propose(
                     weights[1, particle] += math.log(weight)
                     weight = 1.0
                 weights[0, particle] = weight
+
+
+@kernel
+def hypercube(streams: Any, column: int, bits: int, out: Any) -> None:
+    """Give 2**bits particles of each stream their uniform numbers for one column."""
+    for row in range(len(streams)):
+        for j in range(1 << bits):
+            out[(row << bits) + j] = _stratified(streams[row], column, j, bits)

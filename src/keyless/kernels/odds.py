@@ -49,3 +49,45 @@ def crossed(cells: Cells, term: int, features: Floats, mass: Floats, out: Floats
             cell = cells[row, earlier]
             for feature in range(out.shape[1]):
                 out[cell, feature] += weight * features[source, feature]
+
+
+@kernel
+def follow(numbers: Floats, knots: Floats, odds: Floats, out: Floats) -> None:
+    """Multiply each row of `out` by odds that run straight between knots. NaN changes nothing."""
+    for row in range(len(numbers)):
+        number = numbers[row]
+        if number != number:
+            continue
+        low, span = 0, len(knots) - 1
+        while span > 1:
+            half = span >> 1
+            low += half * (knots[low + half] <= number)
+            span -= half
+        along = min(max((number - knots[low]) / (knots[low + 1] - knots[low]), 0.0), 1.0)
+        for level in range(out.shape[1]):
+            out[row, level] *= odds[low, level] * (1 - along) + odds[low + 1, level] * along
+
+
+@kernel
+def look_up(cells: NDArray[np.int64], odds: Floats, out: Floats) -> None:
+    """Multiply each row of `out` by the odds of its cell."""
+    for row in range(len(cells)):
+        for level in range(out.shape[1]):
+            out[row, level] *= odds[cells[row], level]
+
+
+@kernel
+def choose(odds: Floats, uniforms: Floats, levels: NDArray[np.int64], rest: Floats) -> None:
+    """Find the level at each row's quantile, and how far through that level the quantile lies."""
+    for row in range(len(uniforms)):
+        total = 0.0
+        for level in range(odds.shape[1]):
+            total += odds[row, level]
+        point, levels[row], rest[row] = uniforms[row] * total, 0, 0.5
+        for level in range(odds.shape[1]):
+            share = odds[row, level]
+            if share > 0:
+                levels[row], rest[row] = level, min(point / share, 1.0)
+                if point < share:
+                    break
+                point -= share

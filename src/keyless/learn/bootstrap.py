@@ -10,7 +10,7 @@ from keyless._util.threads import parallel_map
 from keyless.core.network import Conditional, Network, Term
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Rows, no_evidence
-from keyless.infer.rowwise import draw
+from keyless.infer.draws import draw
 from keyless.learn.calibrate import calibrate, totals
 from keyless.learn.cells import Group, expected, folded
 from keyless.learn.collapse import distinct
@@ -34,7 +34,7 @@ def parametric_bootstrap(
     """
     sizes = network.sizes
     columns = tuple(range(len(sizes)))
-    codes = draw(network, columns, no_evidence(_ROWS), seed)
+    codes = draw(network, columns, no_evidence(_ROWS), seed).codes
     nodes = dict(enumerate(network.conditionals))
 
     def varied(child: int) -> Conditional:
@@ -66,7 +66,7 @@ def parametric_bootstrap(
 
     children = sorted(network.ancestry(wanted) & provenance.origin_of.keys())
     nodes |= zip(children, parallel_map(varied, children), strict=True)
-    return Network(tuple(nodes.values()))
+    return replace(network, conditionals=tuple(nodes.values()))
 
 
 def _free_terms(terms: Sequence[Term], levels: int, size: float) -> list[Term]:

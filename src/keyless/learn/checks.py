@@ -51,7 +51,15 @@ def settings_of(options: Mapping[str, Any], codebook: Codebook) -> Settings:
         options["smoothing"],
         tuple(_rule(conditions, codebook) for conditions in options["impossible"]),
         options["seed"],
+        codebook.scales,
+        _binned(options.get("bins"), codebook),
     )
+
+
+def _binned(bins: Any, codebook: Codebook) -> frozenset[int]:
+    if isinstance(bins, Mapping):
+        return frozenset(map(codebook.position, bins))
+    return frozenset(() if bins is None else codebook.scales)
 
 
 def _edges(pairs: Sequence[tuple[str, str]], codebook: Codebook) -> tuple[Edge, ...]:

@@ -14,7 +14,7 @@ from keyless._util.progress import stage
 from keyless._util.threads import parallel_map
 from keyless.core.network import Conditional, Network, Term
 from keyless.core.rows import MISSING, Codes, Floats, Rows
-from keyless.infer.rowwise import draw
+from keyless.infer.draws import draw
 from keyless.learn.blocks import Block
 from keyless.learn.cells import chosen, expected
 from keyless.learn.collapse import RowForms, distinct, thinned
@@ -180,7 +180,7 @@ class _Filling:
                 for column, size in enumerate(self.sizes)
             )
         )
-        drawn: Codes = draw(network, self.rows.columns, self.evidence, self.seed + turn + 1)
+        drawn: Codes = draw(network, self.rows.columns, self.evidence, self.seed + turn + 1).codes
         before = np.maximum(self.rows.codes[:, self.incomplete], 0)
         self.rows.codes[:, self.incomplete] = np.where(drawn == MISSING, before, drawn)
 

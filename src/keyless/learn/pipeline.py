@@ -1,6 +1,7 @@
 """From rows of codes to a network, by the method that the settings name."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from keyless._util.progress import stage
@@ -50,6 +51,7 @@ def learn(
         network = plain_network(
             filled, sizes, layout, settings.population, parents, settings.smoothing
         )
+    network = replace(network, scales=settings.scales)
     network, gains = recounted(network, tables, filled, list(blocks), layout, settings)
     if not settings.rules and not (settings.is_wide and layout.bridges):
         return Learned(network, blocks, (), filled, gains, network)

@@ -70,7 +70,7 @@ def recounted(
         size = sum(rows.full.size if rows.full else rows.effective_size for rows in own)
         seen = sum(rows.effective_size for rows in own) / size
         nodes[child], gains[child] = node, 1 / (sampled + (1 - sampled) * seen)
-    return Network(tuple(nodes)), gains
+    return replace(network, conditionals=tuple(nodes)), gains
 
 
 def _groups(child: int, node: Conditional, sizes: Sequence[int]) -> list[Group]:

@@ -1,13 +1,14 @@
 """Tying columns of different tables together while each table's own figures stay as they are."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from keyless.core.ipf import with_margins
 from keyless.core.network import Conditional, Network, Term
 from keyless.core.rows import Floats, Rows, no_evidence
-from keyless.infer.rowwise import draw
+from keyless.infer.draws import draw
 from keyless.learn.blocks import Edge
 from keyless.learn.calibrate import calibrate, totals
 from keyless.learn.cells import chosen, expected
@@ -21,7 +22,7 @@ _TOLERANCE = 1e-3
 def stand_in_rows(network: Network, seed: int) -> Rows:
     """Draw rows that stand in for the population."""
     columns = tuple(range(len(network.sizes)))
-    return Rows(columns, draw(network, columns, no_evidence(_ROWS), seed))
+    return draw(network, columns, no_evidence(_ROWS), seed)
 
 
 def constrained_refit(
@@ -72,7 +73,7 @@ def constrained_refit(
             odds = expected(rows, sizes, nodes[child].terms, rows.mass)
             rows[child][:] = chosen(odds, random.random(len(rows)))
             changed.add(child)
-    return Network(tuple(nodes))
+    return replace(network, conditionals=tuple(nodes))
 
 
 def _shifted(table: Floats, shift: Floats, margin: Floats) -> Floats:

@@ -1,8 +1,9 @@
 """What the user asked of the learner, on column positions."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
+from keyless.core.partition import Partition
 from keyless.core.rows import Floats
 from keyless.learn.blocks import Edge
 
@@ -12,7 +13,12 @@ Rule = dict[int, Floats]
 
 @dataclass(frozen=True)
 class Settings:
-    """The options of `keyless.fit`, checked. `population` is None when tables are pooled."""
+    """The options of `keyless.fit`, checked. `population` is None when tables are pooled.
+
+    Attributes:
+        scales: The bins of each binned number.
+        binned: Those of them that the user asked to have in bins, which enter by level alone.
+    """
 
     population: str | None = None
     method: str = "wide"
@@ -23,6 +29,8 @@ class Settings:
     smoothing: float | None = None
     rules: tuple[Rule, ...] = ()
     seed: int = 0
+    scales: Mapping[int, Partition] = field(default_factory=dict)
+    binned: frozenset[int] = frozenset()
 
     @property
     def is_wide(self) -> bool:

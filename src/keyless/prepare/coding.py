@@ -9,7 +9,7 @@ import numpy as np
 from keyless.codebook import Column
 from keyless.codebook.labels import as_number
 from keyless.codebook.spans import Span, is_point, just_above, parse_span
-from keyless.core.rows import MISSING, Floats
+from keyless.core.rows import MISSING, Codes, Floats
 from keyless.errors import TableError
 from keyless.io.source import UNKNOWN, Coding, Kind, Value
 from keyless.prepare.recode import MISSING_LABEL, RecodeRules
@@ -55,6 +55,12 @@ class Coder:
         stretches = pairwise([-math.inf, *edges, math.inf])
         codes = tuple(self._stretch_code(stretch) for stretch in stretches)
         return Coding(name, values, tuple(edges), codes, self._null)
+
+    def numbers(self, codes: Codes, cells: Floats) -> Floats:
+        """Return the cells that are numbers in the bin of their code, as no rule moved them."""
+        spans = np.array([*self.column.spans, (np.nan, np.nan)])
+        low, high = spans[np.where((codes >= 0) & (codes < len(spans)), codes, -1)].T
+        return np.where((low <= cells) & (cells < high), cells, np.nan)
 
     def _stretch_code(self, stretch: Span) -> int:
         value = max(stretch[0], -1e308)

@@ -10,9 +10,9 @@ import polars as pl
 
 from keyless.codebook import Codebook, Column, TableRecord
 from keyless.codebook.labels import label_text
-from keyless.core.rows import MISSING, Codes, Floats, Rows
+from keyless.core.rows import MISSING, Codes, Rows
 from keyless.errors import OptionError, TableError, listed, suggest
-from keyless.io.cells import cells_of
+from keyless.io.cells import cells_of, numbers_of
 from keyless.io.files import type_text
 from keyless.io.frames import Batch, Categories, PandasRows, kind_of
 from keyless.io.memory import map_columns
@@ -82,16 +82,19 @@ class Encoder:
         held = [aside[n] if n in aside else batch.get_column(n) for n in self.names.values()]
         codes = np.empty((len(columns), batch.height), np.int16)
         is_coded = all(isinstance(h, Categories) or isinstance(h.dtype, pl.Enum) for h in held)
-        bands = map_columns(
+        found = map_columns(
             lambda i: self._code(columns[i], held[i], codes[i]),
             range(len(columns)),
             batch.height // (_CODED_SPEEDUP if is_coded else 1),
         )
-        met = {p: shares for p, shares in zip(columns, bands, strict=True) if shares is not None}
-        return Rows(columns, codes, bands=met)
+        bands, values = (
+            {p: parts[i] for p, parts in zip(columns, found, strict=True) if parts[i] is not None}
+            for i in (0, 1)
+        )
+        return Rows(columns, codes, bands=bands, values=values)
 
-    def _code(self, position: int, series: pl.Series | Categories, out: Codes) -> Floats | None:
-        """Code one column, and return the bands that its codes refer to."""
+    def _code(self, position: int, series: pl.Series | Categories, out: Codes) -> tuple[Any, Any]:
+        """Code one column, and return any bands that its codes refer to, and exact numbers."""
         column = self.codebook.columns[position]
         coder = Coder(column, *self.readings[position])
         kind: Kind = "text"
@@ -103,7 +106,9 @@ class Encoder:
         cells = cells_of(series)
         seen = () if column.binned and kind != "text" else cells.distinct()
         cells.code(coder.coding(self.names[position], kind, seen), out)
-        return coder.bands
+        if position not in self.codebook.scales:
+            return coder.bands, None
+        return coder.bands, coder.numbers(out, numbers_of(series))
 
     def _refusal(self, position: int, strays: Counter[str]) -> TableError:
         counts = sorted(strays.items(), key=lambda item: (-item[1], item[0]))

@@ -15,11 +15,7 @@ def overview(codebook: Codebook) -> dict[str, Any]:
     return {
         "population": codebook.population,
         "tables": [
-            {
-                name: value
-                for name, value in asdict(table).items()
-                if name not in ("readings", "means")
-            }
+            {name: value for name, value in asdict(table).items() if name != "readings"}
             for table in codebook.tables
         ],
         "columns": [

@@ -22,7 +22,6 @@ from keyless.prepare.align import ColumnShares, absent_levels, check_codings, co
 from keyless.prepare.coding import Coder
 from keyless.prepare.levels import MOST_BINS, UNBINNED, build_column, check_levels
 from keyless.prepare.matching import Holders, check_shared, match_columns
-from keyless.prepare.means import GroupMeans, group_means, worth_summing
 from keyless.prepare.notes import column_notes, table_notes
 from keyless.prepare.padding import restore_zeros
 from keyless.prepare.recode import MISSING_LABEL, RecodeRules
@@ -99,13 +98,9 @@ def prepare(
     rows, records = {}, []
     for opened in open_tables:
         own = plans[opened.name]
-        names = {columns[plan.position]: name for name, plan in own.items()}
-        summed = (
-            worth_summing(opened, names) if opened.name == chosen or len(open_tables) == 1 else {}
-        )
-        coded = _coded(opened, list(own.values()), tuple(summed.values()), seed)
+        coded = _coded(opened, list(own.values()), seed)
         rows[opened.name] = _placed(opened, list(own.values()), coded)
-        records.append(_record(opened, own, columns, group_means(opened, names, coded)))
+        records.append(_record(opened, own, columns))
     notes = [note for opened in open_tables for note in table_notes(opened)] + notes
     return Prepared(Codebook(columns, tuple(records), chosen, tuple(notes)), rows, chosen)
 
@@ -248,10 +243,12 @@ def _ask_for_population(differing: list[tuple[float, str]], tables: list[str]) -
     )
 
 
-def _coded(opened: OpenTable, plans: Sequence[_Plan], summed: tuple[str, ...], seed: int) -> Rows:
+def _coded(opened: OpenTable, plans: Sequence[_Plan], seed: int) -> Rows:
     stage(f"Coding {opened.name}")
     with naming(opened.name):
-        scope, codings = replace(opened.scope, summed=summed), [plan.coding for plan in plans]
+        codings = [plan.coding for plan in plans]
+        exact = (p.coding.column for p in plans if p.coder.column.binned and p.coder.column.numeric)
+        scope = replace(opened.scope, exact=tuple(exact))
         rows = bounded_rows(opened.source, scope, codings, opened.profile, seed, opened.size)
         for plan, codes in zip(plans, rows.codes, strict=True):
             if codes.min() == UNKNOWN:
@@ -273,13 +270,16 @@ def _placed(opened: OpenTable, plans: Sequence[_Plan], rows: Rows) -> Rows:
         columns=tuple(plan.position for plan in plans),
         bands={p.position: bands for p in plans if (bands := p.coder.bands) is not None},
         replicate_scale=opened.table.variance_scale(len(opened.scope.replicates)),
-        sums=None,
+        values={
+            plans[place].position: plans[place].coder.numbers(rows.codes[place], found)
+            for place, found in rows.values.items()
+        },
         **scaled,
     )
 
 
 def _record(
-    opened: OpenTable, plans: Mapping[str, _Plan], columns: Sequence[Column], means: GroupMeans
+    opened: OpenTable, plans: Mapping[str, _Plan], columns: Sequence[Column]
 ) -> TableRecord:
     profile, names = opened.profile, {n: columns[plan.position].name for n, plan in plans.items()}
     return TableRecord(
@@ -298,5 +298,4 @@ def _record(
         },
         missing={names[n]: int(lost) for n in plans if (lost := opened.summaries[n].missing)},
         differences={names[n]: p.difference for n, p in plans.items() if p.difference is not None},
-        means=means,
     )

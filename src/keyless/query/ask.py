@@ -1,6 +1,7 @@
 """Questions in the user's labels, answered from a network."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,30 +10,33 @@ from keyless.codebook import Codebook, Column
 from keyless.codebook.column import items_of
 from keyless.core.network import Network
 from keyless.core.notes import Note
-from keyless.core.provenance import Provenance
+from keyless.core.provenance import Control, Provenance
 from keyless.core.rows import Floats
 from keyless.errors import QuestionError, listed
 from keyless.infer.clash import clash
 from keyless.query import notes as wording
-from keyless.query.estimand import Estimand, Mean, Shares
+from keyless.query.controls import calibrated
+from keyless.query.estimand import Estimand, Mean, Shares, Sums
 from keyless.query.footing import footing
-from keyless.query.inference import AFRESH, Inference, LevelEngine
-from keyless.query.question import Question
+from keyless.query.inference import LevelEngine
+from keyless.query.question import Question, Total
 from keyless.query.result import Result
+from keyless.query.simulation import SimulationEngine
+from keyless.query.tabulation import Tabulation
 from keyless.query.uncertainty.intervals import ranges
 
 
-def shares_of(codebook: Codebook, targets: Any, by: Any, given: Any) -> Shares:
+def shares_of(codebook: Codebook, network: Network, targets: Any, by: Any, given: Any) -> Shares:
     asked, groups = _positions(codebook, targets, by)
-    return Shares(Question.of(codebook, groups, asked, (), codebook.conditions(given)))
+    return Shares(Question.of(codebook, network, groups, asked, (), codebook.conditions(given)))
 
 
-def mean_of(codebook: Codebook, target: Any, by: Any, given: Any) -> Mean:
+def mean_of(codebook: Codebook, network: Network, target: Any, by: Any, given: Any) -> Mean:
     asked, groups = _positions(codebook, target, by)
     if len(asked) > 1:
         raise QuestionError(f"Name one column, from {listed(codebook.names)}.")
     codebook.columns[asked[0]].require_numbers()
-    return Mean(Question.of(codebook, groups, (), asked, codebook.conditions(given)))
+    return Mean(Question.of(codebook, network, groups, (), asked, codebook.conditions(given)))
 
 
 def _positions(codebook: Codebook, targets: Any, by: Any) -> tuple[list[int], list[int]]:
@@ -53,12 +57,19 @@ def ask(
     estimand: Estimand,
     given: Mapping[str, object],
     uncertainty: bool,
-    infer: Inference = AFRESH,
+    simulate: bool = False,
 ) -> Result:
-    """Estimate a figure; `given` is its evidence as the user wrote it."""
+    """Estimate a figure; `given` is its evidence as the user wrote it.
+
+    With `simulate`, simulated rows answer even what elimination could, so that many questions
+    share their work.
+    """
     question = estimand.question
-    engine = LevelEngine(network, question, infer)
-    sums, draws = engine.sums()
+    engine = LevelEngine(network, question)
+    if is_simulated := simulate or not network.goes_by_level(question.columns):
+        size = max((origin.size for origin in provenance.origins), default=0)
+        engine = SimulationEngine(network, question, size=size)
+    sums, draws = _estimated(engine, provenance.controls)
     groups = sums(question.group)
     if not groups.any():
         evidence = {c: question.partitions[c].by_level(m) for c, m in question.evidence.items()}
@@ -79,11 +90,8 @@ def ask(
     elif uncertainty:
         ends = [f"{name}_{end}" for name in ("ci", "likely", "bound") for end in ("low", "high")]
         figures |= dict.fromkeys(ends, np.full(estimate.shape, np.nan))
-    if (own := _own_means(codebook, engine)) is not None:
-        shift = np.nan_to_num(own.reshape(estimate.shape) - estimate)
-        figures = {name: values + shift for name, values in figures.items()}
-    notes += wording.inside_bins(codebook, question)
-    if draws:
+    notes += wording.inside_bins(codebook, network, question)
+    if draws and not is_simulated:
         notes.append(wording.SIMULATED)
     if not groups.all():
         notes.append(wording.EMPTY_GROUPS)
@@ -101,22 +109,20 @@ def ask(
         mean_unit=estimand.unit,
         figures={name: laid_out(values) for name, values in figures.items()},
         groups=laid_out(groups),
+        draws=draws,
         basis=rests_on.basis,
         rests_on=wording.sentence(codebook, provenance, question, rests_on),
         notes=tuple(notes),
     )
 
 
-def _own_means(codebook: Codebook, engine: LevelEngine) -> Floats | None:
-    """The population table's own means for a question on one other column; NaN if too few."""
+def _estimated(engine: LevelEngine, controls: Sequence[Control]) -> tuple[Sums, float]:
+    """Return the totals given the evidence, and as many draws as they are worth; 0 if exact."""
     question = engine.question
-    others = question.columns.difference(question.amounts)
-    if len(others) != 1 or not question.amounts or question.amounts[0] in question.evidence:
-        return None
-    (column,) = others
-    means = codebook.group_means(question.amounts[0], column)
-    if means is None or question.by:
-        return means
-    evidence = {column: question.partitions[column].by_level(question.evidence[column])}
-    shares = AFRESH.joint(engine.network, [column], evidence).shares
-    return np.asarray(shares[shares > 1e-9] @ means[shares > 1e-9])
+    means = (c for c in controls if question.columns == {c.amount, *c.columns})
+    table = engine.table([column for control in means for column in control.columns])
+    table = calibrated(table, question, controls)
+    values = {c: Tabulation.of(question, table.columns, v).shares for c, v in table.values.items()}
+    found = replace(Tabulation.of(question, table.columns, table.shares), values=values)
+    chance = found(Total()).item() or 1.0
+    return lambda total: found(total) / chance, table.draws

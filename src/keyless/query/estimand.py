@@ -136,9 +136,8 @@ class Shares(_GroupMean):
 
     def limits(self, possible: Sums) -> Interval:
         inside = possible(self.numerator)
-        return Interval(
-            1.0 * (inside > 0) * (inside == possible(self.question.group)), 1.0 * (inside > 0)
-        )
+        is_open = (inside > 0).astype(float)
+        return Interval(is_open * (inside == possible(self.question.group)), is_open)
 
     def interval(self, estimate: Floats, variance: Floats, rows: Callable[[], Floats]) -> Interval:
         """Wilson's interval, at the size that the variance implies."""
@@ -150,8 +149,7 @@ class Shares(_GroupMean):
         pull = np.minimum(Z95**2 * inverse, 1e12)
         centre = (estimate + pull / 2) / (1 + pull)
         half: Floats = np.sqrt(pull * np.maximum(spread, 0) + pull**2 / 4) / (1 + pull)
-        low, high = centre - half, np.asarray(centre + half, np.float64)
-        return Interval(low, high).around(estimate)
+        return Interval(centre - half, centre + half).around(estimate)
 
     def dispersion(self, estimate: Floats) -> Floats:
         return np.abs(estimate * (1 - estimate)) + 1e-3

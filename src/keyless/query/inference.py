@@ -3,56 +3,39 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from keyless.core.network import Network
 from keyless.core.partition import Partition
-from keyless.core.rows import Codes, Floats, Rows
+from keyless.core.rows import Floats, Rows
+from keyless.infer.draws import draw
 from keyless.infer.joint import Joint, joint
 from keyless.infer.rng import uniforms
-from keyless.infer.rowwise import draw, posterior
-from keyless.query.estimand import Sums
+from keyless.infer.rowwise import posterior
 from keyless.query.question import Question
-from keyless.query.tabulation import Tabulation
 
 EFFORT = 6e6
-_LEAST_DRAWN = 4
+_STRATA, _LEAST_DRAWN = 1024, 4
 _MOST_VALUES = 1_000_000
 
 
-class Inference:
-    """Works everything out afresh. One who asks many questions can share work in a subclass.
+class Table(NamedTuple):
+    """The shares of the parts of some columns, among those who meet the evidence on any others.
 
     Attributes:
-        drawn: How many cells of the shared columns to draw, when they are too many to list.
-        listing: The most multiplications to spend on listing more than twice as many.
+        draws: How many independent draws would be as precise; 0 if it is exact.
+        values: By amount, its mean in each cell, where that is not just the mean of its part.
+        is_whole: Whether it is of the whole population, with no evidence applied yet.
     """
 
-    drawn = 1024
-    listing = 6e6
-
-    def joint(
-        self,
-        network: Network,
-        targets: Sequence[int],
-        evidence: Mapping[int, Floats],
-        effort: float | None = None,
-    ) -> Joint:
-        return joint(network, targets, evidence, effort=effort)
-
-    def draw(self, network: Network, columns: Sequence[int], rows: Rows) -> Codes:
-        return draw(network, columns, rows, 0)
-
-    def posterior(
-        self, network: Network, targets: Sequence[int], rows: Rows, effort: float
-    ) -> Floats:
-        return posterior(network, targets, rows, effort=effort)
-
-
-AFRESH = Inference()
+    columns: list[int]
+    shares: Floats
+    draws: float
+    values: Mapping[int, Floats] = {}
+    is_whole: bool = False
 
 
 class Strata(NamedTuple):
@@ -62,10 +45,12 @@ class Strata(NamedTuple):
         weights: The population's share in each, with an axis for the cells and each of the
             question's axes. They sum to the chance of that evidence.
         parts: By column, the part that each cell is in, to broadcast with the weights.
+        rows: The cells in C order, if they have exact numbers.
     """
 
     weights: Floats
     parts: Mapping[int, NDArray[Any]]
+    rows: Rows | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,23 +62,21 @@ class LevelEngine:
 
     network: Network
     question: Question
-    infer: Inference = AFRESH
     care: float = 1
 
-    def rough(self) -> "LevelEngine":
+    def rough(self) -> Self:
         return replace(self, care=0.25)
 
     def partition(self, column: int) -> Partition:
-        return self.question.partitions.get(column) or Partition.of_labels(
-            self.network.sizes[column]
-        )
+        return self.question.partitions.get(column) or self.network.partition(column)
 
-    def sums(self) -> tuple[Sums, float]:
-        """Return the totals given the evidence, and as many draws as they are worth; 0 if exact."""
-        question = self.question
-        columns = list(dict.fromkeys([*question.axes, *question.amounts]))
-        shares, draws = self._joint(columns, question.evidence)
-        return Tabulation.of(question, columns, shares), draws
+    def table(self, controlled: Sequence[int] = ()) -> Table:
+        """Tabulate the question's axes and amounts, and any `controlled` columns that it has."""
+        columns = list(dict.fromkeys([*self._tabulated(), *controlled]))
+        return Table(columns, *self._joint(columns, self.question.evidence))
+
+    def _tabulated(self) -> list[int]:
+        return list(dict.fromkeys([*self.question.axes, *self.question.amounts]))
 
     def strata(self, columns: Sequence[int]) -> Strata:
         question = self.question
@@ -106,7 +89,7 @@ class LevelEngine:
                 parts[column] = np.full([1] * (1 + len(shape)), met.argmax())
         rest = [column for column in columns if column not in parts]
         way = self._listed if self._can_list(rest, columns, prod(shape)) else self._drawn
-        weights, more = way(rest, axes, evidence, Strata(np.ones([1, *shape]), parts))
+        weights, more, _ = way(rest, axes, evidence, Strata(np.ones([1, *shape]), parts))
         return Strata(self._chance(evidence) * weights, {**parts, **more})
 
     def within(self, strata: Strata, columns: Sequence[int]) -> Floats:
@@ -116,14 +99,12 @@ class LevelEngine:
             return self._joint(columns, {}, effort * 5).shares
         weights = strata.weights.ravel()
         rows = replace(self._rows(strata), weights=weights, squares=weights**2)
-        return self._in_parts(
-            self.infer.posterior(self.network, columns, rows, effort), columns, {}
-        )
+        return self._in_parts(posterior(self.network, columns, rows, effort=effort), columns, {})
 
     def _joint(
         self, columns: Sequence[int], evidence: Mapping[int, Floats], effort: float | None = None
     ) -> Joint:
-        shares, draws = self.infer.joint(self.network, columns, self._by_level(evidence), effort)
+        shares, draws = joint(self.network, columns, self._by_level(evidence), effort=effort)
         return Joint(self._in_parts(shares, columns, evidence), draws)
 
     def _by_level(self, evidence: Mapping[int, Floats]) -> dict[int, Floats]:
@@ -153,7 +134,7 @@ class LevelEngine:
             prod(self.network.sizes[c] for c in summed) if len(summed) > 2 else self._answer_cells
         )
         listed = cells * groups
-        is_cheap = listed <= 2 * self.infer.drawn * self.care or listed * work <= self.infer.listing
+        is_cheap = listed <= 2 * _STRATA * self.care or listed * work <= EFFORT
         return cells <= _LEAST_DRAWN or (cells * self._answer_cells <= _MOST_VALUES and is_cheap)
 
     def _listed(
@@ -170,13 +151,13 @@ class LevelEngine:
     def _drawn(
         self, rest: list[int], axes: list[int], evidence: Mapping[int, Floats], groups: Strata
     ) -> Strata:
-        count = int(self.infer.drawn * self.care) // groups.weights.size
+        count = int(_STRATA * self.care) // groups.weights.size
         count = max(_LEAST_DRAWN, min(count, _MOST_VALUES // self._answer_cells))
         shape = (count, *groups.weights.shape[1:])
         likelihoods = self._by_level({c: evidence[c] for c in rest if c in evidence})
         bands = {column: met[None] / met.max() for column, met in likelihoods.items()}
         rows = self._rows(groups._replace(weights=np.empty(shape)), bands)
-        drawn = np.maximum(self.infer.draw(self.network, rest, rows), 0)
+        drawn = np.maximum(draw(self.network, rest, rows, 0).codes, 0)
         parts = {}
         for column, codes in zip(rest, drawn, strict=True):
             if (partition := self.partition(column)).is_cut:

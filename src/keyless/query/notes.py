@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keyless.codebook import Codebook
+from keyless.core.network import Network
 from keyless.core.notes import Note
 from keyless.core.provenance import Provenance
 from keyless.errors import listed
@@ -73,9 +74,11 @@ def extrapolations(codebook: Codebook, spans: Ranges, exists: NDArray[np.bool_])
         yield Note(text, "extrapolated", table)
 
 
-def inside_bins(codebook: Codebook, question: Question) -> Iterator[Note]:
+def inside_bins(codebook: Codebook, network: Network, question: Question) -> Iterator[Note]:
     """Name the bins that a condition cuts, if they are a fair part of what it keeps."""
-    for position, met in question.evidence.items():
+    for position, met in (
+        question.evidence.items() if network.goes_by_level(question.columns) else ()
+    ):
         shares = question.partitions[position].by_level(met)
         column = codebook.columns[position]
         if not column.numbers or question.columns == {position}:

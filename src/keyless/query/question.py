@@ -13,6 +13,7 @@ import numpy as np
 from keyless._util.threads import cached
 from keyless.codebook import Codebook
 from keyless.codebook.condition import Condition
+from keyless.core.network import Network
 from keyless.core.partition import Partition
 from keyless.core.rows import Floats
 
@@ -77,6 +78,7 @@ class Question:
     def of(
         cls,
         codebook: Codebook,
+        network: Network,
         by: Sequence[int] = (),
         targets: Sequence[int] = (),
         amounts: Sequence[int] = (),
@@ -84,15 +86,20 @@ class Question:
     ) -> "Question":
         """Break some columns down by their levels, under some conditions."""
         conditions = {c: met for c, met in (conditions or {}).items() if met.shares.min() < 1}
-        partitions = {
-            c: conditions[c].partition if c in conditions else codebook.columns[c].partition()
-            for c in (*by, *targets, *amounts, *conditions)
-        }
+        partitions, is_by_value = (
+            {},
+            not network.goes_by_level((*by, *targets, *amounts, *conditions)),
+        )
+        for position in (*by, *targets, *amounts, *conditions):
+            column = codebook.columns[position]
+            cuts = conditions[position].cuts if position in conditions else []
+            fine = column.partition().fine_cuts if is_by_value and position in amounts else []
+            partitions[position] = column.partition([*cuts, *fine])
         evidence = {c: condition.mask(partitions[c]) for c, condition in conditions.items()}
-        for column in amounts:
+        for position in amounts:
             # A word, such as "refused", has no number to count.
-            if not (is_number := partitions[column].moments[0]).all():
-                evidence[column] = evidence.get(column, 1) * is_number
+            if not (is_number := partitions[position].moments[0]).all():
+                evidence[position] = evidence.get(position, 1) * is_number
 
         def axis(column: int) -> Axis:
             parts, labels = partitions[column], codebook.columns[column].labels

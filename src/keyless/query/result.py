@@ -37,6 +37,7 @@ class Result:
     mean_unit: Unit | None
     figures: Mapping[str, Floats]
     groups: Floats
+    draws: float
     basis: Basis
     rests_on: str
     notes: tuple[Note, ...]

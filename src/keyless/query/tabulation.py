@@ -1,7 +1,7 @@
 """The shares of the parts of some columns, from which a question's totals are read."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,13 @@ class Tabulation:
         shares: Laid out like any figures, with further axes before the last for the columns that
             are no axes of the question.
         dimensions: The axis of each column.
+        values: By amount, its mean in each cell, where that is not just the mean of its part.
     """
 
     question: Question
     shares: Floats
     dimensions: Mapping[int, int]
+    values: Mapping[int, Floats] = field(default_factory=dict)
     _known: dict[Total, Floats] = field(default_factory=dict)
 
     @classmethod
@@ -60,6 +62,14 @@ class Tabulation:
     def weighted(self, total: Total, weights: Floats | float, free: Collection[int] = ()) -> Floats:
         """Return that mean under further weights, as if `free` columns met every condition."""
         question, found = self.question, self.shares * weights
+        for column in self.values.keys() & total.powers.keys():
+            powers, (_, means, squares) = dict(total.powers), question.partitions[column].moments
+            power = powers.pop(column)
+            spread = self.along(column, squares - means**2) * (power == 2)
+            found, total = (
+                found * (self.values[column] ** power + spread),
+                replace(total, powers=powers),
+            )
         for column, dimension in self.dimensions.items():
             factor = None if column in free else question.factor(total, column)
             if factor is not None and column not in total.axes and found.shape[-1] == 1:

@@ -63,7 +63,7 @@ def _picker(contents: Contents) -> dict[str, Any]:
             remarks,
             np.flatnonzero(groups == 0).tolist(),
             # Two standard errors of simulation in the smallest group, in points.
-            round(100 / np.sqrt(pairs.draws * groups[groups > 0].min()), 1) if pairs.draws else 0,
+            round(100 / np.sqrt(answer.draws * groups[groups > 0].min()), 1) if answer.draws else 0,
         ]
     columns = [contents.codebook.columns[column] for column in pairs.columns]
     names, first = [column.name for column in columns], contents.highlights[:1]

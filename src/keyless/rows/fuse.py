@@ -11,11 +11,11 @@ from keyless.codebook import Codebook
 from keyless.codebook.column import items_of
 from keyless.core.network import Network
 from keyless.core.provenance import Provenance
-from keyless.core.rows import Indices
+from keyless.core.rows import Floats, Indices
 from keyless.errors import QuestionError
+from keyless.infer.draws import draw
 from keyless.infer.premultiply import premultiply
 from keyless.infer.rng import streams
-from keyless.infer.rowwise import draw
 from keyless.io.frames import Batch
 from keyless.io.memory import map_columns
 from keyless.learn.bootstrap import parametric_bootstrap
@@ -23,7 +23,6 @@ from keyless.options.checks import whole_number
 from keyless.prepare.encode import Encoder
 from keyless.rows.checks import check_fits, refuse_impossible
 from keyless.rows.incoming import Incoming, free_names, receive
-from keyless.rows.values import quantiles, values_of, with_held_numbers, within_bands
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,24 +39,31 @@ class Fusion:
     def __call__(self, batch: Batch, keys: Indices) -> pl.DataFrame:
         codebook, rows = self.encoder.codebook, self.encoder(batch)
         drawn = draw(self.network, self.columns, rows, self.seed, keys=keys)
-        refuse_impossible(codebook, self.network, rows, keys, np.flatnonzero(drawn.min(axis=0) < 0))
-        bits = streams(self.seed, keys)
+        impossible = np.flatnonzero(drawn.codes.min(axis=0) < 0)
+        refuse_impossible(codebook, self.network, rows, keys, impossible)
 
         def values(place: int) -> pl.Series:
-            position, codes = self.columns[place], drawn[place]
-            column = codebook.columns[position]
-            points = quantiles(column, position, bits)
-            if not column.numeric or position not in rows.columns:
-                return values_of(column, codes, points)
-            if position in rows.bands:
-                points = within_bands(codes, points, rows[position], rows.bands[position])
-            raw = self.encoder.numbers(batch, position)
-            return with_held_numbers(column, values_of(column, codes, points), rows[position], raw)
+            position = self.columns[place]
+            column, numbers = codebook.columns[position], drawn.values.get(position)
+            if numbers is None or position not in rows.values:
+                return column.series(drawn[position], numbers)
+            is_held = ~np.isnan(rows.values[position])
+            made = column.series(drawn[position], np.where(is_held, np.nan, numbers))
+            return _with_held(made, is_held, self.encoder.numbers(batch, position), numbers)
 
         made = map_columns(values, range(len(self.columns)), len(keys))
         if self.copy is not None:
             made.append(pl.repeat(self.copy, len(keys), dtype=pl.Int32, eager=True))
         return pl.DataFrame(dict(zip(self.names, made, strict=True)))
+
+
+def _with_held(drawn: pl.Series, is_held: np.ndarray, raw: pl.Series, numbers: Floats) -> pl.Series:
+    """Put back the cells that rows hold, as they have them."""
+    if drawn.dtype.is_temporal() and raw.dtype.is_temporal():
+        raw = (raw if raw.dtype == pl.Date else raw.dt.replace_time_zone(None)).cast(drawn.dtype)
+    elif not raw.dtype.is_numeric():
+        raw = pl.Series(numbers, nan_to_null=True)
+    return pl.select(pl.when(pl.Series(is_held)).then(raw).otherwise(drawn)).to_series()
 
 
 def columns_to_draw(incoming: Incoming, columns: str | Iterable[str] | None) -> list[int]:

@@ -8,20 +8,18 @@ import polars as pl
 
 from keyless._util.threads import cached
 from keyless.codebook import Codebook
-from keyless.codebook.condition import Condition
 from keyless.core.network import Network
-from keyless.core.rows import Floats, Indices, Rows
+from keyless.core.rows import Indices, no_evidence
 from keyless.errors import QuestionError
 from keyless.infer.clash import clash
+from keyless.infer.draws import draw, is_exact
 from keyless.infer.joint import joint
+from keyless.infer.particles import Conditions
 from keyless.infer.premultiply import premultiply
 from keyless.infer.rejection import Rejection
-from keyless.infer.rng import streams
-from keyless.infer.rowwise import draw, needs_particles
 from keyless.io.memory import map_columns
 from keyless.options.checks import whole_number
 from keyless.rows.checks import check_fits
-from keyless.rows.values import quantiles, values_of, values_within
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,40 +28,33 @@ class Sampling:
 
     codebook: Codebook
     network: Network
-    conditions: Mapping[int, Condition]
-    evidence: Mapping[int, Floats]
+    conditions: Conditions
     seed: int
 
     @cached
     def _rejection(self) -> Rejection | None:
-        if not self.evidence or not needs_particles(self.network, self._given(1)):
+        if not self.conditions or is_exact(self.network, no_evidence(1), self.conditions):
             return None
-        rejection = Rejection(self.network, self.evidence)
+        rejection = Rejection(self.network, self.conditions)
         return rejection if rejection.is_quick else None
-
-    def _given(self, count: int) -> Rows:
-        given = tuple(sorted(self.evidence))
-        codes, bands = np.empty((len(given), count), np.int16), {}
-        for place, position in enumerate(given):
-            (levels,) = self.evidence[position].nonzero()
-            codes[place] = levels[0] if len(levels) == 1 else self.network.sizes[position]
-            bands[position] = self.evidence[position][None]
-        return Rows(given, codes, bands=bands)
 
     def __call__(self, keys: Indices) -> pl.DataFrame:
         columns, rejection = self.codebook.columns, self._rejection
-        rows = rejection.rows(self.seed, keys) if rejection else self._given(len(keys))
-        drawn = draw(self.network, range(len(columns)), rows, self.seed, keys=keys, compact=True)
-        if self.evidence and (drawn < 0).any():
+        rows = rejection.rows(self.seed, keys) if rejection else no_evidence(len(keys))
+        drawn = draw(
+            self.network,
+            range(len(columns)),
+            rows,
+            self.seed,
+            keys=keys,
+            conditions=None if rejection else self.conditions,
+            compact=True,
+        )
+        if self.conditions and (drawn.codes < 0).any():
             raise QuestionError("given is too rare to draw rows from. Loosen a condition.")
-        bits = streams(self.seed, keys)
 
         def values(position: int) -> pl.Series:
-            column = columns[position]
-            points = quantiles(column, position, bits)
-            if position in self.conditions:
-                return values_within(self.conditions[position], drawn[position], points)
-            return values_of(column, drawn[position], points)
+            return columns[position].series(drawn.codes[position], drawn.values.get(position))
 
         return pl.DataFrame(map_columns(values, range(len(columns)), len(keys)))
 
@@ -78,9 +69,8 @@ def sampling(
             f"No rows can be drawn: {clash(codebook, network, evidence)} has probability zero "
             "under the model. Loosen a condition."
         )
-    return Sampling(
-        codebook, premultiply(network), conditions, evidence, whole_number("seed", seed, 0)
-    )
+    masks = {c: (met.partition, met.mask(met.partition)) for c, met in conditions.items()}
+    return Sampling(codebook, premultiply(network), masks, whole_number("seed", seed, 0))
 
 
 def sample(

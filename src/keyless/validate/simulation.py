@@ -10,7 +10,7 @@ from keyless.core.ipf import Constraint, ipf, with_margins
 from keyless.core.network import Network
 from keyless.core.provenance import Crosstabs
 from keyless.core.rows import Floats, Rows, no_evidence
-from keyless.infer.rowwise import draw
+from keyless.infer.draws import draw
 from keyless.learn.counts import count
 from keyless.validate.coarsening import indicators
 
@@ -26,7 +26,7 @@ def simulated(network: Network) -> Rows:
     """Draw the same rows of every column each time."""
     columns = tuple(range(len(network.sizes)))
     size = min(_ROWS, _MOST_CELLS // len(columns))
-    return Rows(columns, draw(network, columns, no_evidence(size), 0))
+    return draw(network, columns, no_evidence(size), 0)
 
 
 def shaped_like(

@@ -2,6 +2,7 @@
 
 import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -104,6 +105,7 @@ def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
 
 
 def _parts(manifest: Manifest, block: Floats) -> Parts:
-    parts: Parts = restored((manifest.codebook, manifest.network, manifest.provenance), block)
-    check(*parts)
-    return parts
+    records = manifest.codebook, manifest.network, manifest.provenance
+    codebook, network, provenance = restored(records, block)
+    check(codebook, network, provenance)
+    return codebook, replace(network, scales=codebook.scales), provenance

@@ -8,8 +8,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from keyless.codebook import Codebook, Column, TableRecord
-from keyless.core.network import Conditional, Network
+from keyless.codebook import Codebook, Column
+from keyless.core.linear import LinearForm
+from keyless.core.network import Conditional, Network, Product, Regression
 from keyless.core.provenance import Crosstabs, Origin, Provenance
 from keyless.core.rows import Floats
 
@@ -23,12 +24,25 @@ def check(codebook: Codebook, network: Network, provenance: Provenance) -> None:
     for column in codebook.columns:
         _require(_column_fits(column), f"the levels of {column.name!r} do not fit together")
     for table in codebook.tables:
-        _require(_table_fits(table, codebook), f"table {table.name!r} does not fit the columns")
+        _require(
+            set(table.columns.values()) <= set(names),
+            f"table {table.name!r} does not fit the columns",
+        )
 
     _require(len(network.conditionals) == len(sizes), "its network and its columns differ")
     for child, node in enumerate(network.conditionals):
-        _require(_terms_fit(node, child, sizes), f"a term of {names[child]!r} does not fit it")
+        _require(
+            _conditional_fits(node, child, codebook), f"a term of {names[child]!r} does not fit it"
+        )
     _require(len(network.order) == len(sizes), "its network and its columns differ")
+
+    _require(all(_form_fits(r, codebook) for r in network.relations), "a relation does not fit")
+    for control in provenance.controls:
+        _require(
+            _has_axes(control.targets, control.columns, sizes)
+            and (control.amount is None or codebook.columns[control.amount].numeric),
+            "a control does not fit its columns",
+        )
 
     learned = sorted(column for origin in provenance.origins for column in origin.columns)
     _require(
@@ -93,21 +107,53 @@ def _column_fits(column: Column) -> bool:
     )
 
 
-def _table_fits(table: TableRecord, codebook: Codebook) -> bool:
-    sizes = dict(zip(codebook.names, codebook.sizes, strict=True))
-    return {*table.columns.values(), *table.means} <= sizes.keys() and all(
-        len(means) == sizes.get(group)
-        for by_group in table.means.values()
-        for group, means in by_group.items()
+def _conditional_fits(node: Conditional, child: int, codebook: Codebook) -> bool:
+    return (
+        _product_fits(node, codebook.sizes[child], codebook)
+        and _are_columns(node.bounded_by, codebook.sizes)
+        and (node.regression is None or child in codebook.scales)
+        and (node.regression is None or _regression_fits(node.regression, codebook))
     )
 
 
-def _terms_fit(node: Conditional, child: int, sizes: Sequence[int]) -> bool:
+def _product_fits(product: Product, width: int, codebook: Codebook) -> bool:
+    sizes = codebook.sizes
     return all(
         _ascend(term.parents)
-        and _has_axes(term.values, (*term.parents, child), sizes)
+        and _are_columns(term.parents, sizes)
+        and term.values.shape == (*(sizes[parent] for parent in term.parents), width)
         and term.values.any(axis=-1).all()
-        for term in node.terms
+        for term in product.terms
+    ) and all(
+        curve.parent in codebook.scales
+        and _rises(curve.knots)
+        and curve.values.shape == (len(curve.knots), width)
+        for curve in product.curves
+    )
+
+
+def _rises(values: Floats) -> bool:
+    return values.ndim == 1 and len(values) > 1 and bool((np.diff(values) > 0).all())
+
+
+def _regression_fits(regression: Regression, codebook: Codebook) -> bool:
+    classes = regression.classes.width - len(regression.atoms)
+    return (
+        _rises(regression.positions)
+        and regression.scores.shape == regression.positions.shape
+        and _rises(regression.residuals)
+        and classes > 0
+        and (len(regression.residuals) - 1) % classes == 0
+        and _product_fits(regression.moments, 2, codebook)
+        and _product_fits(regression.classes, regression.classes.width, codebook)
+        and all(_form_fits(atom, codebook) for atom in regression.atoms)
+    )
+
+
+def _form_fits(form: LinearForm, codebook: Codebook) -> bool:
+    return all(c in codebook.scales and weight for c, weight in form.weights.items()) and all(
+        column not in codebook.scales and _has_axes(amounts, [column], codebook.sizes)
+        for column, amounts in form.amounts.items()
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from keyless import codebook
 from keyless.core import network, provenance
+from keyless.core.linear import LinearForm
 from keyless.core.notes import Note
 from keyless.core.numbers import Numbers
 from keyless.core.rows import Floats
@@ -20,6 +21,7 @@ _SIZE = {"size": "effective_size"}
 _INFLATION = {"inflation": "variance_inflation"}
 
 # Each dataclass, its record, and the record's name for each field that it calls otherwise.
+# A field with an empty name is not stored, since it follows from the others.
 # The code holds a record that is not listed as a plain dict.
 COUNTERPARTS: list[tuple[type[Any], type[schema.Record], dict[str, str]]] = [
     (Numbers, schema.Numbers, {}),
@@ -31,13 +33,21 @@ COUNTERPARTS: list[tuple[type[Any], type[schema.Record], dict[str, str]]] = [
             "readings": "recode_rules",
             "left_out": "excluded",
             "differences": "total_variation",
-            "means": "controls",
         },
     ),
     (codebook.Codebook, schema.Codebook, {}),
     (network.Term, schema.Term, {"values": "odds"}),
-    (network.Conditional, schema.Categorical, {}),
-    (network.Network, schema.Network, {}),
+    (network.Curve, schema.Curve, {"values": "odds"}),
+    (network.Product, schema.Product, {}),
+    (LinearForm, schema.LinearForm, {"weights": "coefficients"}),
+    (
+        network.Regression,
+        schema.Regression,
+        {"moments": "location_scale", "residuals": "residual_quantiles"},
+    ),
+    (network.Conditional, schema.Conditional, {}),
+    (network.Network, schema.Network, {"scales": ""}),
+    (provenance.Control, schema.Control, {}),
     (provenance.NonCoverage, schema.NonCoverage, {"known": "covered"}),
     (provenance.Response, schema.ItemResponse, _INFLATION | {"share": "response_rate"}),
     (provenance.Banding, schema.Banding, _SIZE),
@@ -60,7 +70,10 @@ COUNTERPARTS: list[tuple[type[Any], type[schema.Record], dict[str, str]]] = [
 ]
 
 _RECORDS = {
-    own: (record, {f.name: renamed.get(f.name, f.name) for f in fields(own) if f.init})
+    own: (
+        record,
+        {f.name: renamed.get(f.name, f.name) for f in fields(own) if renamed.get(f.name, f.init)},
+    )
     for own, record, renamed in COUNTERPARTS
 }
 _CLASSES = {record: (own, names) for own, (record, names) in _RECORDS.items()}

@@ -34,6 +34,7 @@ def migrated(manifest: Json, appended: ArrayBlock) -> schema.Manifest:
             ],
             "crosstabs": {name: _crosstabs(held) for name, held in provenance["tallies"].items()},
             "settings": provenance["settings"],
+            "controls": _controls(codebook, appended),
         },
     }
     return msgspec.json.decode(msgspec.json.encode(new), type=schema.Manifest)
@@ -73,17 +74,31 @@ def _column(column: Json, appended: ArrayBlock) -> Json:
 
 def _table(table: Json) -> Json:
     return _renamed(
-        table,
+        {name: value for name, value in table.items() if name != "means"},
         readings="recode_rules",
         left_out="excluded",
         differences="total_variation",
-        means="controls",
     )
+
+
+def _controls(codebook: Json, appended: ArrayBlock) -> list[Json]:
+    """Format 1 kept the population table's mean of each number by each other column."""
+    names = [column["name"] for column in codebook["columns"]]
+    return [
+        {
+            "columns": [names.index(group)],
+            "targets": appended.add(means),
+            "amount": names.index(number),
+        }
+        for table in codebook["tables"]
+        for number, by_group in table.get("means", {}).items()
+        for group, means in by_group.items()
+    ]
 
 
 def _conditional(terms: list[Json]) -> Json:
     kind = {"kind": "table" if len(terms) == 1 else "logit"}
-    return {"type": "categorical", "terms": [_renamed(t, values="odds") | kind for t in terms]}
+    return {"terms": [_renamed(t, values="odds") | kind for t in terms]}
 
 
 def _origin(origin: Json) -> Json:

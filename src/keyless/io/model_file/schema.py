@@ -66,8 +66,6 @@ class RecodeRules(Record, omit_defaults=True):
 
 
 class Table(Record):
-    """`controls` holds, by number and then by grouping column, the mean in each level."""
-
     name: str
     rows: Size
     effective_size: Size
@@ -78,7 +76,6 @@ class Table(Record):
     excluded: dict[str, Note | str]
     missing: dict[str, int | float]
     total_variation: dict[str, float]
-    controls: dict[str, dict[str, list[float | None]]] = {}
 
 
 class Codebook(Record):
@@ -94,12 +91,40 @@ class Term(Record):
     kind: Literal["table", "logit", "bridge", "rule"] = "table"
 
 
-class Categorical(Record, tag="categorical"):
+class Curve(Record):
+    parent: Position
+    knots: Finite
+    odds: NonNegative
+
+
+class Product(Record):
     terms: Annotated[tuple[Term, ...], Meta(min_length=1)]
+    curves: tuple[Curve, ...] = ()
+
+
+class LinearForm(Record):
+    coefficients: dict[Position, float]
+    amounts: dict[Position, Array]
+    constant: float
+
+
+class Regression(Record):
+    positions: Finite
+    scores: Finite
+    location_scale: Product
+    residual_quantiles: Finite
+    classes: Product
+    atoms: tuple[LinearForm, ...] = ()
+
+
+class Conditional(Product):
+    regression: Regression | None = None
+    bounded_by: Positions = ()
 
 
 class Network(Record):
-    conditionals: tuple[Categorical, ...]
+    conditionals: tuple[Conditional, ...]
+    relations: tuple[LinearForm, ...] = ()
 
 
 class NonCoverage(Record):
@@ -147,12 +172,19 @@ class Crosstabs(Record):
     uncovered_share: float | None
 
 
+class Control(Record):
+    columns: Positions
+    targets: Array
+    amount: Position | None = None
+
+
 class Provenance(Record):
     tables: dict[str, Positions]
     origins: tuple[Origin, ...]
     bridges: tuple[Bridge, ...]
     crosstabs: dict[str, Crosstabs]
     settings: dict[str, Any]
+    controls: tuple[Control, ...] = ()
 
 
 class Manifest(Record):

@@ -81,7 +81,6 @@ class Scoped:
             self.product(weight, weight, count),
             self.product(count),
             *(self.product(name, count) for name in self.scope.replicates),
-            *(self.product(name, weight, count) for name in self.scope.summed),
         ]
 
     def faults(self) -> list[tuple[str, str, Sql]]:

@@ -51,7 +51,7 @@ def contents(codebook: Codebook, network: Network, provenance: Provenance) -> Co
     rows = simulated(network)
     validation = validate(codebook, provenance, rows)
     stage("Answering every pair of columns")
-    pairs = all_pairs(codebook, network, provenance, rows)
+    pairs = all_pairs(codebook, network, provenance)
     versions = {name: version(name) for name in ("keyless", "numpy", "numba", "polars")}
     return Contents(
         codebook,

@@ -80,7 +80,9 @@ def _highlight(
 
     order = sorted(pair, key=lambda column: (not is_amount(column), codebook.sizes[column]))
     target, by = (codebook.columns[column] for column in order)
-    question = (mean_of if is_amount(order[0]) else shares_of)(codebook, target.name, by.name, None)
+    question = (mean_of if is_amount(order[0]) else shares_of)(
+        codebook, network, target.name, by.name, None
+    )
     answer = ask(codebook, network, provenance, question, {}, True)
     estimate, groups = answer.figures["estimate"], answer.groups.ravel()
     spread = groups @ np.abs(estimate - groups @ estimate)
