@@ -8,15 +8,17 @@ import numpy as np
 
 from keyless.core.network import Conditional, Term
 from keyless.core.rows import Indices, Rows
-from keyless.learn.blocks import Edge
 from keyless.learn.collapse import RowForms, distinct, grouped
 from keyless.learn.conditionals.effects import main_effects, pair_bases, table_basis
 from keyless.learn.conditionals.logit import fit_logit
+from keyless.learn.conditionals.numeric import fit_number
 from keyless.learn.conditionals.profiles import Profiles, scores
 from keyless.learn.conditionals.refine import refined, refined_within
 from keyless.learn.conditionals.table import smoothed
+from keyless.learn.conditionals.terms import TermLearner
 from keyless.learn.counts import RowCounter, count
 from keyless.learn.oversampled import OversampledStratum
+from keyless.learn.settings import Settings
 
 _MOST_TABLE_FEATURES = 36
 _MOST_INTERACTING = 7
@@ -60,13 +62,20 @@ class Fitter:
     views: RowForms
     sizes: Sequence[int]
     shared: Collection[int]
-    require: Collection[Edge]
+    settings: Settings
     counter: RowCounter
     boosted: Mapping[int, OversampledStratum]
     profiles: Profiles
     strata: tuple[Indices, Indices] | None
 
     def fit(self, node: Node) -> Conditional:
+        child, settings = node.child, self.settings
+        if child not in {*settings.scales} - settings.binned or child not in self.views.rows.values:
+            return self._by_level(node)
+        known = self.views.distinct, self.sizes, settings, node.earlier, self.shared
+        return fit_number(TermLearner(child, *known, lambda: self._by_level(node)))
+
+    def _by_level(self, node: Node) -> Conditional:
         """Keep a plain table unless a logit predicts better; then mend what misfit is left."""
         child, sizes, parents = node.child, self.sizes, node.parents
         options = [self._plain(child, parents)]
@@ -80,7 +89,7 @@ class Fitter:
         held = Conditional(terms).parents
         terms += tuple(
             Term((parent,), np.ones((sizes[parent], sizes[child])))
-            for parent, end in self.require
+            for parent, end in self.settings.require
             if end == child and parent not in held
         )
         shared = [column for column in node.earlier if column in self.shared]

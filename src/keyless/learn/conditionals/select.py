@@ -165,7 +165,7 @@ class _Part:
             self.views,
             self.sizes,
             self.shared,
-            self.settings.require,
+            self.settings,
             self.counter,
             self.oversampled_strata,
             profiles,
