@@ -1,7 +1,8 @@
 """Rows in a form that does not depend on how they were ordered or grouped."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,33 +15,39 @@ _SAMPLE_ROWS = 16_000
 
 def _hashes(rows: Rows) -> NDArray[np.uint64]:
     keys = np.ones(len(rows), np.uint64)
-    for codes in rows.codes:
-        keys += codes.view(np.uint16)
+    # All NaNs, and both zeros, must have the same bits.
+    numbers = (np.nan_to_num(rows.values[c], nan=np.inf) + 0.0 for c in sorted(rows.values))
+    for bits in chain(rows.codes.view(np.uint16), (n.view(np.uint64) for n in numbers)):
+        keys += bits if bits.itemsize == 2 else bits ^ (bits >> np.uint64(32))
         keys *= np.uint64(0x9E3779B97F4A7C15)
         keys ^= keys >> np.uint64(29)
     return keys
 
 
 def grouped(rows: Rows, columns: Sequence[int]) -> tuple[Indices, Indices]:
-    """Group rows that agree on some columns: return a row of each group, and each row's group."""
-    keys = _hashes(rows.select(columns))
+    """Group rows by some columns' codes: return a row of each group, and each row's group."""
+    return _groups(_hashes(replace(rows.select(columns), values={})))
+
+
+def _groups(keys: NDArray[np.uint64]) -> tuple[Indices, Indices]:
     order = np.argsort(keys)
     ordered = keys[order]
     is_new = np.concatenate([[True], ordered[1:] != ordered[:-1]])
-    group = np.empty(len(rows), np.int64)
+    group = np.empty(len(keys), np.int64)
     group[order] = np.cumsum(is_new) - 1
     return order[is_new], group
 
 
 def distinct(rows: Rows) -> Rows:
-    """Merge equal rows, in an order that their codes alone decide. The design is not kept."""
-    first, group = grouped(rows, rows.columns)
+    """Merge rows of equal codes and numbers, in an order that those decide. The design is lost."""
+    first, group = _groups(_hashes(rows))
     weights, squares, counts = (
         np.bincount(group, values).astype(np.float64)
         for values in (rows.weights, rows.squares, rows.counts)
     )
     codes = rows.codes.take(first, axis=1)
-    return Rows(rows.columns, codes, weights, squares, counts, rows.bands)
+    values = {column: numbers[first] for column, numbers in rows.values.items()}
+    return Rows(rows.columns, codes, weights, squares, counts, rows.bands, values=values)
 
 
 def thinned(rows: Rows, size: int) -> Rows:
@@ -51,7 +58,8 @@ def thinned(rows: Rows, size: int) -> Rows:
     kept = np.flatnonzero(_hashes(rows) / 2.0**64 < scaled)
     weights = np.maximum(scaled[kept], 1)
     squares = weights * (rows.mass_squares / rows.mass)[kept]
-    return Rows(rows.columns, rows.codes.take(kept, axis=1), weights, squares, bands=rows.bands)
+    bare = Rows(rows.columns, rows.codes, bands=rows.bands, values=rows.values)
+    return replace(bare.take(kept), weights=weights, squares=squares)
 
 
 @dataclass(frozen=True, eq=False)

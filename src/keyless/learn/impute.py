@@ -43,11 +43,24 @@ def completed(
             _split(copies, column, _fine_shares(tables, sizes, column), turns, random)
         copies = replace(copies, bands={})
         if copies.codes.min() < 0:
-            _Filling(name, copies, sizes, shared, settings).run(random)
-        return copies
+            _Filling(name, replace(copies, values={}), sizes, shared, settings).run(random)
+        return _numbered(copies, settings, random)
 
     names = [name for name, rows in tables.items() if rows.bands or rows.codes.min() < 0]
     return {**tables, **dict(zip(names, parallel_map(complete, names), strict=True))}
+
+
+def _numbered(rows: Rows, settings: Settings, random: np.random.Generator) -> Rows:
+    """Draw a number in the bin of each filled cell, in the columns that have any numbers."""
+    values = dict(rows.values)
+    for column, held in rows.values.items():
+        numbers = settings.scales[column].numbers
+        if numbers and not (lacking := np.isnan(held)).all():
+            values[column] = held.copy()
+            values[column][lacking] = numbers.draw(
+                rows[column][lacking], random.random(int(lacking.sum()))
+            )
+    return replace(rows, values=values)
 
 
 def _copied(rows: Rows, sizes: Sequence[int]) -> tuple[Rows, Floats]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from keyless.core.linear import LinearForm
 from keyless.core.partition import Partition
 from keyless.core.rows import Floats
 from keyless.learn.blocks import Edge
@@ -18,6 +19,7 @@ class Settings:
     Attributes:
         scales: The bins of each binned number.
         binned: Those of them that the user asked to have in bins, which enter by level alone.
+        relations: Forms that are at most zero in every row; an equation is two of them.
     """
 
     population: str | None = None
@@ -31,6 +33,7 @@ class Settings:
     seed: int = 0
     scales: Mapping[int, Partition] = field(default_factory=dict)
     binned: frozenset[int] = frozenset()
+    relations: tuple[LinearForm, ...] = ()
 
     @property
     def is_wide(self) -> bool:
