@@ -20,6 +20,7 @@ from keyless.learn.settings import Settings
 from keyless.model import Model
 from keyless.options import FitArguments, is_study, read_study
 from keyless.prepare.pipeline import prepare
+from keyless.query.controls import controls_of
 from keyless.query.uncertainty.record import origins
 from keyless.validate.record import tallies
 
@@ -74,6 +75,7 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
         bridges,
         recorded | {"version": VERSION},
         tallies(codebook, {name: filled[name] for name in layout.order}, blocks, settings.is_wide),
+        controls_of(network, blocks, {column for rule in settings.rules for column in rule}),
     )
     notes = (*codebook.notes, *_notes(rows, layout, settings, options["impossible"]))
     return Model(replace(codebook, notes=notes), network, provenance)

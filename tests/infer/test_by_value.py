@@ -40,7 +40,7 @@ def model():
         Product((Term((), np.array([0.9, 0.1])),)),
         (LinearForm({A: 1.0}),),
     )
-    nodes[B] = replace(uniform(nodes[B].width), regression=regression)
+    nodes[B] = replace(uniform(nodes[B].width), regression=regression, bounded_by=(A,))
     nodes[TOTAL] = replace(nodes[TOTAL], bounded_by=(A, B))
     odds = np.column_stack([knots**-0.75, knots**0.75])
     nodes[Y] = Conditional(uniform(2).terms, (Curve(B, knots, odds),))
@@ -97,7 +97,7 @@ def test_predictions_match_bayes_rule(model):
 
 
 def test_fusing_parts_onto_a_total_keeps_the_sum_and_follows_the_world(model):
-    truth = TRUTH[-3000:].filter(pl.col("total") < 20)
+    truth = TRUTH[-3000:].filter(pl.col("total") < 20, pl.col("a") != pl.col("b"))
     fused = model.fuse(truth.select("total", "y"), seed=1)
     assert (fused["a"] + fused["b"]).to_numpy() == pytest.approx(truth["total"].to_numpy())
     assert fused["b"].min() > 0

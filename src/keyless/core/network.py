@@ -1,7 +1,7 @@
 """A Bayesian network whose conditionals are products of small terms."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from graphlib import TopologicalSorter
 from heapq import heappop, heappush
 from typing import Any, Literal
@@ -188,6 +188,10 @@ class Network:
     def _cut_loose(self) -> "Network":
         nodes = enumerate(self.conditionals)
         return Network(tuple(uniform(n.width) if c in self._by_value else n for c, n in nodes))
+
+    def with_conditional(self, child: int, node: Conditional) -> "Network":
+        nodes = (node if place == child else old for place, old in enumerate(self.conditionals))
+        return replace(self, conditionals=tuple(nodes))
 
     def partition(self, column: int) -> Partition:
         """Return a column's levels, as parts."""

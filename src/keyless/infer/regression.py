@@ -26,7 +26,19 @@ class BaseMeasure:
 
     def around(self, levels: np.ndarray, lows: Floats, highs: Floats) -> Floats:
         """Return the mass of narrow spans, each in one level. None is quite empty."""
-        return np.maximum(self.numbers.below(highs) - self.numbers.below(lows), 1e-9)
+        return self._window(levels, lows, highs)[0]
+
+    def _window(
+        self, levels: np.ndarray, lows: Floats, highs: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """Return the width of narrow spans in positions, and a wider window round each."""
+        numbers = self.numbers
+        start, end = numbers.below(lows), numbers.below(highs)
+        first, last = np.maximum(start - _WINDOW, levels), np.minimum(end + _WINDOW, levels + 1)
+        # A single value counts as a tiny span, of one length wherever it lies.
+        tiny = 1e-12 * (numbers.most - numbers.least)
+        slope = (last - first) / (numbers.at(last) - numbers.at(first) + 1e3 * tiny)
+        return np.maximum(end - start, slope * tiny), first, last
 
     def draw(self, levels: np.ndarray, lows: Floats, highs: Floats, uniforms: Floats) -> Floats:
         """Return the value at a quantile of each row's span, which lies in one level."""
@@ -62,10 +74,9 @@ class RegressionMeasure(BaseMeasure):
         return np.asarray(mass)
 
     def around(self, levels: np.ndarray, lows: Floats, highs: Floats) -> Floats:
-        start, end = (self.numbers.below(ends) for ends in (lows, highs))
-        wide = np.maximum(start - _WINDOW, levels), np.minimum(end + _WINDOW, levels + 1)
-        density = (self._continuous(wide[1]) - self._continuous(wide[0])) / (wide[1] - wide[0])
-        mass = np.where(self._is_spike[levels], 1, density + 1e-9) * np.maximum(end - start, 1e-9)
+        width, first, last = self._window(levels, lows, highs)
+        density = (self._continuous(last) - self._continuous(first)) / (last - first)
+        mass = np.where(self._is_spike[levels], 1, density + 1e-9) * width
         for values, share in self._atoms:
             mass += share[:, None] * ((lows <= values[:, None]) & (values[:, None] < highs))
         return np.asarray(mass)

@@ -2,17 +2,19 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from math import prod
 
 import numpy as np
 
 from keyless._util.threads import parallel_map
 from keyless.core.network import Conditional, Network, Term
+from keyless.core.odds import evaluate
 from keyless.core.provenance import Provenance
-from keyless.core.rows import Rows, no_evidence
+from keyless.core.rows import Floats, Rows, no_evidence
 from keyless.infer.draws import draw
-from keyless.learn.calibrate import calibrate, totals
-from keyless.learn.cells import Group, expected, folded
+from keyless.learn.calibrate import calibrate, fitted_counts, totals
+from keyless.learn.cells import Group
 from keyless.learn.collapse import distinct
 
 _ROWS = 20_000
@@ -32,54 +34,94 @@ def parametric_bootstrap(
     expected counts get that size's noise, and the terms are refitted to them. Only the `wanted`
     columns and their ancestors vary.
     """
-    sizes = network.sizes
-    columns = tuple(range(len(sizes)))
-    codes = draw(network, columns, no_evidence(_ROWS), seed).codes
-    nodes = dict(enumerate(network.conditionals))
+    children = sorted(network.ancestry(wanted) & provenance.origin_of.keys())
+    drawn = _stand_ins(network)
 
     def varied(child: int) -> Conditional:
-        terms, origin = nodes[child].terms, provenance.origin_of[child]
-        count = min(_ROWS, 20_000_000 // sizes[child])
-        mass = np.full(count, origin.size_for(child) / count)
-        # Where the table is thin for the population, its counts are noisier than their size says.
-        inflation = origin.answering([child]).inflation
-        squares = prod((by[codes[c, :count]] for c, by in inflation.items()), start=mass)
-        # A sum of gamma counts is one too, so rows with the same parents can be merged.
-        rows = distinct(Rows(columns, codes[:, :count], mass, squares).select(nodes[child].parents))
-        assert rows.weights is not None and rows.squares is not None
-        unit = np.maximum(rows.squares / rows.weights, 1e-9)[:, None]
-        rows = replace(rows, squares=rows.weights)
-        # Gamma counts have a count's mean and variance, and are never negative.
         random = np.random.default_rng([seed % 2**63, child])
-        fitted = expected(rows, sizes, terms, rows.mass)
-        noisy = random.gamma(fitted / unit, unit)
-        free, targets = _free_terms(terms, sizes[child], rows.effective_size), []
-        sums = (totals(rows, sizes, free, values) for values in (fitted, noisy, fitted * unit))
-        for before, after, variance in zip(*sums, strict=True):
-            filled = before**2 / (_FEW_ROWS * variance + 1e-300)
-            target = before + (after - before) * np.sqrt(np.minimum(filled, 1))
-            target *= (before.sum(axis=1) / (target.sum(axis=1) + 1e-300))[:, None]
-            targets.append(target)
-        tolerance = _NOISE_LEFT / np.sqrt(rows.effective_size)
-        shifts, _ = calibrate(rows, sizes, free, targets, tolerance, 0.02, terms)
-        return Conditional(folded([*terms, *shifts]))
+        return _varied(network, child, _as_sampled(network, child, drawn, provenance), random)
 
-    children = sorted(network.ancestry(wanted) & provenance.origin_of.keys())
+    nodes = dict(enumerate(network.conditionals))
     nodes |= zip(children, parallel_map(varied, children), strict=True)
     return replace(network, conditionals=tuple(nodes.values()))
 
 
-def _free_terms(terms: Sequence[Term], levels: int, size: float) -> list[Term]:
-    """Return neutral terms for the effects that the rows decided.
+@lru_cache(maxsize=1)
+def _stand_ins(network: Network) -> Rows:
+    """Every copy refits on the same simulated rows, with noise of its own."""
+    return draw(network, range(len(network.sizes)), no_evidence(_ROWS), 0)
+
+
+def _as_sampled(network: Network, child: int, drawn: Rows, provenance: Provenance) -> Rows:
+    """Weight rows of a child's parents to its table's size. `squares` holds their variance."""
+    node, origin = network.conditionals[child], provenance.origin_of[child]
+    # Rows that differ in exact numbers cannot be merged, so fewer are used.
+    count = min(_ROWS // (1 if node.is_by_level else 4), 20_000_000 // node.width)
+    mass, rows = np.full(count, origin.size_for(child) / count), drawn.take(np.arange(count))
+    # Where the table is thin for the population, its counts are noisier than their size says.
+    inflation = origin.answering([child]).inflation
+    factors = (by[rows[column]] for column, by in inflation.items())
+    rows = replace(rows, weights=mass, squares=prod(factors, start=mass)).select(node.parents)
+    # A sum of gamma counts is one too, so rows with the same parents can be merged.
+    return distinct(replace(rows, values={})) if node.is_by_level else rows
+
+
+def _varied(network: Network, child: int, rows: Rows, random: np.random.Generator) -> Conditional:
+    assert rows.weights is not None and rows.squares is not None
+    node, sizes = network.conditionals[child], network.sizes
+    unit = np.maximum(rows.squares / rows.weights, 1e-9)[:, None]
+    rows = replace(rows, squares=rows.weights)
+    fitted = fitted_counts(network, child, rows)
+    # Gamma counts have a count's mean and variance, and are never negative.
+    noisy, targets = random.gamma(fitted / unit, unit), {}
+    free = [()] if node.regression else _free_groups(node, sizes, rows.effective_size)
+    before, after, variance = (totals(rows, sizes, free, v) for v in (fitted, noisy, fitted * unit))
+    for group, held in before.items():
+        filled = held**2 / (_FEW_ROWS * variance[group] + 1e-300)
+        target = held + (after[group] - held) * np.sqrt(np.minimum(filled, 1))
+        targets[group] = target * (held.sum(axis=1) / (target.sum(axis=1) + 1e-300))[:, None]
+    if node.regression:
+        node = _moved(node, rows, sizes, unit[:, 0], random)
+        fitted = fitted_counts(network.with_conditional(child, node), child, rows)
+    tolerance = _NOISE_LEFT / np.sqrt(rows.effective_size)
+    return calibrate(node, fitted, rows, sizes, targets, tolerance, 0.02)[0]
+
+
+def _moved(
+    node: Conditional, rows: Rows, sizes: Sequence[int], unit: Floats, random: np.random.Generator
+) -> Conditional:
+    """Move a regression's location in each level of each parent by the noise of its mean there."""
+    regression = node.regression
+    assert regression
+    steps = (regression.residuals[1:] + regression.residuals[:-1]) / 2
+    spread = evaluate(regression.moments, rows)[:, 1] * steps.std()
+    errors = spread * random.normal(size=len(rows)) * np.sqrt(rows.mass * unit)
+    shifts = []
+    for parent in node.parents:
+        total, held, squares = (
+            np.bincount(rows[parent], by, sizes[parent])
+            for by in (errors, rows.mass, rows.mass * unit)
+        )
+        moves = total / (held + _FEW_ROWS * squares / (held + 1e-300) + 1e-300)
+        # What the levels share is the margin's noise, and what they do not the parent's.
+        moves -= moves @ held / held.sum()
+        shifts.append(
+            Term((parent,), np.column_stack([np.exp(moves), np.ones(len(moves))]), "logit")
+        )
+    moments = replace(regression.moments, terms=(*regression.moments.terms, *shifts))
+    return replace(node, regression=replace(regression, moments=moments))
+
+
+def _free_groups(node: Conditional, sizes: Sequence[int], size: float) -> list[Group]:
+    """Return the groups of parents whose effects the rows decided.
 
     A logit's terms bundle several parents for speed, and have far more cells than it has
     parameters. Unless those cells are well filled, only each parent's own effect varies.
     """
-    shapes: dict[Group, tuple[int, ...]] = {}
-    for term in terms:
-        shape = term.values.shape[:-1]
-        if len(terms) == 1 or prod(shape) * _WELL_FILLED <= size:
-            shapes[term.parents] = shape
+    groups: list[Group] = [(curve.parent,) for curve in node.curves]
+    for term in node.terms:
+        if len(node.terms) == 1 or prod(sizes[p] for p in term.parents) * _WELL_FILLED <= size:
+            groups.append(term.parents)
         else:
-            shapes |= {(parent,): (n,) for parent, n in zip(term.parents, shape, strict=True)}
-    return [Term(group, np.ones((*shape, levels)), "logit") for group, shape in shapes.items()]
+            groups += [(parent,) for parent in term.parents]
+    return groups

@@ -1,12 +1,15 @@
 """Rescaling weights, or a conditional's terms, until some rows reproduce given totals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from keyless.core.ipf import Constraint, Fit, ipf
-from keyless.core.network import Term
+from keyless.core.network import Conditional, Network, Term, TermKind
 from keyless.core.rows import Floats, Rows
-from keyless.learn.cells import Cells, Group, expected
+from keyless.infer.distribution import distribution
+from keyless.learn.cells import Cells, Group, folded
 
 
 def constraint_on(
@@ -29,32 +32,38 @@ def rake(
     return ipf(weights, constraints, tolerance)
 
 
-def totals(rows: Rows, sizes: Sequence[int], terms: Sequence[Term], by_row: Floats) -> list[Floats]:
-    """Sum (rows, levels) values in the cells of each term."""
-    cells = Cells(rows, sizes, [term.parents for term in terms])
-    return list(cells.split(cells.total(by_row)))
+def totals(
+    rows: Rows, sizes: Sequence[int], groups: Iterable[Group], by_row: Floats
+) -> dict[Group, Floats]:
+    """Sum (rows, levels) values in the cells of each group of columns."""
+    cells = Cells(rows, sizes, list(dict.fromkeys(groups)))
+    return dict(zip(cells.groups, cells.split(cells.total(by_row)), strict=True))
+
+
+def fitted_counts(network: Network, child: int, rows: Rows) -> Floats:
+    """Return (rows, levels): each row's mass times its probabilities of a child's levels."""
+    return distribution(network, child, rows).shares() * rows.mass[:, None]
 
 
 def calibrate(
+    node: Conditional,
+    fitted: Floats,
     rows: Rows,
     sizes: Sequence[int],
-    terms: Sequence[Term],
-    targets: Sequence[Floats],
+    targets: Mapping[Group, Floats],
     tolerance: float,
     slack: float = 0.0,
-    fixed: Sequence[Term] = (),
-) -> tuple[tuple[Term, ...], Fit]:
-    """Rescale terms until the child's levels have their target totals in each term's cells.
+    kind: TermKind = "logit",
+) -> tuple[Conditional, Fit]:
+    """Tilt a conditional until the child's levels have their target totals in groups' cells.
 
-    The `fixed` terms take part in the conditional but do not change.
+    `fitted` are its counts on the rows before that. A group that no term holds gets one of `kind`.
     """
-    constraints = [
-        constraint_on(rows, sizes, term.parents, wanted, slack)
-        for term, wanted in zip(terms, targets, strict=True)
-    ]
-    fit = ipf(expected(rows, sizes, (*terms, *fixed), rows.mass), constraints, tolerance)
-    rescaled = (
-        replace(term, values=term.values * factor.reshape(term.values.shape))
-        for term, factor in zip(terms, fit.factors, strict=True)
+    constraints = [constraint_on(rows, sizes, g, t, slack) for g, t in targets.items()]
+    fit = ipf(fitted, constraints, tolerance)
+    tilts = (
+        # A factor of zero would rule out what the rows merely lack.
+        Term(group, np.maximum(factor, 1e-12).reshape(*(sizes[c] for c in group), -1), kind)
+        for group, factor in zip(targets, fit.factors, strict=True)
     )
-    return tuple(rescaled), fit
+    return replace(node, terms=folded([*node.terms, *tilts])), fit

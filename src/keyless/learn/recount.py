@@ -62,7 +62,12 @@ def recounted(
             table = table_of(counts[0], settings.smoothing)
             return Conditional((Term(node.parents, table),)), sampled
         rows, by_row = _as_rows(node.parents, counts[0])
-        return _matched(rows, sizes, node, totals(rows, sizes, node.terms, by_row)), sampled
+        return _matched(
+            rows,
+            sizes,
+            node,
+            list(totals(rows, sizes, [t.parents for t in node.terms], by_row).values()),
+        ), sampled
 
     gains = {}
     for child, (node, sampled) in zip(homes, parallel_map(refit, homes), strict=True):
@@ -169,11 +174,11 @@ def _matched(
     rows: Rows, sizes: Sequence[int], node: Conditional, counts: Sequence[Floats]
 ) -> Conditional:
     """Rescale terms until, on some rows, each cell has the child's exact shares."""
-    fitted = totals(rows, sizes, node.terms, expected(rows, sizes, node.terms, rows.mass))
-    targets = []
-    for before, table in zip(fitted, counts, strict=True):
+    fitted, targets = expected(rows, sizes, node.terms, rows.mass), {}
+    reached = totals(rows, sizes, [term.parents for term in node.terms], fitted)
+    for (group, before), table in zip(reached.items(), counts, strict=True):
         exact, held = table.reshape(before.shape), before.sum(axis=1, keepdims=True)
         shares = exact / (exact.sum(axis=1, keepdims=True) + 1e-300)
         trust = held / (held + _FEW_ROWS) * exact.any(axis=1, keepdims=True)
-        targets.append(before + trust * (shares * held - before))
-    return Conditional(calibrate(rows, sizes, node.terms, targets, _TOLERANCE, 1e-9)[0])
+        targets[group] = before + trust * (shares * held - before)
+    return calibrate(node, fitted, rows, sizes, targets, _TOLERANCE, 1e-9)[0]

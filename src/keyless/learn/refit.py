@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from keyless.core.ipf import with_margins
-from keyless.core.network import Conditional, Network, Term
+from keyless.core.network import Network, Term
 from keyless.core.rows import Floats, Rows, no_evidence
+from keyless.infer.distribution import distribution
 from keyless.infer.draws import draw
 from keyless.learn.blocks import Edge
-from keyless.learn.calibrate import calibrate, totals
-from keyless.learn.cells import chosen, expected
+from keyless.learn.calibrate import calibrate, fitted_counts, totals
+from keyless.learn.cells import Group
 from keyless.learn.conditionals.table import UNSEEN
 
 _ROWS = 30_000
@@ -41,39 +42,41 @@ def constrained_refit(
         given: The shared columns that each column was learned conditionally on.
         homes: For each column, the columns of the table that it was learned from.
     """
-    sizes, nodes = network.sizes, list(network.conditionals)
-    rows = Rows(population.columns, population.codes.copy())
+    sizes, untied, rows = network.sizes, network, population
     random = np.random.default_rng(0)
     changed: set[int] = set()
     for place, child in enumerate(order):
-        terms = nodes[child].terms
-        ruled = tuple(rules.get(child, ()))
-        partners = {a: shift for (a, b), shift in shifts.items() if b == child}
+        node, ruled = network.conditionals[child], tuple(rules.get(child, ()))
+        partners: dict[Group, Floats] = {
+            (a,): shift for (a, b), shift in shifts.items() if b == child
+        }
         if ruled:
             # A rule may close the only level that the rows showed.
-            terms = (Term(terms[0].parents, terms[0].values + UNSEEN), *terms[1:])
+            first = replace(node.terms[0], values=node.terms[0].values + UNSEEN)
+            node = replace(node, terms=(first, *node.terms[1:], *ruled))
         if partners or any(set(rule.parents) - set(homes[child]) for rule in ruled):
             # The new parents go with shared columns that the child did not depend on.
-            guards = set(given[child]).intersection(order[:place]) - set(nodes[child].parents)
-            flat = {
-                c: Term((c,), np.ones((sizes[c], sizes[child])), "bridge")
-                for c in (*guards, *partners)
-            }
-            own = (*terms, *(flat[column] for column in sorted(guards)))
-            now = expected(rows, sizes, terms, rows.mass)
-            before = expected(population, sizes, terms, rows.mass)
-            links = [flat[column] for column in partners]
-            wanted = zip(totals(rows, sizes, links, before), partners.values(), strict=True)
-            targets = [_shifted(table, shift, now.sum(axis=0)) for table, shift in wanted]
-            targets += totals(rows, sizes, own, now)
-            terms, _ = calibrate(rows, sizes, (*links, *own), targets, _TOLERANCE, 0.05, ruled)
-        if partners or ruled:
-            nodes[child] = Conditional((*terms, *ruled))
-        if partners or ruled or changed.intersection(nodes[child].parents):
-            odds = expected(rows, sizes, nodes[child].terms, rows.mass)
-            rows[child][:] = chosen(odds, random.random(len(rows)))
+            guards = (
+                set(given[child])
+                .intersection(order[:place])
+                .union(untied.conditionals[child].parents)
+            )
+            own = [term.parents for term in untied.conditionals[child].terms]
+            own += [(column,) for column in sorted(guards.difference(*own))]
+            now = fitted_counts(untied, child, rows)
+            wanted = totals(rows, sizes, partners, fitted_counts(untied, child, population))
+            targets = {g: _shifted(wanted[g], s, now.sum(axis=0)) for g, s in partners.items()}
+            targets |= totals(rows, sizes, own, now)
+            start = fitted_counts(network.with_conditional(child, node), child, rows)
+            node, _ = calibrate(node, start, rows, sizes, targets, _TOLERANCE, 0.05, "bridge")
+        if partners or ruled or changed.intersection(node.parents):
+            network = network.with_conditional(child, node)
+            codes, values = distribution(network, child, rows).draw(random.random(len(rows)))
+            numbers = rows.values if values is None else {**rows.values, child: values}
+            rows = replace(rows, codes=rows.codes.copy(), values=numbers)
+            rows[child][:] = codes
             changed.add(child)
-    return replace(network, conditionals=tuple(nodes))
+    return network
 
 
 def _shifted(table: Floats, shift: Floats, margin: Floats) -> Floats:

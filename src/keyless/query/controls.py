@@ -3,13 +3,17 @@
 For a simulated table they act as control variates, which take the simulation error out of them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from keyless.core.ipf import Constraint, ipf
+from keyless.core.network import Network
 from keyless.core.provenance import Control
 from keyless.core.rows import Floats, Indices
+from keyless.learn.blocks import Block
+from keyless.learn.collapse import RowForms
+from keyless.learn.counts import count
 from keyless.query.inference import Table
 from keyless.query.question import Question
 
@@ -61,3 +65,25 @@ def _is_asked(question: Question, control: Control) -> bool:
 def _shifted(means: Floats, shares: Floats, cells: Indices, targets: Floats) -> Floats:
     held, total = (np.bincount(cells, shares * by, len(targets)) for by in (1, means))
     return np.asarray(means + np.nan_to_num(targets - total / (held + 1e-300))[cells])
+
+
+def controls_of(
+    network: Network, blocks: Mapping[Block, RowForms], ruled: Collection[int]
+) -> tuple[Control, ...]:
+    """Return the margins of the columns whose rows stand for the population as they are.
+
+    Those that a rule of the user's holds are left out, since it may overrule the rows.
+    """
+    if network.goes_by_level(range(len(network.sizes))):
+        return ()
+    tables = {column: block.tables for block in blocks for column in block.columns}
+    controls = []
+    for block, forms in blocks.items():
+        if forms.rows.full or any(tables[column] != block.tables for column in block.given):
+            continue
+        for column in sorted(set(block.columns).difference(ruled)):
+            counts = count(forms.rows, network.sizes, [column])
+            controls.append(Control((column,), (counts / counts.sum()).round(12)))
+            if numbers := network.partition(column).numbers:
+                controls.append(Control((column,), numbers.means, column))
+    return tuple(controls)
