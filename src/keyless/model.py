@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from keyless._util.atomic import PathLike
-from keyless.answer import Answer
-from keyless.codebook import Codebook
-from keyless.core.network import Network
-from keyless.core.provenance import Provenance
 from keyless.io import model_file
-from keyless.query.ask import ask, mean_of, shares_of
-from keyless.query.estimand import Estimand
+from keyless.questions import Given, Names, Questions
 
 if TYPE_CHECKING:
     import polars as pl
@@ -21,18 +15,12 @@ if TYPE_CHECKING:
 
     from keyless.validate.validation import Validation
 
-Names = str | Sequence[str]
-Given = Mapping[str, object] | None
 Unknown = Literal["refuse", "missing"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(Questions):
     """One Bayesian network over the columns of several tables. Get one from `fit` or `load`."""
-
-    codebook: Codebook
-    network: Network
-    provenance: Provenance = field(default_factory=Provenance)
 
     @property
     def columns(self) -> list[str]:
@@ -58,33 +46,6 @@ class Model:
         from keyless.prepare.overview import overview
 
         return overview(self.codebook)
-
-    def query(
-        self,
-        target: Names,
-        given: Given = None,
-        *,
-        by: Names | None = None,
-        uncertainty: bool = True,
-    ) -> Answer:
-        """Return the shares of a column's levels, or the joint table of several columns.
-
-        Args:
-            given: For each column a label, a list of labels, or a range such as ">=30".
-            by: Columns whose groups each get their own shares.
-            uncertainty: False computes the estimate alone.
-        """
-        return self._answer(
-            shares_of(self.codebook, self.network, target, by, given), given, uncertainty
-        )
-
-    def mean(
-        self, target: str, given: Given = None, *, by: Names | None = None, uncertainty: bool = True
-    ) -> Answer:
-        """Return the mean of a numeric column. The options are those of `query`."""
-        return self._answer(
-            mean_of(self.codebook, self.network, target, by, given), given, uncertainty
-        )
 
     def predict(self, rows: Any, target: str, *, unknown: Unknown = "refuse") -> Any:
         """Return each row's probability of each level of `target`, given the cells that it has.
@@ -167,13 +128,6 @@ class Model:
         from keyless.io.bif.graph import to_networkx
 
         return to_networkx(self.codebook, self.network)
-
-    def _answer(self, estimand: Estimand, given: Given, uncertainty: bool) -> Answer:
-        return Answer(**vars(ask(*self._parts, estimand, dict(given or {}), uncertainty)))
-
-    @property
-    def _parts(self) -> tuple[Codebook, Network, Provenance]:
-        return self.codebook, self.network, self.provenance
 
     def __repr__(self) -> str:
         from keyless.prepare.overview import overview_text
