@@ -6,9 +6,10 @@ Its influence function is then a signed sum of those totals' terms (Deville, Sur
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations_with_replacement
-from typing import NamedTuple
+from statistics import NormalDist
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from keyless._util.threads import cached
 from keyless.core.numbers import Unit
 from keyless.core.rows import Floats
 from keyless.query.question import Question, Total
+
+if TYPE_CHECKING:
+    from keyless.query.uncertainty.frechet import Frechet
 
 Z95 = 1.959964
 _CERTAIN = 1e-9
@@ -31,10 +35,6 @@ class Interval(NamedTuple):
     def around(self, estimate: Floats) -> "Interval":
         """Widen it, where need be, to hold an estimate."""
         return Interval(np.minimum(self.low, estimate), np.maximum(self.high, estimate))
-
-
-ShareBounds = Callable[[Total], Interval]
-"""Bounds the share of each group that an event holds, given as a total of zeros and ones."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +70,12 @@ class Estimand(ABC):
     """A kind of figure. A new kind says what it is made of here, and gets all three ranges."""
 
     question: Question
+    level: float = field(default=0.95, kw_only=True)
+
+    @property
+    def z(self) -> float:
+        """How many standard errors an interval reaches, at its level of confidence."""
+        return NormalDist().inv_cdf((1 + self.level) / 2)
 
     @property
     @abstractmethod
@@ -88,7 +94,7 @@ class Estimand(ABC):
     def influence(self, sums: Sums) -> Influence: ...
 
     @abstractmethod
-    def bounds(self, shares: ShareBounds) -> Interval:
+    def bounds(self, frechet: "Frechet") -> Interval:
         """Return the least and the most that it can be, given bounds on shares."""
 
     @abstractmethod
@@ -96,8 +102,8 @@ class Estimand(ABC):
         """Return its range if nothing were known, given totals that are 0 where ruled out."""
 
     def interval(self, estimate: Floats, variance: Floats, rows: Callable[[], Floats]) -> Interval:
-        """Return the 95% interval. `rows` gives the effective number in each group."""
-        margin = Z95 * np.sqrt(variance)
+        """Return the confidence interval. `rows` gives the effective number in each group."""
+        margin = self.z * np.sqrt(variance)
         return Interval(estimate - margin, estimate + margin)
 
     def dispersion(self, estimate: Floats) -> Floats:
@@ -131,8 +137,8 @@ class Shares(_GroupMean):
     def numerator(self) -> Total:
         return Total(frozenset(self.question.axes))
 
-    def bounds(self, shares: ShareBounds) -> Interval:
-        return shares(self.numerator)
+    def bounds(self, frechet: "Frechet") -> Interval:
+        return frechet.shares(self.numerator)
 
     def limits(self, possible: Sums) -> Interval:
         inside = possible(self.numerator)
@@ -146,7 +152,7 @@ class Shares(_GroupMean):
         if (spread <= _CERTAIN).any():
             # A share of 0 or 1 has no variance of its own, so it takes the size of its group.
             inverse = np.where(spread > _CERTAIN, inverse, 1 / np.maximum(rows(), 1e-150))
-        pull = np.minimum(Z95**2 * inverse, 1e12)
+        pull = np.minimum(self.z**2 * inverse, 1e12)
         centre = (estimate + pull / 2) / (1 + pull)
         half: Floats = np.sqrt(pull * np.maximum(spread, 0) + pull**2 / 4) / (1 + pull)
         return Interval(centre - half, centre + half).around(estimate)
@@ -170,12 +176,12 @@ class Mean(_GroupMean):
     def numerator(self) -> Total:
         return self.question.group * Total(powers={self.question.amounts[0]: 1})
 
-    def bounds(self, shares: ShareBounds) -> Interval:
+    def bounds(self, frechet: "Frechet") -> Interval:
         """A mean is the least value, plus each further step times the share that reaches it."""
         ends = []
         for end, by_part in enumerate(self._extents):
             steps = np.unique(by_part)
-            reaching = shares(self._event(by_part[:, None] >= steps))[end]
+            reaching = frechet.shares(self._event(by_part[:, None] >= steps))[end]
             ends.append(steps[0] + reaching[..., 1:] @ np.diff(steps)[:, None])
         return Interval(*ends)
 

@@ -67,7 +67,7 @@ def ranges(
     if is_split or any(gaps):
         cells = stratify(footing.through if is_split else ())
         frechet = Frechet(cells, [FixedMargin(cells, *p) for p in zip(held, gaps, strict=True)])
-        bound = limits if cells.pinned else estimand.bounds(frechet.shares).around(estimate)
+        bound = limits if cells.pinned else estimand.bounds(frechet).around(estimate)
         uncovered, sides = frechet.uncovered(), list(map(cells.side, held))
         for pair in sensitivities(provenance, estimand, influence, cells, sides):
             variance = variance + pair.reach**2 * _link_noise(network, provenance, footing, pair)
@@ -82,6 +82,8 @@ def ranges(
     is_void = (variance > 25 * (limits.high - limits.low) ** 2) & (limits.high > limits.low)
     bound = Interval(*(np.where(is_void, *ends) for ends in zip(limits, bound, strict=True)))
     lost = np.minimum(sum(uncovered), 1)
+    # The hidden part was calibrated at 95%.
+    hidden = Interval(*(end * estimand.z / Z95 for end in hidden))
     ends = zip(ci, bound, limits, hidden, strict=True)
     low, high = (_reach(*end, estimate, lost) for end in ends)
     likely = Interval(np.minimum(estimate - low, ci.low), np.maximum(estimate + high, ci.high))
