@@ -35,7 +35,7 @@ def awkward(n=3000):
         {
             "id": np.arange(n) + 2**60,
             QUOTED: holed([LABELS[k] for k in kind]),
-            "age": holed(np.where(random.random(n) < 0.03, 999, age)),
+            "age": holed(np.where(random.random(n) < 0.03, 120, age)),
             "spend": holed(np.select([age == 20, age == 21], [np.nan, np.inf], spend)),
             "ratio": pl.Series((kind + random.integers(0, 3, n)) / 10, dtype=pl.Float32),
             "select": holed(random.random(n) < age / 100),

@@ -15,7 +15,7 @@ ROWS = awkward()
 
 
 def test_every_kind_of_cell_gets_the_same_code(stored):
-    options = {"weight": "w't", "missing": {"age": [999]}}
+    options = {"weight": "w't", "missing": {"age": [120]}}
     assert_same_rows(stored(ROWS).replace(**options), kl.Table(ROWS, **options))
 
 
@@ -29,7 +29,7 @@ def test_filters_recodes_and_designs_give_the_same_answers(stored, design):
         "columns": [QUOTED, "age", "spend", "select"],
         "rename": {QUOTED: "kind"},
         "recode": {"kind": {LABELS[0]: LABELS[2], LABELS[3]: "'"}},
-        "missing": {"age": [999]},
+        "missing": {"age": [120]},
         "keep_missing": ["select"],
         "where": {"age": ">=18", "ratio": [0.1, 0.2, 0.3, 0.4, 0.5]},
         **design,
@@ -100,7 +100,7 @@ def test_every_engine_draws_the_same_sample(engine, request, in_files, few_disti
 
 
 def test_rows_that_repeat_are_merged_first_and_keep_their_means(stored):
-    frame = ROWS.select(QUOTED, "ratio", "joined", "n", "w't", age=pl.col("age").fill_null(-3))
+    frame = ROWS.select(QUOTED, "ratio", "joined", "n", "w't", age=pl.col("age").fill_null(3))
     frame = pl.concat([frame] * 34)
     options = {"weight": "w't", "count": "n", "where": {"age": "<80"}}
     ours, theirs = (kl.fit({"t": t.replace(**options)}) for t in (stored(frame), kl.Table(frame)))
@@ -117,7 +117,7 @@ def test_columns_of_few_and_of_many_values_are_profiled_together(stored):
 
 
 def test_means_by_group_pass_over_missing_numbers(stored):
-    options = {"weight": "w't", "columns": ["age", "spend", "select"], "missing": {"age": [999]}}
+    options = {"weight": "w't", "columns": ["age", "spend", "select"], "missing": {"age": [120]}}
     ours, theirs = (kl.fit({"t": t.replace(**options)}) for t in (stored(ROWS), kl.Table(ROWS)))
     for number in ("age", "spend"):
         found, wanted = (m.codebook.tables[0].means[number]["select"] for m in (ours, theirs))

@@ -101,7 +101,8 @@ def test_a_question_put_to_a_tenth_of_the_sample_keeps_its_link_and_gets_a_wider
 def test_a_question_for_adults_only_is_extrapolated_to_children():
     tables = two_samples(linked_world(4), 2000)
     tables["b"] = blanked(tables["b"], "z", tables["b"]["x0"] == "v0")
-    model = kl.fit(tables)
+    assert figures(kl.fit(tables).query("z", {"x0": "v0"}))[-1] > 0.99  # Not asked.
+    model = kl.fit(tables | {"b": kl.Table(tables["b"], as_is="z")})
     children = model.query("z", {"x0": "v0"})
     assert "extrapolated" in children.notes[0]
     assert figures(children, "bound_low") == pytest.approx([0, 0])

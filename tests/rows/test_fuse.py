@@ -164,7 +164,7 @@ def test_rubins_rules_cover_the_truth_only_because_parameters_vary():
         return pl.DataFrame({"x": x, "z": rng.random(count) < 0.3 + 0.4 * x})
 
     def covers(copies):
-        shares = np.array([(copy["z"] == "true").mean() for copy in copies])
+        shares = np.array([copy["z"].mean() for copy in copies])
         within, between = np.mean(shares * (1 - shares)) / 3000, 1.2 * shares.var(ddof=1)
         margin = stats.t.ppf(0.975, 4 * (1 + within / between) ** 2) * np.sqrt(within + between)
         return abs(shares.mean() - 0.5) < margin

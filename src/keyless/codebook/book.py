@@ -42,12 +42,16 @@ class TableRecord:
 
 @dataclass(frozen=True, eq=False)
 class Codebook:
-    """The columns by position. A fit sorts them by name, so their order in a file is lost."""
+    """The columns by position. A fit sorts them by name, so their order in a file is lost.
+
+    `lookalikes` are pairs of different tables' columns that may be one question.
+    """
 
     columns: Sequence[Column]
     tables: tuple[TableRecord, ...] = ()
     population: str | None = None
     notes: tuple[str, ...] = ()
+    lookalikes: tuple[tuple[int, int], ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "columns", tuple(self.columns))

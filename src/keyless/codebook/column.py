@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from keyless._util.threads import cached
 from keyless.codebook.labels import label_key
-from keyless.codebook.spans import Span, Unit, is_point
+from keyless.codebook.ordinal import NOT_ASKED
+from keyless.codebook.spans import Span, Unit, is_point, just_above
 from keyless.core.numbers import Numbers
 from keyless.core.partition import Partition
 from keyless.core.rows import Codes, Floats
@@ -30,6 +31,9 @@ class Column:
         spans: For numbers and bands, the span of each level. Levels of words such as "missing"
             come after these, and have none.
         numbers: For numbers and dates, where they lie inside each level.
+        scores: For a labelled scale, the file's code of each level, which gives it a mean.
+        skipped_by: By the position of a filter column, its levels at which this is not asked.
+        description: The question's text, if the file has it.
     """
 
     name: str
@@ -37,6 +41,9 @@ class Column:
     ordered: bool = False
     spans: tuple[Span, ...] = ()
     numbers: Numbers | None = None
+    scores: Numbers | None = None
+    skipped_by: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
+    description: str = ""
 
     @property
     def size(self) -> int:
@@ -65,12 +72,12 @@ class Column:
         return self.require_numbers().variances
 
     def require_numbers(self) -> Numbers:
-        if self.numbers is None:
+        if (numbers := self.numbers or self.scores) is None:
             raise QuestionError(
                 f"{self.name!r} holds the labels {listed(self.labels, 4)}, so it has no mean. "
                 "Ask for its shares, or recode the labels to numbers."
             )
-        return self.numbers
+        return numbers
 
     def level(self, label: object) -> int | None:
         """Return the level with this label, forgiving case, spacing and `1.0` for `1`."""
@@ -80,7 +87,17 @@ class Column:
     @cached
     def _levels(self) -> tuple[dict[str, int], dict[str, int]]:
         exact = {label: level for level, label in enumerate(self.labels)}
-        return exact, {label_key(label): level for label, level in reversed(exact.items())}
+        folded = {label_key(label): level for label, level in reversed(exact.items())}
+        if self.boolean:
+            folded |= {"0": folded["false"], "1": folded["true"]}
+        return exact, folded
+
+    @cached
+    def boolean(self) -> bool:
+        return self.size < 4 and {*map(label_key, self.labels)} - {label_key(NOT_ASKED)} == {
+            "false",
+            "true",
+        }
 
     def partition(self, cuts: Iterable[float] = ()) -> Partition:
         """Return the levels, with those that hold a range of numbers cut further at some."""
@@ -96,8 +113,11 @@ class Column:
 
     @cached
     def _levels_as_parts(self) -> Partition:
-        lows, highs = np.array(self.spans).reshape(-1, 2).T
-        return Partition(np.arange(self.size), np.ones(self.size), lows, highs, self.numbers)
+        scores = self.scores.means[: self.scores.size].tolist() if self.scores else []
+        spans = self.spans or [(score, just_above(score)) for score in scores]
+        lows, highs = np.array(spans).reshape(-1, 2).T
+        numbers = self.numbers or self.scores
+        return Partition(np.arange(self.size), np.ones(self.size), lows, highs, numbers)
 
     def overlap(self, span: Span) -> Floats:
         """Return the share of each level that a band covers. A band is never impossible."""
@@ -125,6 +145,13 @@ class Column:
         """Return a label for each code, or its number or date, which a bin needs given."""
         import polars as pl
 
+        if self.boolean:
+            truths = [{"true": True, "false": False}.get(label_key(word)) for word in self.labels]
+            return pl.Series(self.name, [*truths, None], pl.Boolean).gather(codes)
+        if self.numbers is None and self.skipped_by:
+            unasked = self.labels.index(NOT_ASKED)
+            asked = np.where(codes == unasked, -1, codes - (codes > unasked))
+            return labelled(asked, [w for w in self.labels if w != NOT_ASKED]).alias(self.name)
         if self.numbers is None:
             return labelled(codes, self.labels).alias(self.name)
         if numbers is None:

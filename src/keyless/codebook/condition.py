@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from keyless._util.threads import cached
 from keyless.codebook.column import Column, items_of
 from keyless.codebook.labels import label_text
+from keyless.codebook.ordinal import duration, is_no_answer
 from keyless.codebook.spans import Span, Unit, is_point, parse_condition, value_text
 from keyless.core.partition import Partition
 from keyless.core.rows import Floats
@@ -77,7 +78,8 @@ class Condition:
         """Return 1 for each part that meets the condition, of a partition that has its cuts."""
         met = self.words[partition.levels]
         ends = [end for span in self.spans for end in span]
-        met[: len(partition.lows)] = np.searchsorted(ends, partition.lows, "right") % 2 == 1
+        if self.column.spans:
+            met[: len(partition.lows)] = np.searchsorted(ends, partition.lows, "right") % 2 == 1
         return met.astype(float)
 
     @cached
@@ -149,6 +151,8 @@ def _comparison(column: Column, item: object) -> Condition:
     """Read a condition such as ">=good" on ordered labels."""
     found = re.fullmatch(r"([<>])(=?) ?(.+)", label_text(item))
     level = column.level(found[3]) if found else None
+    if level is None and column.ordered and (span := duration(label_text(item))):
+        return _lasting(column, span, item)
     if found is None or level is None:
         raise _unknown(column, item)
     if not column.ordered:
@@ -159,7 +163,21 @@ def _comparison(column: Column, item: object) -> Condition:
         )
     beyond = (np.arange(column.size) - level) * (1 if found[1] == ">" else -1)
     ranked = np.arange(column.size) < (len(column.spans) or column.size)
+    ranked &= ~np.array(list(map(is_no_answer, column.labels)))
     return of_levels(column, (beyond >= (0 if found[2] else 1)) & ranked)
+
+
+def _lasting(column: Column, span: Span, item: object) -> Condition:
+    """Read a condition such as "<3 months" on lengths of time in several units."""
+    lows, highs = np.array([duration(label) or (np.nan, np.nan) for label in column.labels]).T
+    # Neighbours share an end, so a band is judged by what lies inside it.
+    inset = np.minimum((highs - lows.clip(0)) / 2, 0.01)
+    first, last = (
+        (span[0] <= end) & (end <= span[1]) for end in (lows.clip(0) + inset, highs - inset)
+    )
+    if np.isnan(lows).all() or (first != last).any():
+        raise _unknown(column, item)
+    return of_levels(column, first)
 
 
 def _unknown(column: Column, item: object) -> QuestionError:

@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from datetime import datetime, time
 from decimal import Decimal
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from numbers import Integral, Real
 
@@ -23,6 +25,17 @@ def name_key(name: str) -> str:
     folded = unicodedata.normalize("NFKC", name).casefold()
     spaced = re.sub(r"[\s_]+|(?<=\w)[.\-](?=\w)", " ", folded)
     return _IDLE_SPACE.sub("", spaced) or name
+
+
+def find_name(name: str, names: Iterable[str]) -> str | None:
+    """Return a name as some names spell it, forgiving case and spacing."""
+    near = [other for other in names if name_key(other) == name_key(name)]
+    return name if name in near else next(iter(near), None)
+
+
+def matches(pattern: str, name: str) -> bool:
+    """Whether a name is the one written, or fits it as a pattern such as `q5_*`."""
+    return name_key(pattern) == name_key(name) or fnmatchcase(name.casefold(), pattern.casefold())
 
 
 def label_text(value: object) -> str:

@@ -30,6 +30,8 @@ _UNITS = re.compile(
     r"|months?|dollars?|euros?|usd|eur|gbp|kg|cm|km|miles?|people|persons?|employees|times"
     r"|per (?:year|month|week|day))\b\.?|[%$€£¥]"
 )
+TIME_UNIT = re.compile(r"(?<![a-z])(minute|min|hour|hr|day|week|month|year|yr)s?\b")
+_ZERO = re.compile(r"none|nothing|never|zero|nil|no (?!answer|response|opinion|data|info|idea)\w+")
 _UNDER = r"(?:<|under|below|less(?: than)?|fewer than|younger than|before)"
 _OVER = r"(?:>|over|above|more(?: than)?|greater than|older than|after)"
 _MORE = r"(?:more|older|over|above|higher|greater|later|up)"
@@ -114,20 +116,27 @@ def parse_condition(text: str, unit: Unit = "number") -> Span | None:
 def parse_bands(labels: Sequence[str]) -> dict[str, Span]:
     """Return the span of each label, in order, if the labels are bands; else nothing.
 
-    A few words such as `Refused` may stand among them. Neighbours are made to meet: `18-29`
-    runs up to 30, and 20 belongs to `20-30` rather than to `10-20`.
+    A few words such as `Refused` may stand among them, and `None` is 0. Neighbours are made to
+    meet: `18-29` runs up to 30, and 20 belongs to `20-30` rather than to `10-20`.
     """
     words = [label for label in labels if not re.search("[0-9]", label)]
     if len(labels) > _MOST_BANDS or len(labels) - len(words) < max(len(words) - 1, 1):
         return {}
+    numbered = [label for label in labels if label not in words]
+    if len({frozenset(_time_units(label)) for label in numbered} - {frozenset()}) > 1:
+        return {}
     spans = {}
-    for label in (label for label in labels if label not in words):
+    for label in numbered:
         span = None if re.match("0[0-9]{2}", label) else parse_span(label)
         if span is None:
             return {}
         spans[label] = span
     if all(map(is_point, spans.values())):
         return {}
+    zeros = [word for word in words if _ZERO.fullmatch(word.casefold())]
+    lowest, (start, end) = min(spans.items(), key=lambda item: item[1])
+    if len(zeros) == 1 and end > just_above(0) and (start >= 0 or math.isinf(start)):
+        spans |= {zeros[0]: (0, just_above(0)), lowest: (max(start, just_above(0)), end)}
     spans = dict(sorted(spans.items(), key=lambda item: item[1]))
     for first, second in pairwise(list(spans)):
         (low, high), (start, end) = spans[first], spans[second]
@@ -138,6 +147,11 @@ def parse_bands(labels: Sequence[str]) -> dict[str, Span]:
         elif start - high <= 1 + 1e-9 and not is_point((low, high)):
             spans[first] = (low, start)
     return spans
+
+
+def _time_units(label: str) -> set[str]:
+    """Bands in weeks and bands in months are on no one scale of numbers."""
+    return {unit[0] + unit[1] * (unit[0] == "m") for unit in TIME_UNIT.findall(label.casefold())}
 
 
 def value_text(value: float, unit: Unit = "number") -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,12 +11,14 @@ import polars as pl
 
 from keyless._util.forks import require_polars_threads
 from keyless.codebook.column import items_of
-from keyless.codebook.labels import name_key
+from keyless.codebook.labels import matches
+from keyless.core.notes import Note
 from keyless.errors import OptionError
+from keyless.io import published
 from keyless.io.extras import is_spark, needing
 from keyless.io.files import read_file, type_text
 from keyless.io.frames import Frame, PandasRows, file_fields, kind_of, open_frame
-from keyless.io.memory import FrameSource
+from keyless.io.memory import FrameSource, reading_rows
 from keyless.io.source import Field, Source
 from keyless.io.stream import StreamSource, is_large
 from keyless.options import Table
@@ -28,6 +31,10 @@ def open_source(table: Table) -> Source:
     if (database := _database(table)) is not None:
         if table.sheet is not None or table.encoding is not None:
             raise OptionError("sheet and encoding are for files. Leave them out.")
+        if isinstance(table.count, dict):
+            raise OptionError(
+                "Counts side by side are read from files and frames. Export the table."
+            )
         return database
     if table.table is not None:
         raise OptionError(
@@ -35,19 +42,29 @@ def open_source(table: Table) -> Source:
             "Check the source, or leave table out."
         )
     frame: Frame
+    notes: Sequence[Note] = ()
+    categories, is_wide = {}, isinstance(table.count, dict)
     if isinstance(table.source, str | os.PathLike):
         file = read_file(table.source, sheet=table.sheet, encoding=table.encoding)
         frame, fields, notes, height = file.frame, file_fields(file), file.notes, file.height
     else:
         rows, fields = open_frame(table)
-        if isinstance(rows, PandasRows):
-            frame = _without_words(rows.frame, fields, table)
-            return FrameSource(frame, fields, categories=rows.categories)
-        frame, notes, height = rows, (), None
+        height = None if isinstance(rows, pl.LazyFrame) else rows.height
+        if not isinstance(rows, PandasRows):
+            frame = rows
+        elif is_wide:
+            frame = pl.DataFrame([rows.get_column(name) for name in fields])
+        else:
+            frame, categories = rows.frame, dict(rows.categories)
     frame = _without_words(frame, fields, table)
+    if is_wide or (height is not None and height * len(fields) <= published.MOST_CELLS):
+        with reading_rows():
+            whole = frame if isinstance(frame, pl.DataFrame) else frame.collect()
+        printed = published.Printed(whole, fields, table)
+        frame, fields, notes = printed.frame, printed.fields, [*notes, *printed.notes]
     if isinstance(frame, pl.LazyFrame) and is_large(frame, height, len(table.columns or fields)):
         return StreamSource(frame, fields, notes)
-    return FrameSource(frame, fields, notes)
+    return FrameSource(frame, fields, notes, categories=categories)
 
 
 def _database(table: Table) -> Source | None:
@@ -78,13 +95,13 @@ def _is_duckdb(path: Path) -> bool:
 
 def _without_words(frame: Frame, fields: dict[str, Field], table: Table) -> Frame:
     """Type the columns that are text only because of words that the user declared missing."""
-    renamed = {name_key(old): name_key(new) for old, new in table.rename.items()}
-    missing = {name_key(name): items_of(codes) for name, codes in table.missing.items()}
-    if not missing:
+    if not table.missing:
         return frame
     blanked = {}
     for name, dtype in frame.collect_schema().items():
-        codes = missing.get(renamed.get(name_key(name), name_key(name)), [])
+        known = [name, *(new for old, new in table.rename.items() if matches(old, name))]
+        entries = (c for key, c in table.missing.items() if any(matches(key, n) for n in known))
+        codes = [code for entry in entries for code in items_of(entry)]
         words = [code.strip().lower() for code in codes if isinstance(code, str)]
         if words and dtype == pl.String and not fields[name].value_labels:
             text = pl.selectors.by_name(name).as_expr()

@@ -227,6 +227,32 @@ class ByColumn(Form):
         ]
 
 
+class Count(Form):
+    """A column of counts, or one new column with the columns of counts that are its levels."""
+
+    wanted = "a column's name or, for counts side by side, a dict like {'sex': ['M', 'F']}"
+    spelling = "COLUMN, or NEW:COLUMN,COLUMN,..."
+
+    def check(self, option: str, value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            return super().check(option, value)
+        [(name, columns)] = _require(value, len(value) == 1).items()
+        return {
+            name_of(name): list(Columns().check(option, _require(columns, bool(_items(columns)))))
+        }
+
+    def read(self, texts: Sequence[str]) -> Any:
+        if len(split(texts[-1], ":")) == 1:
+            return super().read(texts)
+        name, columns = split_pair(texts[-1], ":")
+        return {name: Columns().read([columns])}
+
+    def write(self, value: Any) -> list[str]:
+        if isinstance(value, Mapping):
+            return [f"{escaped(name, ':=')}:{joined(columns)}" for name, columns in value.items()]
+        return [escaped(value, ":=")]
+
+
 class Cuts(Values):
     """How one column is binned: a number of bins, their edges, or a word."""
 

@@ -30,8 +30,7 @@ def remedy(option: str, value: Any, table: str | None = None) -> Remedy:
     # A value that starts with a dash would be taken for a flag.
     flags = (f"{declared.flag}{'=' if t.startswith('-') else ' '}{shlex.quote(t)}" for t in texts)
     # A dotted key can stand beside the entries that a study already has for other columns.
-    path, entry = [option], value
-    if isinstance(value, Mapping) and len(value) == 1:
-        [(column, entry)] = value.items()
-        path.append(column)
-    return Remedy(f"{option}={value!r}", " ".join(flags), f"{toml_key(*path)} = {toml(entry)}")
+    entries = value if isinstance(value, Mapping) else {}
+    lines = [f"{toml_key(option, column)} = {toml(entry)}" for column, entry in entries.items()]
+    study = f"\n{' ' * 19}".join(lines) or f"{option} = {toml(value)}"
+    return Remedy(f"{option}={value!r}", " ".join(flags), study)

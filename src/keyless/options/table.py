@@ -40,7 +40,8 @@ class Table:
               recode={"sex": {1: "male", 2: "female"}}, where={"age": ">=18"})
 
     `weight`, `count`, `columns`, `cluster` and `replicates` use the file's names. The other
-    options use the names after `rename`, or the file's.
+    options use the names after `rename`, or the file's. `columns`, `missing`, `keep_missing`,
+    `levels` and `as_is` also take patterns, such as "q5_*".
 
     Args:
         source: A path; a polars, pandas, Arrow or Spark frame; or a database with `table`.
@@ -49,8 +50,13 @@ class Table:
     source: Any
     _: KW_ONLY
     weight: _Text = Option(_COLUMN, "The column of survey weights.", "pwgtp")
-    count: _Text = Option(
-        _COLUMN, "The column that says how many observations each row stands for.", "people"
+    count: Option[str | Mapping[str, Sequence[str]] | None, str | dict[str, list[str]] | None] = (
+        Option(
+            forms.Count(),
+            "The column that says how many observations each row stands for; or a new column, "
+            "with the columns of counts that are its levels.",
+            "people",
+        )
     )
     total: _Number = Option(
         forms.Positive(),
@@ -89,6 +95,12 @@ class Table:
         forms.ByColumn(forms.Condition()),
         "Conditions, as in a query, that rows must meet. A column may have several alternatives.",
         {"age": ">=18"},
+    )
+    as_is: Option[Iterable[str] | bool | None, tuple[str, ...] | bool] = Option(
+        forms.ColumnsOrAll(),
+        "The columns that mean what they say, which are never suspected or reinterpreted; for all, "
+        'True (in the command, "*").',
+        ["score"],
     )
     cluster: _Columns = Option(
         forms.Columns(), "The column, or columns, that identify a row's sampling cluster.", "psu"
@@ -141,6 +153,11 @@ class Table:
             raise OptionError("replicates vary the main weight. Name its column with weight.")
         if self.replicates and self.cluster:
             raise OptionError("Replicate weights already allow for clusters. Leave out cluster.")
+
+    @property
+    def count_column(self) -> str | None:
+        """The column of counts, once any that stand side by side are stacked."""
+        return f"count by {next(iter(self.count))}" if isinstance(self.count, dict) else self.count
 
     def variance_scale(self, replicates: int) -> float:
         """Return what turns the squared deviations of so many replicates into a variance."""

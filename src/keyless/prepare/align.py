@@ -13,9 +13,10 @@ from keyless.codebook import Column
 from keyless.codebook.labels import label_key, natural_order
 from keyless.codebook.spans import value_text
 from keyless.core.rows import Floats
-from keyless.errors import TableError, listed
+from keyless.errors import KeylessError, TableError, listed
 from keyless.options import remedy
 from keyless.options.table import UNDECIDED
+from keyless.prepare.levels import build_column
 from keyless.prepare.recode import MISSING_LABEL
 from keyless.prepare.summaries import FEW_VALUES, ColumnSummary
 
@@ -39,6 +40,15 @@ def check_codings(column: Column, summaries: Sequence[ColumnSummary]) -> None:
             else _labels_differ(column, first, second)
         ):
             raise _different_codings(column, first, second)
+
+
+def agree(first: ColumnSummary, second: ColumnSummary) -> bool:
+    """Whether a fit would accept two columns as one."""
+    try:
+        check_codings(build_column("", [first, second]), [first, second])
+    except KeylessError:
+        return False
+    return True
 
 
 def _labels_differ(column: Column, first: ColumnSummary, second: ColumnSummary) -> bool:

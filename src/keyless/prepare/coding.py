@@ -27,6 +27,8 @@ class Coder:
         self._bands: dict[tuple[float, ...], int] = {}
         kept = column.level(MISSING_LABEL) if any(r.keep_missing for r in readings) else None
         self._null = MISSING if kept is None else kept
+        blanks = [column.level(recoding.blank) for recoding in readings if recoding.blank]
+        self._blank = next((level for level in blanks if level is not None), self._null)
         # Known bands are numbered first, so that their codes do not depend on the rows.
         for low, high in sorted(tuple(map(float, e)) for r in readings for e in r.bands.values()):
             self._band((low, high))
@@ -43,7 +45,7 @@ class Coder:
         """
         spans = [span for recoding in self.readings for span in recoding.spans]
         if kind == "text" or not (self.column.binned or spans):
-            return Coding(name, {v: self.code(v) for v in sorted(seen)}, null=self._null)
+            return Coding(name, {v: self.code(v) for v in sorted(seen)}, null=self._blank)
         points = [point for recoding in self.readings for point in recoding.points]
         spans += [(point, just_above(point)) for point in points]
         values = {}
@@ -54,7 +56,7 @@ class Coder:
         edges = sorted({end for span in spans for end in span if math.isfinite(end)})
         stretches = pairwise([-math.inf, *edges, math.inf])
         codes = tuple(self._stretch_code(stretch) for stretch in stretches)
-        return Coding(name, values, tuple(edges), codes, self._null)
+        return Coding(name, values, tuple(edges), codes, self._blank)
 
     def numbers(self, codes: Codes, cells: Floats) -> Floats:
         """Return the cells that are numbers in the bin of their code, as no rule moved them."""

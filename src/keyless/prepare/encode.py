@@ -21,6 +21,7 @@ from keyless.options import Table
 from keyless.prepare.coding import Coder
 from keyless.prepare.recode import RecodeRules
 from keyless.prepare.selection import Names, select_columns
+from keyless.prepare.skips import mark_skips
 
 Rules = dict[str, Any]
 
@@ -91,7 +92,7 @@ class Encoder:
             {p: parts[i] for p, parts in zip(columns, found, strict=True) if parts[i] is not None}
             for i in (0, 1)
         )
-        return Rows(columns, codes, bands=bands, values=values)
+        return mark_skips(self.codebook.columns, Rows(columns, codes, bands=bands, values=values))
 
     def _code(self, position: int, series: pl.Series | Categories, out: Codes) -> tuple[Any, Any]:
         """Code one column, and return any bands that its codes refer to, and exact numbers."""
@@ -166,19 +167,29 @@ def _match(codebook: Codebook, held: Names) -> dict[int, tuple[str, list[Rules]]
         for old, new in record.columns.items():
             if (found := held.find(old) or held.find(new)) is not None:
                 name, stored = matched.setdefault(codebook.position(new), (found, []))
-                stored += [record.readings.get(old, {})] * (name == found)
+                stored += [_own_rules(record, old)] * (name == found)
     taken = {name for name, _ in matched.values()}
     # Any other column may be in the model's terms, or in those of any table that had it.
     known: dict[str, dict[str, list[Rules]]] = {name: {name: []} for name in codebook.names}
     for record in codebook.tables:
         for old, new in record.columns.items():
-            known[new].setdefault(old, []).append(record.readings.get(old, {}))
+            known[new].setdefault(old, []).append(_own_rules(record, old))
     for position, aliases in enumerate(known.values()):
         found = next((n for n in map(held.find, aliases) if n is not None and n not in taken), None)
         if found is not None and position not in matched:
             matched[position] = (found, [{}, *(r for rules in aliases.values() for r in rules)])
             taken.add(found)
+    for record in codebook.tables:
+        for old, rules in record.readings.items():
+            if "tick" in rules and (found := held.find(rules["tick"][0])) is not None:
+                matched.setdefault(codebook.position(record.columns[old]), (found, [rules]))
     return matched
+
+
+def _own_rules(record: TableRecord, column: str) -> Rules:
+    """One option of several ticks has none, where rows hold it as a column of its own."""
+    rules = record.readings.get(column, {})
+    return {} if "tick" in rules else rules
 
 
 def _alike(codebook: Codebook, held: Names) -> list[TableRecord]:

@@ -8,6 +8,7 @@ from typing import Any
 from keyless.codebook import Column
 from keyless.codebook.condition import written_cuts
 from keyless.codebook.labels import as_number, label_key, label_text, natural_order
+from keyless.codebook.ordinal import NOT_ASKED, is_no_answer, scale_order
 from keyless.codebook.spans import Unit, parse_condition
 from keyless.errors import TableError, listed
 from keyless.prepare.names import names_a_code
@@ -19,6 +20,7 @@ from keyless.prepare.scales import (
     pooled_numbers,
     unit_of,
 )
+from keyless.prepare.shapes import exact_numbers
 from keyless.prepare.summaries import FEW_VALUES, ColumnSummary
 
 MOST_LEVELS = 10_000
@@ -114,14 +116,29 @@ def _keeps_values(name: str, summaries: Sequence[ColumnSummary], bins: Any, insi
 
 def _label_column(name: str, summaries: Sequence[ColumnSummary]) -> Column:
     held = [label for summary in summaries for label in _by_rows(summary)]
-    held += [MISSING_LABEL] * any(h.keeps_missing and h.missing for h in summaries)
+    held += [label for summary in summaries for label in summary.absences]
     declaring = sorted(summaries, key=lambda h: (not h.closed, not h.ordered, -len(h.declared)))
     declared = [label for summary in declaring for label in summary.declared]
     first = declaring[0].declared
     # An order that is only alphabetical was not chosen.
     chosen = declaring[0].ordered or any(h.declared != tuple(sorted(h.declared)) for h in summaries)
     labels = _merged_labels(summaries, declared + held, len(declared) if chosen else 0)
-    ordered = declaring[0].ordered and labels[len(first) :] in ([], [MISSING_LABEL])
+    ordered = declaring[0].ordered and {*labels[len(first) :]} <= {MISSING_LABEL, NOT_ASKED}
+    if (
+        not declaring[0].ordered
+        and (scale := scale_order(labels))
+        and (not chosen or scale == labels)
+    ):
+        labels, ordered = scale, True
+    answers = [label for label in labels if not is_no_answer(label)]
+    # Tables must agree on the codes, which must rise with the levels.
+    codes = [{h.scores.get(label) for h in summaries if h.scores} for label in answers]
+    scores = [code for found in codes if len(found) == 1 and (code := found.pop()) is not None]
+    if len(scores) == len(answers) > 2 and scores == sorted(scores) and not names_a_code(name):
+        labels = answers + list(filter(is_no_answer, labels))
+        return Column(
+            name, tuple(labels), ordered, scores=exact_numbers(scores, len(labels), "number")
+        )
     return Column(name, tuple(labels), ordered)
 
 
@@ -148,8 +165,8 @@ def _merged_labels(
         spellings.setdefault(key(label), label)
         fixed = len(spellings) if place < declared else fixed
     kept = list(spellings.values())
-    last = MISSING_LABEL if any(summary.keeps_missing for summary in summaries) else None
-    return kept[:fixed] + sorted(kept[fixed:], key=lambda w: (w == last, natural_order(w)))
+    last = {label for summary in summaries for label in summary.absences}
+    return kept[:fixed] + sorted(kept[fixed:], key=lambda w: (w in last, natural_order(w)))
 
 
 def _edge(name: str, edge: object, unit: Unit) -> float:

@@ -7,7 +7,8 @@ from difflib import get_close_matches
 from keyless.codebook.labels import name_key
 from keyless.errors import TableError, listed
 from keyless.options import remedy
-from keyless.prepare.names import meaning
+from keyless.prepare.align import agree
+from keyless.prepare.names import meaning, words_of
 from keyless.prepare.table import OpenTable
 
 # An answer has columns with these names beside the user's own.
@@ -57,17 +58,14 @@ def check_shared(open_tables: Sequence[OpenTable], columns: Mapping[str, Holders
                 table=opened.name,
             )
         if len(open_tables) > 1 and max(own.values()) == 1:
-            raise TableError(
-                _shares_nothing(
-                    opened, open_tables, [n for n in columns if n not in own], list(own)
-                ),
-                table=opened.name,
-            )
+            raise TableError(_shares_nothing(opened, open_tables, columns), table=opened.name)
 
 
 def _shares_nothing(
-    opened: OpenTable, open_tables: Sequence[OpenTable], others: list[str], own: list[str]
+    opened: OpenTable, open_tables: Sequence[OpenTable], columns: Mapping[str, Holders]
 ) -> str:
+    own = [name for name, holders in columns.items() if opened in dict(holders)]
+    others = [name for name in columns if name not in own]
     message = f"Table {opened.name!r} shares no column with the others, so nothing links them."
     keys = {
         name_key(name)
@@ -78,14 +76,34 @@ def _shares_nothing(
     for column, reason in opened.left_out.items():
         if name_key(column) in keys and column in opened.selection.used:
             message += f" {column!r} is left out: {reason}."
-    pairs = {name: near for name in own[:200] if (near := near_name(name, others))}
-    if pairs:
-        renames = remedy("rename", dict(list(pairs.items())[:6]), opened.name)
-        return f"{message} If these are the same, rename them:{renames}"
+    # Of a code and its label, the one that agrees with the other table is renamed.
+    pairs = [(name, near) for name in own[:200] if (near := near_name(name, others))]
+    pairs += [(near, name) for name in others[:200] if (near := near_name(name, own))]
+
+    def merit(pair: tuple[str, str]) -> tuple[bool, bool, int]:
+        mine, theirs = (o.summaries[c] for o, c in (columns[name][0] for name in pair))
+        spelling = max(map(len, mine.words), default=0)
+        return agree(mine, theirs), "code" not in words_of(pair[0]), spelling
+
+    chosen: dict[str, str] = {}
+    for name, near in sorted(pairs, key=merit, reverse=True):
+        if (column := columns[name][0][1]) not in chosen and near not in chosen.values():
+            chosen[column] = near
+    if chosen:
+        renames = linking_renames(opened, dict(list(chosen.items())[:6]))
+        mend = remedy("rename", opened.table.rename | renames, opened.name)
+        return f"{message} If these are the same, rename them:{mend}"
     return (
         f"{message} It has {listed(own)}; they have {listed(others)}. "
         "Use rename to give columns that mean the same one name."
     )
+
+
+def linking_renames(opened: OpenTable, wanted: Mapping[str, str]) -> dict[str, str]:
+    """Add to some renames those that move a code column out of their way."""
+    keys = set(map(name_key, wanted.values()))
+    names = {c: opened.selection.names[c] for c in opened.selection.used if c not in wanted}
+    return {**wanted, **{c: f"{name}_code" for c, name in names.items() if name_key(name) in keys}}
 
 
 def near_name(name: str, others: Sequence[str], likeness: float = 0.7) -> str | None:

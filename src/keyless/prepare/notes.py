@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from keyless.codebook import Column
 from keyless.codebook.labels import label_key
+from keyless.codebook.ordinal import NOT_ASKED
 from keyless.core.notes import Note
 from keyless.errors import listed
 from keyless.prepare.matching import Holders
-from keyless.prepare.names import names_a_weight
 from keyless.prepare.recode import MISSING_LABEL
 from keyless.prepare.table import OpenTable
 
@@ -19,9 +19,6 @@ def table_notes(opened: OpenTable) -> list[Note]:
     for column in opened.selection.used:
         if column in opened.left_out:
             by_reason[opened.left_out[column]].append(column)
-        elif not (opened.scope.weight or opened.scope.count) and names_a_weight(column):
-            text = f"{column!r} is an ordinary column; if it is a survey weight, set weight"
-            notes.append(Note(text, "possible_weight", column=opened.selection.names[column]))
     for reason, (first, *others) in by_reason.items():
         text = (
             f"left out {listed([first, *others])}: {'each' if others else 'it'} {reason.predicate}"
@@ -42,7 +39,11 @@ def column_notes(column: Column, holders: Holders) -> Iterator[Note]:
             column=column.name,
         )
     if column.numeric:
-        words = [word for word in column.labels[len(column.spans) :] if word != MISSING_LABEL]
+        words = [
+            word
+            for word in column.labels[len(column.spans) :]
+            if word not in (MISSING_LABEL, NOT_ASKED)
+        ]
         if words:
             yield Note(
                 f"Column {column.name!r} has {listed(words)} among its numbers, kept as levels and "
@@ -53,7 +54,15 @@ def column_notes(column: Column, holders: Holders) -> Iterator[Note]:
     for opened, name in holders:
         summary = opened.summaries[name]
         start = f"Table {opened.name!r}: in {column.name!r},"
-        if summary.numbers.size and summary.bands:
+        if (top := opened.selection.readings[name].top) is not None:
+            yield Note(
+                f"{start} rows heap at {top:.12g} and other tables go beyond, so it is read as "
+                f"{top:.12g} and over.",
+                "top_code",
+                opened.name,
+                column.name,
+            )
+        elif summary.numbers.size and summary.bands:
             yield Note(
                 f"{start} {listed(summary.bands)} has no exact number, so means are approximate.",
                 "approximate_means",

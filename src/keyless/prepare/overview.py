@@ -23,6 +23,7 @@ def overview(codebook: Codebook) -> dict[str, Any]:
                 "name": column.name,
                 "kind": _kind(column),
                 "levels": list(column.labels),
+                **({"description": column.description} if column.description else {}),
                 "tables": [t.name for t in codebook.tables if column.name in t.columns.values()],
             }
             for column in codebook.columns
@@ -40,8 +41,12 @@ def overview_text(codebook: Codebook) -> str:
         kinds = [f"{c['name']} ({len(c['levels']):,} {c['kind']})" for c in shared]
         lines += _entry("Shared", kinds, "")
         lines.append(f"Population: {codebook.population or 'all tables, pooled'}")
+    texts = [f"  {c.name}: {c.description}" for c in codebook.columns if c.description]
+    lines += ["Questions:"] * bool(texts) + [text[:_WIDTH] for text in texts[:_MOST_NAMES]]
     for note in codebook.notes:
-        lines += textwrap.wrap(f"Note: {note}", _WIDTH, subsequent_indent="  ")
+        # A remedy stands on lines of its own, ready to paste.
+        said, *remedies = note.split("\n")
+        lines += textwrap.wrap(f"Note: {said}", _WIDTH, subsequent_indent="  ") + remedies
     return "\n".join(lines).rstrip()
 
 

@@ -1,7 +1,5 @@
 """Giving back the leading zeros that one table's codes have lost."""
 
-from dataclasses import replace
-
 from keyless.prepare.matching import Holders
 
 
@@ -17,9 +15,7 @@ def restore_zeros(holders: Holders) -> None:
     digits = lengths.pop()
     for (opened, name), summary in zip(holders, summaries, strict=True):
         if any(label.isdecimal() and len(label) < digits for label in summary.labels):
-            readings = opened.selection.readings
-            readings[name] = replace(readings[name], digits=digits)
-            opened.summaries[name] = opened.summarise(opened.profile, name)
+            opened.reread(name, digits=digits)
             opened.note(
                 f"codes of {name!r} are padded with zeros to {digits} digits", "padded", name
             )

@@ -1,7 +1,6 @@
 """From the user's tables to one codebook and rows of codes."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from itertools import combinations
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -14,20 +13,19 @@ from keyless.codebook.column import items_of
 from keyless.codebook.labels import name_key
 from keyless.core.notes import Note
 from keyless.core.rows import Rows
-from keyless.errors import OptionError, TableError, listed, suggest
-from keyless.io.large import bounded_rows
-from keyless.io.source import UNKNOWN, Coding
+from keyless.errors import OptionError, listed, suggest
 from keyless.options import is_study, named_tables, read_study
-from keyless.prepare.align import ColumnShares, absent_levels, check_codings, compare
-from keyless.prepare.coding import Coder
-from keyless.prepare.levels import MOST_BINS, UNBINNED, build_column, check_levels
+from keyless.prepare.align import ColumnShares, absent_levels, compare
+from keyless.prepare.coded import Plan, code_tables
+from keyless.prepare.levels import MOST_BINS, UNBINNED
+from keyless.prepare.lookalikes import lookalikes
 from keyless.prepare.matching import Holders, check_shared, match_columns
 from keyless.prepare.notes import column_notes, table_notes
-from keyless.prepare.padding import restore_zeros
-from keyless.prepare.recode import MISSING_LABEL, RecodeRules
+from keyless.prepare.recode import MISSING_LABEL
 from keyless.prepare.selection import Names
-from keyless.prepare.table import OpenTable, naming
-from keyless.prepare.twins import band_cuts
+from keyless.prepare.suspicion import mended, refusal
+from keyless.prepare.suspicions import suspicions
+from keyless.prepare.table import OpenTable
 from keyless.prepare.unfit import reason_to_leave
 
 POOLED = "pooled"
@@ -39,17 +37,6 @@ class Prepared(NamedTuple):
     codebook: Codebook
     rows: dict[str, Rows]
     population: str | None
-
-
-@dataclass(eq=False)
-class _Plan:
-    """How one table's column is coded."""
-
-    position: int
-    recoding: RecodeRules
-    coder: Coder
-    coding: Coding
-    difference: float | None = None
 
 
 def prepare(
@@ -76,33 +63,45 @@ def prepare(
     for name, table in named.items():
         stage(f"Reading {name}")
         open_tables.append(OpenTable.open(name, table))
-    check_shared(open_tables, match_columns(open_tables))
     unbinned = {name_key(name) for name, choice in choices.items() if choice == UNBINNED}
     for opened in open_tables:
         stage(f"Profiling {opened.name}")
         opened.survey(unbinned)
-    held = usable_columns(open_tables, set(map(name_key, choices)))
-    check_shared(open_tables, held)
-    columns = _columns(held, choices or bins, list(conditions), chosen)
-    plans: dict[str, dict[str, _Plan]] = {opened.name: {} for opened in open_tables}
-    notes: list[Note] = []
-    differing = []
-    for position, (column, holders) in enumerate(zip(columns, held.values(), strict=True)):
-        for opened, name in holders:
-            plans[opened.name][name] = _plan(position, column, opened, name)
+    joined: list[Note] = []
+    while True:
+        held = usable_columns(open_tables, set(map(name_key, choices)))
+        doubts = suspicions(open_tables, held)
+        if stops := [doubt for doubt in doubts if doubt.stops]:
+            raise refusal(stops, named)
+        check_shared(open_tables, held)
+        coded = code_tables(open_tables, held, choices or bins, list(conditions), chosen, seed)
+        alike = list(lookalikes(coded.columns, list(held.values()), coded.rows))
+        sure = [pair.suspicion for pair in alike if pair.sure]
+        if joined or not sure:
+            break
+        joined = [
+            Note(f"Table {s.table!r}: {s.evidence}, and is joined to it.", "joined", s.table)
+            for s in sure
+        ]
+        open_tables = [
+            o.retaken(o.table.replace(**mended(o.table, [s for s in sure if s.table == o.name])))
+            for o in open_tables
+        ]
+    notes, differing = list(joined), []
+    for column, holders in zip(coded.columns, held.values(), strict=True):
         notes += column_notes(column, holders)
         if len(holders) > 1:
-            differing += _compare(column, [(i, n, plans[i.name][n]) for i, n in holders], chosen)
+            planned = [(o, name, coded.plans[o.name][name]) for o, name in holders]
+            differing += _compare(column, planned, chosen)
     if differing and population is None:
         raise _ask_for_population(differing, list(named))
-    rows, records = {}, []
-    for opened in open_tables:
-        own = plans[opened.name]
-        coded = _coded(opened, list(own.values()), seed)
-        rows[opened.name] = _placed(opened, list(own.values()), coded)
-        records.append(_record(opened, own, columns))
+    records = tuple(_record(o, coded.plans[o.name], coded.columns) for o in open_tables)
     notes = [note for opened in open_tables for note in table_notes(opened)] + notes
-    return Prepared(Codebook(columns, tuple(records), chosen, tuple(notes)), rows, chosen)
+    notes += [s.note(named[s.table]) for s in [*doubts, *(pair.suspicion for pair in alike)]]
+    codebook = Codebook(
+        coded.columns, records, chosen, tuple(notes), tuple(p.columns for p in alike)
+    )
+    return Prepared(codebook, coded.rows, chosen)
 
 
 def usable_columns(
@@ -155,65 +154,24 @@ def _bin_choices(bins: Any) -> dict[str, Any]:
     return choices
 
 
-def _columns(
-    held: Mapping[str, Holders],
-    bins: Any,
-    conditions: Sequence[Mapping[str, object]],
-    population: str | None,
-) -> list[Column]:
-    names = Names(held)
-    choices = dict.fromkeys(held, None if isinstance(bins, Mapping) else bins)
-    explicit = (
-        {names.require(n, "bins"): bins[n] for n in bins} if isinstance(bins, Mapping) else {}
-    )
-    cuts: dict[str | None, list[object]] = {}
-    for rule in conditions:
-        for name, condition in rule.items():
-            cuts.setdefault(names.find(name), []).append(condition)
-    columns = []
-    for name, holders in held.items():
-        restore_zeros(holders)
-        summaries = [opened.summaries[column] for opened, column in holders]
-        choice = explicit.get(name, choices[name])
-        for opened, held_as in holders:
-            twins = band_cuts(opened.summaries[held_as], opened.summaries.values())
-            cuts.setdefault(name, []).extend(twins)
-        column = build_column(
-            name, summaries, choice, cuts.get(name, ()), population, name in explicit
-        )
-        check_codings(column, summaries)
-        check_levels(column, summaries)
-        if name in explicit and not column.numeric:
-            raise OptionError(f"bins names {name!r}, which holds labels. Group them with recode.")
-        columns.append(column)
-    return columns
-
-
-def _plan(position: int, column: Column, opened: OpenTable, name: str) -> _Plan:
-    recoding = opened.selection.readings[name]
-    if column.spans:
-        recoding = recoding.banded(opened.summaries[name].bands)
-    coder = Coder(column, recoding)
-    kind = opened.source.fields[name].kind
-    seen = () if column.binned and kind != "text" else opened.seen(name)
-    return _Plan(position, recoding, coder, coder.coding(name, kind, seen))
-
-
-def _margin(column: Column, opened: OpenTable, name: str, plan: _Plan) -> ColumnShares:
-    profile, summary, bands = opened.profile.columns[name], opened.summaries[name], plan.coder.bands
+def _margin(column: Column, opened: OpenTable, name: str, plan: Plan) -> ColumnShares:
+    profile, summary = opened.profile.columns[opened.in_file(name)], opened.summaries[name]
+    bands = plan.coder.bands
     assert profile is not None
     coding = plan.coding
     codes = coding.of_text(profile.texts) if profile.texts else coding.of_numbers(profile.means)
     known = (codes >= 0) & ((codes != coding.null) | (column.level(MISSING_LABEL) is None))
     size = column.size + (0 if bands is None else len(bands))
     weights = np.bincount(codes[known], profile.weights[known], size).astype(float)
+    if plan.recoding.blank is not None:
+        weights[coding.null] += max(opened.profile.weight - profile.weights.sum(), 0)
     return ColumnShares(
         opened.name, weights, bands, summary.size * weights.sum() / opened.profile.weight
     )
 
 
 def _compare(
-    column: Column, holders: Sequence[tuple[OpenTable, str, _Plan]], population: str | None
+    column: Column, holders: Sequence[tuple[OpenTable, str, Plan]], population: str | None
 ) -> list[tuple[float, str]]:
     """Record how each table differs from the population's, and return the plain differences."""
     margins = [_margin(column, *holder) for holder in holders]
@@ -243,44 +201,7 @@ def _ask_for_population(differing: list[tuple[float, str]], tables: list[str]) -
     )
 
 
-def _coded(opened: OpenTable, plans: Sequence[_Plan], seed: int) -> Rows:
-    stage(f"Coding {opened.name}")
-    with naming(opened.name):
-        codings = [plan.coding for plan in plans]
-        exact = (p.coding.column for p in plans if p.coder.column.binned and p.coder.column.numeric)
-        scope = replace(opened.scope, exact=tuple(exact))
-        rows = bounded_rows(opened.source, scope, codings, opened.profile, seed, opened.size)
-        for plan, codes in zip(plans, rows.codes, strict=True):
-            if codes.min() == UNKNOWN:
-                raise TableError(
-                    f"Some values of {plan.coding.column!r} have no level. If recode gives it "
-                    "ranges, leave no gaps between them; if the table was changing, fit again."
-                )
-    return rows
-
-
-def _placed(opened: OpenTable, plans: Sequence[_Plan], rows: Rows) -> Rows:
-    scaled = {
-        part: values * opened.scale
-        for part in ("weights", "squares", "counts", "replicates")
-        if opened.table.total and (values := getattr(rows, part)) is not None
-    }
-    return replace(
-        rows,
-        columns=tuple(plan.position for plan in plans),
-        bands={p.position: bands for p in plans if (bands := p.coder.bands) is not None},
-        replicate_scale=opened.table.variance_scale(len(opened.scope.replicates)),
-        values={
-            plans[place].position: plans[place].coder.numbers(rows.codes[place], found)
-            for place, found in rows.values.items()
-        },
-        **scaled,
-    )
-
-
-def _record(
-    opened: OpenTable, plans: Mapping[str, _Plan], columns: Sequence[Column]
-) -> TableRecord:
+def _record(opened: OpenTable, plans: Mapping[str, Plan], columns: Sequence[Column]) -> TableRecord:
     profile, names = opened.profile, {n: columns[plan.position].name for n, plan in plans.items()}
     return TableRecord(
         opened.name,

@@ -1,24 +1,32 @@
 """Writing a first study.toml for some files."""
 
 import os
+import re
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from keyless.codebook.labels import label_key, name_key, natural_order
-from keyless.errors import listed
+from keyless.errors import KeylessError, listed
 from keyless.options import Table
 from keyless.options.study import FORMAT
 from keyless.options.table import UNDECIDED
 from keyless.options.words import toml, toml_key
-from keyless.prepare import suspicions
-from keyless.prepare.align import coding_text, guess_recode
+from keyless.prepare.align import agree, coding_text, guess_recode
+from keyless.prepare.coded import code_tables
+from keyless.prepare.counts import weighs_bodies
+from keyless.prepare.lookalikes import lookalikes
 from keyless.prepare.matching import Holders, near_name
+from keyless.prepare.names import meaning as meaning_of
+from keyless.prepare.names import words_of
 from keyless.prepare.pipeline import usable_columns
 from keyless.prepare.summaries import FEW_VALUES, ColumnSummary
+from keyless.prepare.suspicion import Suspicion, mended
+from keyless.prepare.suspicions import suspicions
 from keyless.prepare.table import OpenTable
 
 _HEADING = """\
@@ -26,6 +34,12 @@ _HEADING = """\
 # CHECK marks a guess that is in force. DECIDE marks a choice that only you can make.
 format = {format}"""
 _MOST_RECODED = 60
+_LONG_NAME = 40
+_IDLE_WORD = re.compile(
+    r".|an[dy]?|apply|are|a[st]|be|been|by|did|do|does|following|for|from|has|have|how|i[fnst]"
+    r"|many|much|o[fnr]|please|select|that|the|this|to|was|were|wh(at|en|ere|ether|ich|o)|with"
+    r"|would|your?|yourself"
+)
 
 
 class Proposal(NamedTuple):
@@ -42,6 +56,7 @@ class _Section:
 
     lines: list[str] = field(default_factory=list)
     marks: Counter[str] = field(default_factory=Counter)
+    renamed: set[str] = field(default_factory=set)
 
     def say(self, comment: str) -> None:
         self.lines += textwrap.wrap(comment, 100, initial_indent="# ", subsequent_indent="#   ")
@@ -51,7 +66,14 @@ class _Section:
         self.say(mark + rest)
 
     def set(self, *path: str, to: Any, active: bool = True) -> None:
+        self.renamed |= {path[1]} if path[0] == "rename" else set()
         self.lines.append(f"{'' if active else '# '}{toml_key(*path)} = {toml(to)}")
+
+    def propose(self, found: Suspicion, active: bool, rest: str = "") -> None:
+        self.ask("CHECK" if active else "DECIDE", f": {found.evidence}.{rest}")
+        for option, value in found.options.items():
+            for column, entry in value.items() if isinstance(value, dict) else [(None, value)]:
+                self.set(option, *([] if column is None else [column]), to=entry, active=active)
 
 
 def propose_study(tables: Mapping[str, Table], study: Path) -> Proposal:
@@ -62,21 +84,23 @@ def propose_study(tables: Mapping[str, Table], study: Path) -> Proposal:
         source = os.path.relpath(Path(table.source).expanduser().resolve(), study.resolve().parent)
         sections[name].lines.append(f"[{toml_key('tables', name)}]")
         sections[name].set("source", to=Path(source).as_posix())
-        open_tables.append(_design(name, table, sections[name]))
-    usable_columns(open_tables)
-    linked = suspicions.same_meanings(open_tables)
+        for option in ("sheet", "encoding", "weight", "count"):
+            if getattr(table, option) is not None:
+                sections[name].set(option, to=getattr(table, option))
+        open_tables.append(OpenTable.open(name, table))
+        open_tables[-1].survey()
+    open_tables = _mend(open_tables, sections)
+    linked = _same_meanings(open_tables)
     for meaning, holders in linked.items():
         _link(meaning, holders, sections)
+    _propose_lookalikes(open_tables, linked, sections)
     for opened in open_tables:
         section = sections[opened.name]
         _suggest(opened, open_tables, linked, section)
-        for column, codes in opened.table.missing.items():
-            section.set("missing", column, to=codes)
-            section.lines[-1] += "  # CHECK: these look like codes for no answer"
-            section.marks["CHECK"] += 1
+        _shorten(opened, open_tables, section)
         if left := [column for column in opened.selection.used if column in opened.left_out]:
             section.say(f"Not used, as ids, free text or other figures: {listed(left)}.")
-        for note in opened.notes:
+        for note in dict.fromkeys(opened.notes):
             section.say(f"Note: {note.rstrip('.')}.")
     parts = [_population(open_tables), *sections.values()]
     heading = _HEADING.format(name=toml(study.name), format=FORMAT)
@@ -85,40 +109,120 @@ def propose_study(tables: Mapping[str, Table], study: Path) -> Proposal:
     return Proposal(text, marks["CHECK"], marks["DECIDE"])
 
 
-def _design(name: str, table: Table, section: _Section) -> OpenTable:
-    """Guess the weight or count and the missing codes, and profile the table under them."""
-    for option in ("sheet", "encoding", "weight", "count"):
-        if getattr(table, option) is not None:
-            section.set(option, to=getattr(table, option))
-    opened = OpenTable.open(name, table)
-    opened.survey()
-    if not (table.weight or table.count):
-        counts, weights = suspicions.count_columns(opened), suspicions.weight_columns(opened)
-        option, found = ("count", counts) if counts else ("weight", weights)
-        if found:
-            column = found[-1] if counts else found[0]
-            doubtful = suspicions.weighs_bodies(opened, column) or bool(
-                opened.summaries[column].missing
+def _mend(open_tables: list[OpenTable], sections: Mapping[str, _Section]) -> list[OpenTable]:
+    """Write down each suspicion, and look again with those in force, which may show others."""
+    seen: set[tuple[str, str, tuple[str, ...]]] = set()
+    while True:
+        found = suspicions(open_tables, usable_columns(open_tables))
+        fresh = [each for each in found if (each.kind, each.table, each.columns) not in seen]
+        seen |= {(each.kind, each.table, each.columns) for each in fresh}
+        if not fresh:
+            return open_tables
+        for place, opened in enumerate(open_tables):
+            own = [each for each in fresh if each.table == opened.name]
+            taken = [each for each in own if _write(each, opened, sections[opened.name])]
+            if taken:
+                open_tables[place] = opened.retaken(
+                    opened.table.replace(**mended(opened.table, taken))
+                )
+
+
+def _write(found: Suspicion, opened: OpenTable, section: _Section) -> bool:
+    """Write a suspicion with its remedy, and return whether that is in force."""
+    active = found.kind != "other_unit"
+    rest = f" If not, set as_is = {toml(found.columns)}." * found.stops
+    if found.kind in ("possible_weight", "undeclared_count"):
+        active = not weighs_bodies(opened, found.columns[0])
+        try:
+            opened.retaken(opened.table.replace(**found.options))
+        except KeylessError as error:
+            active, rest = False, f" {str(error).splitlines()[0]}"
+    elif found.kind == "missing_code":
+        # A table has one entry for each column, so further codes are left to the fit.
+        active = not opened.selection.missing.get(found.columns[0])
+    elif found.kind == "doubtful_total":
+        active = found.columns[0] not in opened.selection.where
+    section.propose(found, active, rest)
+    return active
+
+
+def _same_meanings(open_tables: Sequence[OpenTable]) -> dict[str, Holders]:
+    """Group the columns whose names mean the same, with at most one from each table."""
+    usable = {
+        opened: [
+            c
+            for c in opened.summaries
+            if c not in opened.left_out
+            and c in opened.source.fields
+            and c not in opened.table.rename
+        ]
+        for opened in open_tables
+    }
+    uses = Counter(name_key(column) for columns in usable.values() for column in columns)
+    groups: dict[str, Holders] = defaultdict(list)
+    for opened, columns in usable.items():
+        # Names that are shared as they stand, then the plainest, claim a meaning first.
+        for column in sorted(columns, key=lambda c: (-uses[name_key(c)], len(c), c)):
+            claimed = opened in dict(groups[meaning_of(column)])
+            groups[f" {name_key(column)}" if claimed else meaning_of(column)].append(
+                (opened, column)
             )
-            what = "each row stands for this many people" if counts else "this is the survey weight"
-            others = f" It could also be {listed(c for c in found if c != column)}." * (
-                len(found) > 1
-            )
-            section.ask(
-                "DECIDE" if doubtful else "CHECK",
-                f" {'whether' if doubtful else 'that'} {what}.{others}",
-            )
-            section.set(option, to=column, active=not doubtful)
-            if not doubtful:
-                opened = opened.retaken(table.replace(**{option: column}))
-    codes = {c: odd for c, h in opened.summaries.items() if (odd := suspicions.missing_codes(h))}
-    return opened.retaken(opened.table.replace(missing=codes)) if codes else opened
+    return {name.strip(): holders for name, holders in groups.items() if len(holders) > 1}
+
+
+def _propose_lookalikes(
+    open_tables: Sequence[OpenTable],
+    linked: Mapping[str, Holders],
+    sections: Mapping[str, _Section],
+) -> None:
+    """Write down the pairs that a fit would suspect, among those whose names differ."""
+    taken = {holder for holders in linked.values() for holder in holders}
+    held = {
+        name: holders
+        for name, holders in usable_columns(open_tables).items()
+        if all(
+            agree(holders[0][0].summaries[holders[0][1]], o.summaries[c]) for o, c in holders[1:]
+        )
+    }
+    # What a fit refuses is reported by the fit.
+    with suppress(KeylessError):
+        if len(open_tables) > 1 and {o for h in held.values() for o, _ in h} == set(open_tables):
+            coded, holders = code_tables(open_tables, held, None, (), None, 0), list(held.values())
+            for pair in lookalikes(coded.columns, holders, coded.rows):
+                section = sections[pair.suspicion.table]
+                is_free = section.renamed.isdisjoint(pair.suspicion.columns)
+                if is_free and taken.isdisjoint(holders[column][0] for column in pair.columns):
+                    section.propose(pair.suspicion, pair.sure)
+
+
+def _shorten(opened: OpenTable, open_tables: Sequence[OpenTable], section: _Section) -> None:
+    """Propose short names for a table's own columns that are named by a whole question."""
+    others = {name_key(c) for o in open_tables if o is not opened for c in o.source.fields}
+    used = others | set(map(name_key, opened.selection.names))
+    long = [
+        column
+        for column in opened.source.fields
+        if len(column) > _LONG_NAME and column in opened.summaries and column not in opened.left_out
+        if column not in section.renamed and name_key(column) not in others
+    ]
+    if long:
+        section.ask("CHECK", " these short names for long ones.")
+    for column in long:
+        words = [word for word in words_of(column) if not _IDLE_WORD.fullmatch(word)] or [
+            "question"
+        ]
+        # The items of a grid start alike and differ at the end.
+        stem = "_".join(words if len(words) < 5 else [words[0], *words[-3:]])[: _LONG_NAME - 4]
+        names = (stem if n == 1 else f"{stem}_{n}" for n in range(1, len(used) + 2))
+        short = next(name for name in names if name_key(name) not in used)
+        used.add(name_key(short))
+        section.set("rename", column, to=short)
 
 
 def _link(meaning: str, holders: Holders, sections: Mapping[str, _Section]) -> None:
     """Propose the renames and recodes that make some columns one."""
     summaries = [opened.summaries[column] for opened, column in holders]
-    allies = {h: [o for o in summaries if o is h or suspicions.agree(h, o)] for h in summaries}
+    allies = {h: [o for o in summaries if o is h or agree(h, o)] for h in summaries}
     model = min(summaries, key=lambda h: (not h.words, -len(allies[h]), h.distinct))
     keys = [name_key(column) for _, column in holders]
     name = holders[0][1] if len(set(keys)) == 1 else meaning
@@ -175,7 +279,8 @@ def _suggest(
 ) -> None:
     """Offer links to earlier tables' columns that have a near name or the same labels."""
     taken = {column for holders in linked.values() for held, column in holders if held is opened}
-    free = [c for c in opened.summaries if c not in taken and c not in opened.left_out]
+    free = [c for c in opened.summaries if c not in {*taken, *section.renamed, *opened.left_out}]
+    free = [column for column in free if column in opened.source.fields]
     own = set(map(name_key, opened.summaries))
     earlier = {
         column: summary
@@ -190,7 +295,7 @@ def _suggest(
         summary = opened.summaries[column]
         twins = by_labels.get(_label_set(summary), []) if _label_set(summary) else []
         near = twins[0] if len(twins) == 1 else near_name(column, list(earlier), 0.85)
-        if near and suspicions.agree(summary, earlier[near]):
+        if near and agree(summary, earlier[near]):
             section.ask(
                 "DECIDE",
                 f" whether {column!r} means the same as {near!r} in {earlier[near].table}.",

@@ -1,6 +1,7 @@
 """From a cell as its table has it, to a label or a number in the model's terms."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,6 +19,12 @@ def _token(value: Value) -> Value:
         return value
     number = as_number(value.strip())
     return label_key(value) if number is None else number
+
+
+def options_in(cell: str, separator: str) -> list[str]:
+    """Split a cell of several ticks, but not inside brackets or a number such as 1,000."""
+    mark = r",(?![0-9]{3})" if separator == "," else re.escape(separator)
+    return [part.strip() for part in re.split(rf"{mark}(?![^(]*\))", cell) if part.strip()]
 
 
 class Matcher:
@@ -59,6 +66,9 @@ class RecodeRules:
         dated: Whether the numbers are days since 1970.
         digits: The length of the codes whose leading zeros this table has lost.
         bands: The two ends of each label that is a band, once its neighbours are allowed for.
+        blank: For a tick box, the label of a blank cell.
+        tick: For one option of several in a cell: the file's column, the separator and the option.
+        top: The number that stands for itself or more. New rows' numbers are taken as they are.
     """
 
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -68,6 +78,9 @@ class RecodeRules:
     dated: bool = False
     digits: int = 0
     bands: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    blank: str | None = None
+    tick: Sequence[str] | None = None
+    top: float | None = None
 
     @classmethod
     def of(
@@ -97,7 +110,7 @@ class RecodeRules:
     def points(self) -> list[float]:
         """The numbers that some rule names."""
         tokens = () if self.is_plain else (t for rule in self._matchers for t in rule.points)
-        return sorted({token for token in tokens if not isinstance(token, str)})
+        return sorted({t for t in (*tokens, self.top) if not isinstance(t, str | None)})
 
     @property
     def spans(self) -> list[Span]:
@@ -114,6 +127,8 @@ class RecodeRules:
 
     def read(self, value: Value) -> Value | None:
         """Return a cell's label, its number if no rule applies, or None if it is missing."""
+        if self.blank is not None and isinstance(value, str) and not value.strip():
+            return self.blank
         if not self.is_plain:
             _, missing, recode = self._matchers
             forms = self._forms(value)
@@ -127,6 +142,12 @@ class RecodeRules:
                 value = new
             if self.digits and label_text(value).isdecimal():
                 value = label_text(value).zfill(self.digits)
+        if self.tick:
+            _, separator, option = self.tick
+            ticked = map(label_key, options_in(label_text(value), separator))
+            return "yes" if label_key(option) in ticked else "no"
+        if self.top is not None and _token(value) == self.top:
+            return f"{label_text(self.top)}+"
         return (label_text(value) or None) if isinstance(value, str) else value
 
     def banded(self, bands: Mapping[str, Span]) -> "RecodeRules":
@@ -136,6 +157,7 @@ class RecodeRules:
     def to_json(self) -> dict[str, Any]:
         rules = vars(self) | {
             "missing": list(self.missing),
+            "top": None,
             "bands": {label: list(ends) for label, ends in self.bands.items()},
         }
         return {name: rules[name] for name in self.__dataclass_fields__ if rules[name]}

@@ -4,10 +4,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
-from fnmatch import fnmatch
 from typing import Any
 
-from keyless.codebook.labels import name_key, natural_order
+from keyless.codebook.column import items_of
+from keyless.codebook.labels import matches, name_key, natural_order
 from keyless.errors import OptionError, suggest
 from keyless.io.source import Field, Scope
 from keyless.options import Table
@@ -42,6 +42,16 @@ class Names:
             )
         return found
 
+    def expand(self, entry: str, option: str) -> list[str]:
+        """Return the name written, or those that fit it as a pattern."""
+        is_pattern = self.find(entry) is None and re.search(r"[*?[]", entry)
+        found = [name for name in self.names if is_pattern and matches(entry, name)]
+        return (
+            found
+            if found or (is_pattern and option == "replicates")
+            else [self.require(entry, option)]
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Selection:
@@ -60,13 +70,15 @@ class Selection:
     readings: dict[str, RecodeRules]
     levels: dict[str, Any]
     where: dict[str, Any]
+    missing: dict[str, Any]
+    meant: Collection[str]
 
 
 def select_columns(table: Table, fields: Mapping[str, Field]) -> Selection:
     in_file = Names(fields)
     scope = Scope(
         weight=table.weight and in_file.require(table.weight, "weight"),
-        count=table.count and in_file.require(table.count, "count"),
+        count=table.count_column and in_file.require(table.count_column, "count"),
         cluster=tuple(in_file.require(name, "cluster") for name in table.cluster),
     )
     scope = replace(scope, replicates=_replicates(table, in_file, scope.weight))
@@ -76,7 +88,8 @@ def select_columns(table: Table, fields: Mapping[str, Field]) -> Selection:
     names |= {in_file.require(old, "rename"): new for old, new in table.rename.items()}
     left_out = dict.fromkeys(scope.cluster, reasons.CLUSTER)
     if table.columns is not None:
-        listed = {in_file.require(name, "columns") for name in table.columns}
+        listed = {name for entry in table.columns for name in in_file.expand(entry, "columns")}
+        listed |= {*table.count} if isinstance(table.count, dict) else set()
         left_out = {name: reasons.NOT_CHOSEN for name in fields if name not in listed}
     left_out |= dict.fromkeys(scope.replicates, reasons.REPLICATE)
     left_out |= {scope.weight: reasons.WEIGHT} if scope.weight else {}
@@ -92,23 +105,22 @@ def select_columns(table: Table, fields: Mapping[str, Field]) -> Selection:
         _by_file_name(getattr(table, option), option, by_new, names)
         for option in ("recode", "missing", "levels", "where")
     )
-    kept: Collection[str] = fields if table.keep_missing is True else ()
-    if not isinstance(table.keep_missing, bool):
-        kept = _by_file_name(dict.fromkeys(table.keep_missing), "keep_missing", by_new, names)
+    kept, meant = (
+        fields
+        if chosen is True
+        else _by_file_name(dict.fromkeys(chosen or ()), option, by_new, names)
+        for option, chosen in (("keep_missing", table.keep_missing), ("as_is", table.as_is))
+    )
     readings = {
         name: RecodeRules.of(held, recode.get(name, {}), missing.get(name, ()), name in kept)
         for name, held in fields.items()
     }
-    return Selection(scope, names, used, dict(sorted(left_out.items())), readings, levels, where)
+    left_out = dict(sorted(left_out.items()))
+    return Selection(scope, names, used, left_out, readings, levels, where, missing, meant)
 
 
 def _replicates(table: Table, in_file: Names, weight: str | None) -> tuple[str, ...]:
-    found: set[str] = set()
-    for entry in table.replicates:
-        if in_file.find(entry) is None and re.search(r"[*?[]", entry):
-            found |= {n for n in in_file.names if fnmatch(n.casefold(), entry.casefold())}
-        else:
-            found.add(in_file.require(entry, "replicates"))
+    found = {name for entry in table.replicates for name in in_file.expand(entry, "replicates")}
     found -= {weight or ""}
     if table.replicates and len(found) < 2:
         raise OptionError(
@@ -133,9 +145,18 @@ def _check_renames(names: Mapping[str, str], used: list[str]) -> None:
 def _by_file_name(
     entries: Mapping[str, Any], option: str, by_new: Mapping[str, str], names: Mapping[str, str]
 ) -> dict[str, Any]:
-    renamed, found = Names(by_new), {}
-    for name, entry in entries.items():
+    renamed, found = Names(by_new), dict[str, Any]()
+    # What is said of one column wins over a pattern, but missing codes add up.
+    for name in sorted(entries, key=lambda name: name in names or bool(renamed.find(name))):
         # A name from before the rename can mean only one thing.
-        old = renamed.find(name) is None and name in names
-        found[name if old else by_new[renamed.require(name, option)]] = entry
+        if renamed.find(name) is None and name in names:
+            columns = [name]
+        elif option in ("where", "recode"):
+            columns = [by_new[renamed.require(name, option)]]
+        else:
+            columns = [by_new[new] for new in renamed.expand(name, option)]
+        for column in columns:
+            adds = option == "missing" and column in found
+            entry = entries[name]
+            found[column] = [*items_of(found[column]), *items_of(entry)] if adds else entry
     return found

@@ -9,6 +9,7 @@ import numpy as np
 
 from keyless._util.threads import cached
 from keyless.codebook.labels import as_number, label_text, natural_order
+from keyless.codebook.ordinal import NOT_ASKED
 from keyless.codebook.spans import Span, is_point, parse_bands, parse_span, value_text
 from keyless.core.rows import Floats
 from keyless.io.source import Field, Profile, TableProfile, Value
@@ -84,6 +85,8 @@ class ColumnSummary:
         declared: Labels that the source or the user lists, in order, whether or not they occur.
         closed: Whether the user listed them, so that they are all there are.
         categorical: Whether the values are declared to be categories, even if they are numbers.
+        skipped: Whether the question was not asked of some rows.
+        scores: The file's numeric code of each label that has one.
     """
 
     table: str
@@ -98,6 +101,8 @@ class ColumnSummary:
     categorical: bool = False
     dated: bool = False
     keeps_missing: bool = False
+    skipped: bool = False
+    scores: dict[str, float] = field(default_factory=dict)
 
     @property
     def rows(self) -> float:
@@ -134,7 +139,13 @@ class ColumnSummary:
     def extras(self) -> list[str]:
         """The words that are not bands, such as "refused"."""
         words = [word for word in self.words if word not in self.bands]
-        return words + [MISSING_LABEL] * bool(self.keeps_missing and self.missing)
+        return words + self.absences
+
+    @property
+    def absences(self) -> list[str]:
+        """The levels that stand for cells with no value."""
+        kept = bool(self.keeps_missing and self.missing)
+        return [NOT_ASKED] * self.skipped + [MISSING_LABEL] * kept
 
 
 def summarise(
@@ -162,6 +173,10 @@ def summarise(
             label = read if isinstance(read, str) else label_text(read)
             before = summary.words.get(label, (0, 0))
             summary.words[label] = Frequency(before[0] + its_rows, before[1] + weight)
+    if recoding.blank is not None and (blanks := totals.rows - profile.rows.sum()):
+        before = summary.words.get(recoding.blank, (0, 0))
+        weight = totals.weight - profile.weights.sum()
+        summary.words[recoding.blank] = Frequency(before[0] + blanks, before[1] + weight)
     if numbers := _take_numbers(summary):
         parts.append(NumberGroups(*np.array(numbers).T))
     if parts:
@@ -218,3 +233,6 @@ def _declare(
             )
     labels = (label_text(read) for value in raw if (read := recoding.read(value)) is not None)
     summary.declared = tuple(dict.fromkeys(labels))
+    if held.value_labels and held.kind == "number" and not recoding.recode:
+        coded = ((code, recoding.read(code)) for code in raw if not isinstance(code, str))
+        summary.scores = {label_text(read): code for code, read in coded if read is not None}

@@ -1,104 +1,123 @@
-"""What `keyless init` guesses from names and profiles. A fit never guesses these."""
+"""The one list of suspicions about some tables, which `init` writes down and `fit` acts on."""
 
-import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
 
 import numpy as np
 
+from keyless.codebook.column import items_of
 from keyless.codebook.labels import name_key
-from keyless.errors import KeylessError
-from keyless.prepare.align import check_codings
-from keyless.prepare.levels import build_column
-from keyless.prepare.matching import Holders
-from keyless.prepare.names import meaning, names_a_count, names_a_weight
-from keyless.prepare.summaries import ColumnSummary
+from keyless.errors import listed
+from keyless.prepare.align import agree
+from keyless.prepare.counts import undeclared_count, undeclared_weight
+from keyless.prepare.matching import Holders, linking_renames
+from keyless.prepare.names import meaning, names_a_code
+from keyless.prepare.sentinels import missing_codes
+from keyless.prepare.summaries import FEW_VALUES, ColumnSummary
+from keyless.prepare.suspicion import Suspicion
 from keyless.prepare.table import OpenTable
-from keyless.prepare.unfit import holds_figures
 
-_NINES = re.compile(r"9+[789]")
-
-
-def weight_columns(opened: OpenTable) -> list[str]:
-    """Return the columns that could be a survey weight."""
-    return [name for name in _amounts(opened) if names_a_weight(name)]
+# Weeks against months is the least that pay periods differ by.
+_OTHER_UNIT = 3.7
 
 
-def weighs_bodies(opened: OpenTable, column: str) -> bool:
-    """Whether a column called weight is more likely in kilograms or pounds."""
-    groups = opened.summaries[column].groups
-    measured = any(re.search("height|bmi", name, re.IGNORECASE) for name in opened.summaries)
-    bodily = 45 < np.average(groups.means, weights=groups.weights) < 220 and groups.highs[-1] < 700
-    return name_key(column) in ("weight", "wt") and (measured or bool(bodily))
-
-
-def count_columns(opened: OpenTable) -> list[str]:
-    """Return the columns that could be counts, if each row is about one group of people."""
-    named = [name for name in _amounts(opened) if names_a_count(name)]
-    sizes = [
-        summary.distinct + bool(summary.missing)
-        for name, summary in opened.summaries.items()
-        if name not in named and not holds_figures(summary)
-    ]
-    cells = float(np.prod(sizes, dtype=float))
-    return named if sizes and opened.profile.rows <= cells <= 4 * opened.profile.rows else []
-
-
-def _amounts(opened: OpenTable) -> list[str]:
-    return [
-        name
-        for name, summary in opened.summaries.items()
-        if summary.groups.size
-        and not (summary.words or summary.dated)
-        and summary.groups.lows[0] >= 0
-    ]
-
-
-def missing_codes(summary: ColumnSummary) -> list[int]:
-    """Return codes such as -1 and 999 that stand apart from a column's other numbers."""
-    groups = summary.groups
-    if summary.dated or groups.size < 3:
-        return []
-    single = (groups.lows == groups.highs) & (groups.lows % 1 == 0)
-    below, above = groups.lows < 0, groups.lows > 0
-    codes = []
-    # A scale such as -2 to 2 runs through zero.
-    scale = 0 in groups.lows and groups.highs[-1] <= 3 * -groups.lows[0] <= 30
-    if single[below].all() and below.sum() <= 5 and above.sum() > 1 and not scale:
-        codes = [
-            int(v) for v in groups.lows[below] if re.fullmatch(r"-(.|9+.|77+|88+)", str(int(v)))
+def suspicions(open_tables: Sequence[OpenTable], held: Mapping[str, Holders]) -> list[Suspicion]:
+    """Return what is doubtful about surveyed tables, whose usable columns are `held`."""
+    found: list[Suspicion] = []
+    shared = [holders for holders in held.values() if len(holders) > 1]
+    for opened in open_tables:
+        others = {meaning(c) for o in open_tables if o is not opened for c in o.summaries}
+        linked = {c for holders in shared for o, c in holders if o is opened}
+        linked |= {c for c in opened.summaries if meaning(c) in others and c.isalpha()} & {
+            c for c in opened.summaries if meaning(c) in ("age", "sex", "region", "education")
+        }
+        # Until its count is known, nothing else about a table can be judged.
+        found += list(undeclared_count(opened, linked)) or [
+            *opened.suspicions,
+            *_missing_codes(opened),
+            *undeclared_weight(opened),
         ]
-    top = groups.size
-    while top > 2 and single[top - 1] and _NINES.fullmatch(str(int(groups.lows[top - 1]))):
-        top -= 1
-    if top < groups.size and groups.lows[top] > 1.5 * groups.highs[top - 1]:
-        codes += [int(value) for value in groups.lows[top:]]
-    return codes
+    doubted = {(each.table, column) for each in found for column in each.columns}
+    for holders in shared:
+        if not any((o.name, c) in doubted or o.is_meant(c) for o, c in holders):
+            found += [*_code_columns(holders), *_other_units(holders)][:1]
+    return found
 
 
-def same_meanings(open_tables: Sequence[OpenTable]) -> dict[str, Holders]:
-    """Group the columns whose names mean the same, with at most one from each table."""
-    by_name: dict[str, int] = defaultdict(int)
-    for opened in open_tables:
-        for column in _usable(opened):
-            by_name[name_key(column)] += 1
-    groups: dict[str, Holders] = defaultdict(list)
-    for opened in open_tables:
-        # Names that are shared as they stand, then the plainest, claim a meaning first.
-        for column in sorted(_usable(opened), key=lambda c: (-by_name[name_key(c)], len(c), c)):
-            claimed = opened in dict(groups[meaning(column)])
-            groups[f" {name_key(column)}" if claimed else meaning(column)].append((opened, column))
-    return {name.strip(): holders for name, holders in groups.items() if len(holders) > 1}
+def _missing_codes(opened: OpenTable) -> Iterator[Suspicion]:
+    for column, summary in opened.summaries.items():
+        name = opened.selection.names[column]
+        is_code = names_a_code(name) and summary.distinct > FEW_VALUES
+        if column in opened.left_out or opened.is_meant(column) or is_code:
+            continue
+        if codes := missing_codes(summary):
+            is_coded = np.isin(summary.groups.lows, codes)
+            rest, rows = summary.groups.take(~is_coded), summary.groups.rows[is_coded].sum()
+            evidence = (
+                f"{name!r} runs from {rest.lows[0]:.12g} to {rest.highs[-1]:.12g} but for "
+                f"{listed(codes)} in {rows:,.0f} of its rows, which may stand for no answer"
+            )
+            known = items_of(opened.selection.missing.get(column, ()))
+            options = {"missing": {name: [*known, *codes]}}
+            yield Suspicion("missing_code", opened.name, (column,), evidence, options)
 
 
-def _usable(opened: OpenTable) -> list[str]:
-    return [column for column in opened.summaries if column not in opened.left_out]
+def _code_columns(holders: Holders) -> Iterator[Suspicion]:
+    """Suspect that a shared name is on a table's codes, and that their labels stand beside them."""
+    for pair in combinations(holders, 2):
+        for (opened, column), (other, its) in (pair, pair[::-1]):
+            name, theirs = opened.selection.names[column], other.summaries[its]
+            like = [c for c in opened.summaries if c != column and name_key(column) in name_key(c)]
+            labels = [c for c in like if _are_twins(opened.summaries[c], opened.summaries[column])]
+            labels = [c for c in labels if agree(opened.summaries[c], theirs)]
+            own = opened.summaries[column]
+            # The codes 1, 2, 3 would pass for ages.
+            is_coarse = not own.words and theirs.groups.size > 2 * own.distinct
+            if labels and (is_coarse or not agree(own, theirs)):
+                evidence = f"{column!r} may hold the codes of the labels in {labels[0]!r}"
+                renames = linking_renames(opened, {labels[0]: name})
+                yield Suspicion(
+                    "code_column", opened.name, (column,), evidence, {"rename": renames}
+                )
 
 
-def agree(first: ColumnSummary, second: ColumnSummary) -> bool:
-    """Whether a fit would accept two columns as one."""
-    try:
-        check_codings(build_column("", [first, second]), [first, second])
-    except KeylessError:
+def _are_twins(words: ColumnSummary, codes: ColumnSummary) -> bool:
+    if not words.words or words.distinct != codes.distinct:
         return False
-    return True
+    first, second = (sorted(tally.rows for tally in h.labels.values()) for h in (words, codes))
+    return first == second
+
+
+def _other_units(holders: Holders) -> Iterator[Suspicion]:
+    """Suspect an amount whose quartiles in one table are all a multiple of those in another."""
+    if len(holders) > 50 or meaning(holders[0][1]) == "age":
+        return
+    held = [(o, c, q) for o, c in holders if (q := _quartiles(o.summaries[c])) is not None]
+    for (first, _, one), (opened, column, other) in combinations(held, 2):
+        ratios = other / one if other[1] > one[1] else one / other
+        if ratios.min() > _OTHER_UNIT and ratios.max() < 3 * ratios.min():
+            name = opened.selection.names[column]
+            evidence = (
+                f"{name!r} is typically {other[1]:,.6g}, against {one[1]:,.6g} in {first.name!r}, "
+                "so it may be coded differently, in another unit or for another period. Convert "
+                "one of them to keep the link, or else keep them apart"
+            )
+            options = {"rename": {column: f"{name}_{opened.name}"}}
+            yield Suspicion("other_unit", opened.name, (column,), evidence, options)
+
+
+def _quartiles(summary: ColumnSummary) -> np.ndarray | None:
+    """Return the quartiles of the amounts above zero, taking a band at its middle."""
+    values, weights = summary.numbers.means, summary.numbers.weights
+    if summary.dated or summary.categorical or summary.size < 30:
+        return None
+    if summary.numbers.size <= FEW_VALUES:
+        bands = {label: span for label, span in summary.bands.items() if label in summary.labels}
+        if len(bands) < 4:
+            return None
+        values = np.array(
+            [min((max(a, 0) + b) / 2, 2 * a if a > 0 else b) for a, b in bands.values()]
+        )
+        weights = np.array([summary.labels[label].weight for label in bands])
+    reached = (weights * (values > 0)).cumsum()
+    return values[reached.searchsorted(reached[-1] * np.r_[1:4] / 4)] if reached[-1] else None

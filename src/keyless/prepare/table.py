@@ -1,9 +1,9 @@
 """Taking in one table: its options, its filters and its profile."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -13,19 +13,23 @@ from keyless.core.notes import Note
 from keyless.core.rows import MISSING
 from keyless.errors import KeylessError, LimitError, OptionError, TableError, listed
 from keyless.io.opening import open_source
-from keyless.io.source import Coding, Profile, Rounding, Scope, Source, TableProfile, Value
-from keyless.options import Table
+from keyless.io.source import Coding, Field, Profile, Rounding, Scope, Source, TableProfile, Value
+from keyless.options import Table, remedy
 from keyless.prepare import totals
 from keyless.prepare.coding import Coder
+from keyless.prepare.cube import MOST_PUBLISHED_ROWS, Cube
 from keyless.prepare.levels import build_column
 from keyless.prepare.names import names_a_code, names_a_share
 from keyless.prepare.reasons import EMPTY, NOT_CHOSEN, TOO_MANY, Reason
 from keyless.prepare.selection import Selection, select_columns
 from keyless.prepare.summaries import ColumnSummary, summarise
+from keyless.prepare.suspicion import Suspicion
+from keyless.prepare.ticks import ticked_options, unticked_label
 
 MOST_COLUMNS = 2_000
 
 _FEW_GROUPS = 64
+_MOST_DIMENSIONS = 20
 _EVERY_ROW = Scope()
 
 
@@ -53,7 +57,7 @@ class OpenTable:
     left_out: dict[str, Reason] = field(default_factory=dict)
     notes: list[Note] = field(default_factory=list)
     unbinned: Collection[str] = ()
-    unfiltered_rows: float = 0
+    suspicions: list[Suspicion] = field(default_factory=list)
 
     @classmethod
     def open(cls, name: str, table: Table, source: Source | None = None) -> "OpenTable":
@@ -90,10 +94,28 @@ class OpenTable:
         """Note something about a column, which is given by its name in the file."""
         self.notes.append(Note(text, kind, self.name, self.selection.names[column]))
 
+    def is_meant(self, column: str) -> bool:
+        """Whether the user says that a column means what it says."""
+        return self.in_file(column) in self.selection.meant
+
+    def in_file(self, column: str) -> str:
+        """Return the file's column, which for one option of several ticks is that of them all."""
+        tick = self.selection.readings[column].tick
+        return tick[0] if tick else column
+
+    def declared(self, column: str) -> Field:
+        return self.source.fields[self.in_file(column)]
+
+    def reread(self, column: str, **rules: Any) -> None:
+        """Change how a column is read, and summarise it again."""
+        self.selection.readings[column] = replace(self.selection.readings[column], **rules)
+        self.summaries[column] = self.summarise(self.profile, column)
+
     def retaken(self, table: Table) -> "OpenTable":
         """Survey the same source under other options."""
-        opened = OpenTable.open(self.name, table, self.source)
-        opened.survey()
+        is_reshaped = isinstance(table.count, dict) and table.count != self.table.count
+        opened = OpenTable.open(self.name, table, None if is_reshaped else self.source)
+        opened.survey(self.unbinned)
         return opened
 
     def survey(self, unbinned: Collection[str] = ()) -> None:
@@ -101,33 +123,34 @@ class OpenTable:
         self.unbinned = unbinned
         with naming(self.name):
             self.scope = replace(self.scope, filters=self._filters())
-            self.profile = self._profiled(self.scope, self.selection.used)
-            if self.scope.count or self.scope.weight:
-                self._drop_totals()
-                self._check_counts()
-            for column in self.selection.used:
+            self.profile = self._counted()
+            self._note_removed()
+            self._drop_totals()
+            self._check_counts()
+            for column in list(self.selection.used):
                 if self.profile.columns[column] is None:
                     self.left_out[column] = TOO_MANY
                 elif (summary := self.summarise(self.profile, column)).rows:
                     self.summaries[column] = summary
                     self._check_recode(column)
+                    self._read_ticks(column)
                 else:
                     self.left_out[column] = EMPTY
 
     def seen(self, column: str, profile: TableProfile | None = None) -> list[Value]:
         """Return the distinct values of a column, or one from each group of them."""
-        held = (profile or self.profile).columns[column]
+        held = (profile or self.profile).columns[self.in_file(column)]
         return [*held.texts, *held.means.tolist()] if held else []
 
     def summarise(self, profile: TableProfile, column: str) -> ColumnSummary:
-        held = profile.columns[column]
+        held = profile.columns[self.in_file(column)]
         if held is None:
             raise OptionError(f"where cannot use {column!r}: {TOO_MANY}. Filter the table first.")
         summary = summarise(
             self.name,
             profile,
             self.scope.count is not None,
-            self.source.fields[column],
+            Field("text") if column != self.in_file(column) else self.source.fields[column],
             held,
             self.selection.readings[column],
             self.selection.levels.get(column, ()),
@@ -170,7 +193,6 @@ class OpenTable:
     def _filters(self) -> tuple[Coding, ...]:
         where = self.selection.where
         profile = self._profiled(_EVERY_ROW, where) if where else self.profile
-        self.unfiltered_rows = profile.rows
         return tuple(self._filter(column, where[column], profile) for column in sorted(where))
 
     def _filter(self, name: str, condition: object, profile: TableProfile) -> Coding:
@@ -197,65 +219,149 @@ class OpenTable:
         values = {value: kept(code) for value, code in coding.values.items()}
         return Coding(name, values, coding.edges, tuple(map(kept, coding.codes)), kept(coding.null))
 
-    @property
-    def _filtered_aggregate(self) -> bool:
-        """Whether `where` cuts what may be a published table, whose totals show in the whole."""
-        small = self.unfiltered_rows <= totals.MOST_WEIGHTED_ROWS
-        return bool(self.selection.where and (self.scope.count or small))
+    def _counted(self) -> TableProfile:
+        """Profile the rows in scope, or refuse unusable counts with the way to leave them out."""
+        try:
+            return self._profiled(self.scope, self.selection.used)
+        except TableError as error:
+            for column in filter(None, (self.scope.count, self.scope.weight)):
+                profile = self._profiled(Scope(self.scope.filters), [column])
+                if (
+                    profile.rows
+                    > (held := self.summarise(profile, column).groups).rows[held.lows >= 0].sum()
+                    > 0
+                ):
+                    where = self.table.where | {self.selection.names[column]: ">=0"}
+                    raise error.reworded(f"{error}{remedy('where', where, self.name)}") from None
+            raise
+
+    def _note_removed(self) -> None:
+        scope, left = self.scope, self.profile.rows
+        steps = [("have a weight of zero", Scope(scope.filters))] * bool(scope.weight)
+        for reason, wider in steps + [("do not meet where", _EVERY_ROW)] * bool(scope.filters):
+            before = self.source.profile(wider, {}).rows
+            if before > left and not scope.count:
+                text = f"{before - left:,} of {before:,} rows {reason}, and are left out"
+                self.notes.append(Note(text, "rows_removed", self.name))
+            left = before
 
     def _drop_totals(self) -> None:
-        """Filter out total rows, even those marked in a column that the model does not use."""
-        counted, start = self.scope.count is not None, self.scope
-        if not counted and self.profile.rows > totals.MOST_WEIGHTED_ROWS:
-            return
-        unused = [c for c, why in self.left_out.items() if counted and why == NOT_CHOSEN]
-        unused = [c for c in unused if self.source.fields[c].kind != "other"]
-        columns = [*self.selection.used, *unused]
-        whole = self._profiled(start, columns) if unused else self.profile
-        ways = totals.describing(whole)
-        if self._filtered_aggregate:
-            # With one sex left, each age has one row and would pass for a figure.
-            ways |= totals.describing(self._profiled(_EVERY_ROW, columns))
-        while found := self._next_totals(
-            replace(whole, columns={c: whole.columns[c] for c in ways}), ways
-        ):
-            self.note(totals.describe(*found), "total_rows", found[0])
-            self.scope = replace(self.scope, filters=(*self.scope.filters, totals.dropping(*found)))
-            whole = self.source.profile(self.scope, ways)
+        """Filter out the rows that are surely totals, and suspect those that may be."""
+        start = self.scope
+        if (cube := self._published()) is not None:
+            labels = {name: self.source.fields[name].value_labels for name in cube.values}
+            found = list(totals.find_totals(cube, labels, self.selection.meant))
+            for column in dict.fromkeys(total.column for total in found):
+                self._drop_levels(column, [total for total in found if total.column == column])
+        if not self.scope.count and self.scope is start:
+            self._drop_sum_row()
         if self.scope is not start:
             self.profile = self._profiled(self.scope, self.selection.used)
 
-    def _next_totals(
-        self, whole: TableProfile, ways: Mapping[str, None]
-    ) -> tuple[str, list[Value | None]] | None:
-        def under(*filters: Coding) -> TableProfile:
-            return self.source.profile(replace(self.scope, filters=filters), ways)
+    def _published(self) -> Cube | None:
+        """Return the whole of a table of counts, in which totals show that `where` would hide."""
+        scope, counted = self.scope, bool(self.scope.count)
+        if not counted and (not scope.weight or self.profile.rows > MOST_PUBLISHED_ROWS):
+            return None
+        unused = [c for c, why in self.left_out.items() if counted and why == NOT_CHOSEN]
+        columns = [
+            *self.selection.used,
+            *(c for c in unused if self.source.fields[c].kind != "other"),
+        ]
+        whole = self._profiled(scope, columns) if unused else self.profile
+        if scope.filters:
+            # A condition on the counts is there to leave out the unusable ones.
+            needed = tuple(f for f in scope.filters if f.column in (scope.count, scope.weight))
+            with suppress(KeylessError):
+                wider = replace(scope, filters=needed)
+                scope, whole = wider, self._profiled(wider, columns)
+        names = totals.dimensions(whole)
+        if not names or len(names) > _MOST_DIMENSIONS:
+            return None
+        cube = Cube.of(self.source, scope, whole, names)
+        return cube if counted or cube.is_grid(whole.rows) else None
 
-        @cache
-        def loosened(*dropped: str) -> tuple[TableProfile, list[Coding]]:
-            places = set(map(sorted(self.selection.where).index, dropped))
-            kept = [f for place, f in enumerate(self.scope.filters) if place not in places]
-            return under(*kept), kept
+    def _drop_levels(self, column: str, found: list[totals.Total]) -> None:
+        kept = self.source.profile(self.scope, {column: None})
+        held: set[Value | None] = {*self.seen(column, kept)}
+        held |= {None} if (own := kept.columns[column]) and own.rows.sum() < kept.rows else set()
+        # A total that `where` keeps without its parts was chosen.
+        found = [t for t in found if t.value in held and held.intersection(t.parts)]
+        if sure := [total.value for total in found if total.sure]:
+            shown = ", ".join(map(_shown, sure[:8]))
+            text = f"rows where {column!r} is {shown} are totals of other rows, and are not counted"
+            self.note(text, "total_rows", column)
+            codes = {value: 0 for value in sure if value is not None}
+            self._keep(Coding(column, codes, codes=(1,), null=int(None not in sure)))
+        if doubtful := [total for total in found if not total.sure]:
+            first, read = doubtful[0], self.selection.readings[column].read
+            evidence = (
+                f"The rows where {column!r} is {_shown(first.value)} may be a total: they hold "
+                f"{first.figure:,.12g}, and {len(first.parts)} others hold {first.summed:,.12g}"
+            )
+            barred = [read(total.value) for total in doubtful if total.value is not None]
+            kept_values = (read(v) for v in held if v is not None and v not in sure)
+            condition = [f"!={label_text(value)}" for value in barred if value is not None]
+            everything = sorted({label_text(v) for v in kept_values if v not in (None, *barred)})
+            is_narrowed = column in self.selection.where or not condition
+            self._suspect_total(column, evidence, everything if is_narrowed else condition)
 
-        def find(column: str, held: TableProfile, filters: Sequence[Coding]) -> list[Value | None]:
-            labels, counted = self.source.fields[column].value_labels, bool(self.scope.count)
-            return totals.find_totals(column, labels, held, partial(under, *filters), counted)
+    def _drop_sum_row(self) -> None:
+        profile, weight = self.profile, self.scope.weight
+        if weight and 5 * profile.squares < profile.weight**2:
+            return  # A row of sums would hold half of all the weight.
+        if weight:
+            profile = self._profiled(Scope(self.scope.filters), [*self.selection.used, weight])
+        numbers = {
+            name: held
+            for name, held in profile.columns.items()
+            if self.source.fields[name].kind == "number"
+        }
+        found = totals.find_sum_row(replace(profile, columns=numbers))
+        if found is None or self.is_meant(found.column):
+            return
+        said = f"row where {found.column!r} is {found.value:,.12g}"
+        if found.sure:
+            self.note(
+                f"the {said} adds up the others, and is not counted", "total_rows", found.column
+            )
+            self._keep(Coding(found.column, edges=(found.value,), codes=(1, 0), null=1))
+        else:
+            evidence = f"The {said} may be a total, as the other rows add up to that"
+            self._suspect_total(found.column, evidence, f"<{label_text(found.value)}")
 
-        for column in sorted(ways):
-            values = find(column, whole, self.scope.filters)
-            if not values and self._filtered_aggregate:
-                # `>=20` keeps the code 999, but not all the ages that add up to it, and with one
-                # sex left no other column bears witness to it.
-                where = list(self.selection.where)
-                for dropped in ([column], where) if column in where else (where,):
-                    # Nothing adds up if the condition is there to leave out unusable counts.
-                    with suppress(KeylessError):
-                        values = values or find(column, *loosened(*dropped))
-                labels = self.source.fields[column].value_labels
-                values = totals.beside_parts(values, labels, whole.columns[column])
-            if values:
-                return column, values
-        return None
+    def _keep(self, coding: Coding) -> None:
+        self.scope = replace(self.scope, filters=(*self.scope.filters, coding))
+
+    def _suspect_total(self, column: str, evidence: str, condition: object) -> None:
+        options = {"where": {self.selection.names[column]: condition}}
+        self.suspicions.append(Suspicion("doubtful_total", self.name, (column,), evidence, options))
+
+    def _read_ticks(self, column: str) -> None:
+        """Read a tick box's blank as no, and give each option of several ticks a column."""
+        summary, rules = self.summaries[column], self.selection.readings[column]
+        if (
+            self.is_meant(column)
+            or rules.keep_missing
+            or not (held := self.profile.columns[column])
+        ):
+            return
+        name, blanks = self.selection.names[column], self.profile.rows - held.rows.sum()
+        blanks += sum(n for text, n in zip(held.texts, held.rows, strict=False) if not text.strip())
+        if not summary.counted and (blank := unticked_label(name, summary, blanks)):
+            self.reread(column, blank=blank)
+            self.note(f"{name!r} is a tick box, so a blank is {blank!r}", "tick_box", column)
+        elif found := ticked_options(summary):
+            separator, options = found
+            taken = set(map(name_key, [*self.selection.names, *self.selection.names.values()]))
+            made = {f"{name}_{option}": option for option in options}
+            if taken.isdisjoint(map(name_key, made)):
+                for new, option in made.items():
+                    self.selection.names[new], self.selection.readings[new] = new, rules
+                    self.selection.used.append(new)
+                    self.reread(new, blank="no", tick=[column, separator, option])
+                del self.summaries[column]
+                self.left_out[column] = Reason("ticks", f"holds several ticks, now {listed(made)}")
 
     def _check_counts(self) -> None:
         count, profile = self.scope.count, self.profile
@@ -296,6 +402,10 @@ class OpenTable:
                 "unused_recode",
                 column,
             )
+
+
+def _shown(value: Value | None) -> str:
+    return "blank" if value is None else repr(label_text(value))
 
 
 def _finer(way: Rounding | None, profile: Profile | None) -> list[Rounding | None]:

@@ -1,140 +1,261 @@
-"""Finding the rows of a published table that only add up its other rows."""
+"""Finding, by their arithmetic, the rows that only add up a table's other rows.
 
+Any figure is near the sum of some others by chance. So each match is given the chance that
+unrelated figures would agree as closely: a tiny chance makes a total, and a small one a doubt.
+"""
+
+import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
 from keyless.codebook.labels import as_number, label_text
 from keyless.codebook.spans import is_point, parse_span
-from keyless.io.source import Coding, Profile, TableProfile, Value
+from keyless.core.rows import Floats, Indices
+from keyless.io.source import Profile, TableProfile, Value
+from keyless.prepare.cube import Cube, values_of
 
-_SURELY = re.compile(
-    r"(grand |sub-?)?totals?|total,? (all .*|population|persons|people)|both sexes"
-    r"|all (ages|persons|people|sexes|genders|races|regions|areas|groups|categories)"
-    r"|insgesamt|ensemble|totaal|totale",
+_NAMED = re.compile(
+    r"(all|both|any|every\w+|overall|persons|t|_t|sum|insgesamt|gesamt|zusammen|ensemble|tous"
+    r"|ambos|todos|alle)\b(?! of ).*|.*\b(sub)?tota(l|ls|le|al|ux)\b.*",
     re.IGNORECASE,
 )
-_PERHAPS = re.compile(r"(all|both|total|overall|persons|t|_t)\b.*|.*\btotal", re.IGNORECASE)
-_MOST_LEVELS = 5_000
-# A table with a weight but no count may still be a published one, if it is no larger than this.
-MOST_WEIGHTED_ROWS = 50_000
-
-# None stands for the blank cells.
-Weights = dict[Value | None, float]
-
-
-def weights_by_value(profile: Profile | None, total: float) -> Weights:
-    """Return the weight of each value of a column that could hold totals; else nothing."""
-    if profile is None or len(profile.rows) > _MOST_LEVELS or (profile.lows != profile.highs).any():
-        return {}
-    values: list[Value | None] = [*profile.texts, *profile.lows.tolist()]
-    weights = dict(zip(values, profile.weights.tolist(), strict=True))
-    blank = total - profile.weights.sum()
-    return weights | ({None: blank} if blank > 1e-9 * total else {})
+_MARKED = re.compile(r"|0+|-[0-9]|99+")
+_SURE, _DOUBTFUL = 1e-3, 0.1
+# A search among subsets is made for many levels, so it has more chances to be lucky.
+_SEARCHED = 20
+_MOST_CELLS = 200
+_MOST_CANDIDATES = 60
+_UNITS = [step * 10.0**power for power in range(6, -4, -1) for step in (5, 1)]
 
 
-def describing(table: TableProfile) -> dict[str, None]:
+class Total(NamedTuple):
+    """A value of a column whose rows add up those of its `parts`. None stands for blank."""
+
+    column: str
+    value: Value | None
+    parts: list[Value | None]
+    sure: bool
+    figure: float
+    summed: float
+
+
+def dimensions(table: TableProfile) -> list[str]:
     """Return the columns that say what a row is about, rather than give another figure for it."""
-    held = {name: len(p.rows) for name, p in table.columns.items() if p and weights_by_value(p, 0)}
-    texts = {name for name in held if (profile := table.columns[name]) and profile.texts}
-    repeated = [name for name, size in held.items() if name in texts or size <= 0.6 * table.rows]
-    return dict.fromkeys(repeated or held)
 
+    def describes(held: Profile) -> bool:
+        if held.texts or len(held.rows) <= 0.6 * table.rows:
+            return True
+        return bool(not (held.lows % 1).any() and np.median(np.diff(np.sort(held.lows))) <= 10)
 
-def dropping(column: str, values: list[Value | None]) -> Coding:
-    """Return the filter that drops the rows with some values."""
-    codes = {value: 0 for value in values if value is not None}
-    return Coding(column, codes, codes=(1,), null=int(None not in values))
+    return [n for n, p in table.columns.items() if p and len(values_of(p)) > 1 and describes(p)]
 
 
 def find_totals(
-    column: str,
-    value_labels: Mapping[Value, str],
-    whole: TableProfile,
-    without: Callable[[Coding], TableProfile],
-    counted: bool,
-) -> list[Value | None]:
-    """Return the values of a column that mark totals.
-
-    Args:
-        whole: The profile of the table, in the columns that say what a row is about.
-        without: Profiles the same columns under one more filter.
-        counted: Whether it is a count table, in which a label alone can be believed.
-    """
-    weights = weights_by_value(whole.columns[column], whole.weight)
-    if len(weights) < 2:
-        return []
-    if counted:
-        labels = {value: _label(value, value_labels) for value in weights}
-        named = [value for value, label in labels.items() if _SURELY.fullmatch(label)]
-        # "Total" beside a larger "Partial" is an answer, not a sum.
-        largest = max((w for value, w in weights.items() if value not in named), default=0)
-        if sum(weights[value] for value in named) < largest:
-            named = []
-        if found := named + _wider_bands(labels):
-            return found
-    value = max(weights, key=lambda value: weights[value])
-    label, others = _label(value, value_labels), len(weights) - 1
-    worded = bool(_PERHAPS.fullmatch(label)) and counted
-    # Published figures are rounded one by one, so they need not add up exactly.
-    slack = 0.005 * weights[value] if worded else min(others / 2, 1e-5 * weights[value])
-    if others < 2 or abs(2 * weights[value] - whole.weight) > slack + 1e-12 * whole.weight:
-        return []
-    if worded:
-        return [value]
-    witnesses = _halved_columns(column, whole, without(dropping(column, [value])))
-    is_named, is_nines = _SURELY.fullmatch(label), re.fullmatch("99+", label)
-    if witnesses is None or not (counted or witnesses or is_named or is_nines):
-        return []
-    # A real level can hold half of a table of round numbers by chance.
-    improbable = len(f"{weights[value]:.0f}".rstrip("0")) >= 4
-    number = as_number(label)
-    marked = value is None or (number is not None and number <= 0)
-    coded = is_nines or (marked and witnesses)
-    return [value] if improbable or (counted and coded) or is_named else []
+    cube: Cube, value_labels: Mapping[str, Mapping[Value, str]], meant: Collection[str]
+) -> Iterator[Total]:
+    """Yield the totals of a published table. Each that is taken out may bring others to light."""
+    labels = {
+        name: ["" if v is None else value_labels[name].get(v, label_text(v)) for v in values]
+        for name, values in cube.values.items()
+        if name not in meant
+    }
+    while len(cube.weights):
+        found: list[Total] = []
+        # Words come before their codes, as they make the clearer message.
+        for name in sorted(labels, key=lambda name: as_number(labels[name][0]) is not None):
+            own = _Margin(cube, name, labels[name]).totals()
+            found = own if own and (own[0].sure or not found) else found
+            if found and found[0].sure:
+                break
+        if not found:
+            return
+        yield from found
+        name = found[0].column
+        cube = cube.without(name, (cube.values[name].index(total.value) for total in found))
 
 
-def beside_parts(
-    found: list[Value | None], value_labels: Mapping[Value, str], kept: Profile | None
-) -> list[Value | None]:
-    """Return the totals that a filter kept along with other values. Alone, they were chosen."""
-    held = weights_by_value(kept, 0).keys()
-    # A wide band is a total only while its own parts are kept, which `find_totals` sees.
-    spans = {value: parse_span(_label(value, value_labels)) for value in found if value in held}
-    sums = [value for value, span in spans.items() if span is None or is_point(span)]
-    return sums if held - set(found) else []
+def rounding_unit(figures: Floats) -> float:
+    """Return the unit to which figures were rounded."""
+    return next((u for u in _UNITS if np.abs(figures / u - (figures / u).round()).max() < 1e-6), 0)
 
 
-def _label(value: Value | None, value_labels: Mapping[Value, str]) -> str:
-    return "" if value is None else value_labels.get(value, label_text(value))
+class _Margin:
+    """One dimension's levels, in the table's order, against the cells of the other dimensions."""
+
+    def __init__(self, cube: Cube, name: str, labels: list[str]) -> None:
+        held, first, codes = np.unique(cube.codes[name], return_index=True, return_inverse=True)
+        order = first.argsort()
+        codes = order.argsort()[codes]
+        self.name, self.values = name, [cube.values[name][level] for level in held[order]]
+        self.labels = [labels[level] for level in held[order]]
+        self.named = np.array([bool(_NAMED.fullmatch(label)) for label in self.labels])
+        self.sums = np.bincount(codes, cube.weights)
+        self.unit = rounding_unit(cube.weights)
+        cells = cube.cells(other for other in cube.key(name) if other != name)
+        kept = np.argsort(-np.bincount(cells, cube.weights), kind="stable").argsort()[cells]
+        self.figures = np.zeros((len(held), min(kept.max() + 1, _MOST_CELLS)))
+        inside = kept < _MOST_CELLS
+        np.add.at(self.figures, (codes[inside], kept[inside]), cube.weights[inside])
+
+    def totals(self) -> list[Total]:
+        if len(self.sums) < 2:
+            return []
+        if bands := list(self._wider_bands()):
+            return bands
+        heaviest = np.argsort(-self.sums, kind="stable")
+        marked = [i for i, label in enumerate(self.labels) if _MARKED.fullmatch(label)]
+        is_scale = (
+            sum(bool(parse_span(label)) for label in self.labels[:20]) > len(heaviest[:20]) / 2
+        )
+        searched = heaviest[: 1 if is_scale else _MOST_CANDIDATES].tolist()
+        doubts = []
+        for level in dict.fromkeys(
+            [*np.flatnonzero(self.named)[:200].tolist(), *searched, *marked]
+        ):
+            rank = int(np.flatnonzero(heaviest == level)[0])
+            if found := self._explained(level, None if is_scale else rank):
+                if found[0].sure:
+                    return found
+                doubts += found
+        return doubts[:1]
+
+    def _total(self, level: int, parts: Indices, sure: bool) -> Total:
+        figures = self._beside(level)
+        figure, summed = float(figures[level].sum()), float(figures[parts].sum())
+        values = [self.values[part] for part in parts]
+        return Total(self.name, self.values[level], values, sure, figure, summed)
+
+    def _beside(self, level: int) -> Floats:
+        """The cells in which a level stands beside others; if there are none, the margin."""
+        present = self.figures > 0
+        shared = present[level] & (present.sum(axis=0) > 1)
+        return np.asarray(self.figures[:, shared] if shared.any() else self.sums[:, None], float)
+
+    def _wider_bands(self) -> Iterator[Total]:
+        """Bands that hold several others, such as `65 and over` beside `65-69`."""
+        if all(as_number(label) is not None or not label for label in self.labels):
+            return
+        spans = [parse_span(label) or (np.nan, np.nan) for label in self.labels]
+        lows, highs = np.array(spans).T
+        for level, span in enumerate(spans):
+            inside = (span[0] <= lows) & (highs <= span[1])
+            inside[level] = False
+            if not is_point(span) and inside.sum() > 1:
+                total = self._total(level, np.flatnonzero(inside), True)
+                if total.summed > 0.9 * total.figure:
+                    yield total
+
+    def _explained(self, level: int, rank: int | None) -> list[Total]:
+        """Test a level against all the others, and with a `rank` against some of them."""
+        figures = self._beside(level)
+        own, sums = figures[level], figures.sum(axis=1)
+        others = np.flatnonzero((sums > 0) & (np.arange(len(sums)) != level))
+        named, marked = self.named[level], _MARKED.fullmatch(self.labels[level])
+        prior = 1e-3 if named else 0.1 if marked else 1
+        chance = prior * self._chance(own, figures[others], named)
+        if len(others) < 3:  # One of three often has about half.
+            chance *= 5 if len(others) == 2 else 200 if named else np.inf
+        if chance < _DOUBTFUL or (named and len(others) > 1 and np.isfinite(chance)):
+            return [
+                self._total(level, others, bool(chance <= _SURE or (named and others[1:].size)))
+            ]
+        lighter = others[sums[others] < sums[level]]
+        if rank is not None and len(lighter) > 1:
+            for members in _subsets(lighter, level, sums, rank):
+                miss = np.abs(members @ sums - sums[level])
+                parts = np.flatnonzero(members[miss.argmin()])
+                tries = max((miss < 0.1 * sums[level]).sum(), 1) * _SEARCHED * (1 + rank)
+                chance = prior * tries * self._chance(own, figures[parts], False)
+                if chance < _DOUBTFUL and len(parts) > 1:
+                    return self._with_tier(level, parts, others, bool(chance < _SURE))
+        ratio = sums[level] / sums[others].sum()
+        # Suppressed cells leave a total above its parts.
+        near = 0.97 < ratio < (1.5 if len(others) > 3 else 1.05)
+        return [self._total(level, others, False)] if named and near and len(others) > 1 else []
+
+    def _with_tier(self, level: int, parts: Indices, others: Indices, sure: bool) -> list[Total]:
+        """If the rest add up to the same, then the parts are subtotals, as regions over states."""
+        figures, rest = self._beside(level), np.setdiff1d(others, parts)
+        if (
+            len(rest) > len(parts)
+            and self._chance(figures[level], figures[rest], False) < _DOUBTFUL
+        ):
+            return [self._total(part, rest, sure) for part in [level, *parts.tolist()]]
+        return [self._total(level, parts, sure)]
+
+    def _chance(self, own: Floats, parts: Floats, named: bool) -> float:
+        """How often unrelated figures would add up so closely; infinite if these do not."""
+        gaps = own - parts.sum(axis=0)
+        slack = np.minimum(self.unit * (len(parts) + 1) / 2, 0.02 * own + self.unit * named)
+        met = np.abs(gaps) <= slack + (0.002 if named else 1e-4) * own
+        suppressed = (gaps > 0) & (parts == 0).any(axis=0)
+        if not met.any() or (met | suppressed).mean() < 0.9:
+            return np.inf
+        percents = 50 * parts.sum(axis=1) / own.sum()
+        if not named and np.abs(percents - percents.round()).max() < 1e-3:
+            return 1.0  # Figures made from shares such as 50%, 30% and 20%.
+        sizes, first = np.unique(own[met], return_index=True)
+        closeness = np.abs(gaps[met][first]) + self.unit / 2 + 1e-9 * sizes
+        # Cells are roughly in proportion, so each after the first says less.
+        spread = np.append(np.full(len(sizes) - 1, 0.02), 0.1) * sizes + np.sqrt(sizes * self.unit)
+        chance = np.minimum(closeness / spread, 1).prod()
+        return float(min(chance * 2.0 ** min((~met).sum(), 60), 1))
 
 
-def _wider_bands(labels: Mapping[Value | None, str]) -> list[Value | None]:
-    """Return the bands that hold several others, such as `65 and over` beside `65-69`."""
-    if all(as_number(label) is not None or not label for label in labels.values()):
-        return []
-    spans = {value: span for value, label in labels.items() if (span := parse_span(label))}
-    lows, highs = np.array(list(spans.values())).reshape(-1, 2).T
-    return [
-        value
-        for value, (low, high) in spans.items()
-        if not is_point((low, high)) and ((low <= lows) & (highs <= high)).sum() > 2
-    ]
+def _subsets(lighter: Indices, level: int, sums: Floats, rank: int) -> Iterator[Floats]:
+    """Yield families of sets of levels, the plainest first, as (sets, levels) of 0 and 1."""
+    size, count = len(sums), len(lighter)
+
+    def family(members: np.ndarray) -> Floats:
+        sets = np.zeros((len(members), size))
+        sets[:, lighter] = members
+        return sets
+
+    if count > 400:
+        return
+    # The rows just below it or just above it, and the largest.
+    away, steps = lighter - level, np.arange(2, count + 1)[:, None]
+    ranks = np.argsort(-sums[lighter], kind="stable").argsort()
+    yield family(
+        np.vstack([(away > 0) & (away <= steps), (away < 0) & (-away <= steps), ranks < steps])
+    )
+    for left in range(1, 4 if count <= 30 else 2) if rank < 3 else ():
+        if count > left + 1:
+            yield family(1 - np.eye(count)[list(combinations(range(count), left))].sum(axis=1))
+    if count <= 14:
+        yield family(np.arange(1, 2**count)[:, None] >> np.arange(count) & 1)
 
 
-def _halved_columns(column: str, whole: TableProfile, rest: TableProfile) -> int | None:
-    """Return how many other columns there are, if `rest` has half of each of their values."""
-    halved = 0
-    for name in whole.columns.keys() - {column}:
-        before = weights_by_value(whole.columns[name], whole.weight)
-        after = weights_by_value(rest.columns[name], rest.weight)
-        if any(abs(2 * after.get(v, 0) - w) > 0.005 * w + 1e-6 for v, w in before.items()):
-            return None
-        halved += len(before) > 1
-    return halved
+class SumRow(NamedTuple):
+    """A record whose `value` in a column is the sum of all the other records'."""
+
+    column: str
+    value: float
+    sure: bool
 
 
-def describe(column: str, values: list[Value | None]) -> str:
-    shown = ", ".join("blank" if v is None else repr(label_text(v)) for v in values[:8])
-    return f"rows where {column!r} is {shown} are totals of other rows, and are not counted"
+def find_sum_row(table: TableProfile) -> SumRow | None:
+    """Find a row of sums among records, from an unweighted profile."""
+    found = []
+    for name, held in table.columns.items():
+        if held is None or len(held.lows) < 2 or (rows := held.rows.sum()) < 5:
+            continue
+        top = held.highs.argmax()
+        value, unit = float(held.highs[top]), rounding_unit(np.append(held.lows, held.highs))
+        gap = abs(2 * value - held.rows @ held.means)
+        if (
+            held.rows[top] == 1
+            and value > 0
+            and gap <= min(unit * rows**0.5, 0.002 * value) + 1e-9 * value
+        ):
+            chance = float(gap + unit / 2) / (0.5 * value)
+            found.append((rows < table.rows, chance, name, value))
+    chance = math.prod(min(chance, 1) for _, chance, _, _ in found) * len(table.columns)
+    if not found or chance > _DOUBTFUL / 5:
+        return None
+    _, _, name, value = min(found)
+    return SumRow(name, value, bool(chance < _SURE / 10))

@@ -73,6 +73,7 @@ class Question:
     amounts: tuple[int, ...]
     evidence: Mapping[int, Floats]
     partitions: Mapping[int, Partition]
+    lookalikes: tuple[tuple[int, int], ...] = ()
 
     @classmethod
     def of(
@@ -106,7 +107,9 @@ class Question:
             return Axis(column, labels, np.eye(len(labels))[parts.levels] if parts.is_cut else None)
 
         axes = (tuple(map(axis, columns)) for columns in (by, targets))
-        return cls(next(axes), next(axes), tuple(amounts), evidence, partitions)
+        return cls(
+            next(axes), next(axes), tuple(amounts), evidence, partitions, codebook.lookalikes
+        )
 
     @cached
     def axes(self) -> dict[int, Axis]:

@@ -181,7 +181,7 @@ def _beside_pandas(rows: Any, added: pl.DataFrame, copies: int, codebook: Codebo
     for values in added:
         if isinstance(values.dtype, pl.Enum):
             labels = tuple(values.dtype.categories)
-            codes = values.to_physical().to_numpy()
+            codes = values.to_physical().cast(pl.Int16).fill_null(-1).to_numpy()
             columns[values.name] = pd.Categorical.from_codes(codes, labels, labels in ordered)
         else:
             columns[values.name] = values.to_numpy(writable=True)

@@ -10,7 +10,7 @@ from itertools import chain, islice
 
 from keyless.errors import FileError
 from keyless.io.files.grid import SAMPLE_ROWS
-from keyless.io.files.surroundings import Header, find_header, is_figure
+from keyless.io.files.surroundings import Header, find_header, is_figure, opens_notes
 from keyless.io.files.table import check_width
 
 # A row's fields, with the number of the line that ends it.
@@ -56,7 +56,7 @@ def split(text: str, separator: str) -> Iterator[Numbered]:
     # A quote that is never closed swallows the mark that is put after the last line.
     lines = chain(io.StringIO(text, newline=None), [_END])
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    line = 0
+    line, widest, in_notes = 0, 0, False
     with suppress(csv.Error):
         for fields in reader:
             if fields == [_END]:
@@ -64,6 +64,10 @@ def split(text: str, separator: str) -> Iterator[Numbered]:
             if fields and fields[-1].endswith(_END):
                 break
             line = reader.line_num
+            in_notes |= widest > 1 and opens_notes(fields)
+            if in_notes and len(fields) > widest:  # A footnote's own quotes are seldom escaped.
+                fields = [separator.join(fields)]
+            widest = max(widest, len(fields))
             yield line, fields
     raise FileError(f'line {line + 1:,} opens a quote (") that is never closed. Close it.')
 

@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, product
 from unicodedata import normalize
 
+from keyless.codebook.labels import as_number
 from keyless.errors import FileError, listed
 from keyless.io.files.spellings import is_no_value
 
@@ -21,6 +22,8 @@ _BASE = re.compile(r"(?i)(un)?weighted (n|base|sample|total)\b.*|base(:.+| n| si
 _PATTERN_TO_POLARS = re.compile(r"^(?:\*|\^.*\$)$")
 _RULE = re.compile(r"[-=:+]+")
 _COMMENTS = ("# ", "```")
+_NOTES_HEADING = re.compile(r"(?i)(foot ?notes?|notes?|symbol legend|special values?|flags):")
+_STATISTIC = re.compile(r"(?i)(median|mean|average)\b.*")
 _FOOTNOTE = re.compile(r"(?i)[*#†©]|```|(sources?|notes?|quelle)\b.*:|\(\d+ rows?( affected)?\)")
 
 
@@ -53,17 +56,27 @@ def find_header(rows: Sequence[Row]) -> Header:
 
 def count_footer(last: Sequence[Row], first: Sequence[Row]) -> int:
     """Count the last rows that are totals, footnotes or empty, given also the first records."""
-    footer = 0
-    for place in reversed(range(1, len(last))):
+    headings = (p for p in range(2, len(last)) if opens_notes(last[p]) and not any(last[p - 1]))
+    end = next(headings, len(last))
+    kept = end
+    for place in reversed(range(1, end)):
         row = last[place]
         if any(row):
             above = [*first[: max(0, len(first) - len(last) + place)], *last[:place]]
-            if not (_is_total(row, above) or _is_footnote(row, above)):
-                if _filled(row) > 1 or len(last) - place > _MOST_TITLE_ROWS:
+            is_whole = bool(first) and list(first[0]) == list(last[0])
+            sums_up = _is_total(row, last[:place], is_whole) or _is_statistic(row, above)
+            if not (sums_up or _is_footnote(row, above)):
+                if _filled(row) > 1 or end - place > _MOST_TITLE_ROWS:
                     break
                 continue  # A lone cell goes only if a footnote starts above it.
-            footer = len(last) - place
-    return footer
+            # A statistic may have its own line of units.
+            kept = place - (sums_up and _filled(last[place - 1]) == 1 and not last[place - 1][0])
+    return len(last) - kept
+
+
+def opens_notes(row: Row) -> bool:
+    """Whether a row is a heading such as `Footnotes:`, under which nothing is a record."""
+    return _filled(row) == 1 and _NOTES_HEADING.fullmatch(row[0].strip()) is not None
 
 
 def unique_names(names: Sequence[str]) -> list[str]:
@@ -209,12 +222,32 @@ def _refuse_if_a_cross_tab(records: Sequence[Row]) -> None:
             )
 
 
-def _is_total(row: Row, above: Sequence[Row]) -> bool:
+def _is_total(row: Row, above: Sequence[Row], is_whole: bool) -> bool:
+    """Whether a row is named as the total of records, and adds up those that are in view."""
     words = [(p, cell) for p, cell in enumerate(row) if cell and not is_figure(cell)]
-    if len(words) != 1 or _filled(row) == 1:
+    if len(words) != 1 or not _TOTAL.fullmatch(words[0][1]):
         return False
-    place, word = words[0]
-    return _TOTAL.fullmatch(word) is not None and word not in _column(above, place)
+    if words[0][1] in _column(above, words[0][0]):
+        return False
+    for place, decimal in product(range(len(row)), ".,"):
+        own, *parts = (_amount(cell, decimal) for cell in [row[place], *_column(above, place)])
+        most = 1.005 * sum(parts) if is_whole else own
+        if len(parts) > 1 and 0 < 0.995 * sum(parts) <= own <= most:
+            return True
+    return False
+
+
+def _amount(cell: str, decimal: str) -> float:
+    digits = re.sub(f"[^-0-9{decimal}]", "", cell).replace(",", ".")
+    return (is_figure(cell) and as_number(digits)) or 0.0
+
+
+def _is_statistic(row: Row, above: Sequence[Row]) -> bool:
+    """Whether a row gives a median or the like under a column of bands."""
+    stubs = _column(above, 0)
+    banded = sum(bool(re.search("[0-9]", stub)) for stub in stubs) > len(stubs) / 2
+    figures = all(is_figure(cell) for cell in row[1:] if cell)
+    return bool(_STATISTIC.fullmatch(row[0])) and banded and figures and row[0] not in stubs
 
 
 def _is_footnote(row: Row, above: Sequence[Row]) -> bool:

@@ -9,6 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from keyless.codebook import Codebook, Column
+from keyless.codebook.ordinal import NOT_ASKED
 from keyless.core.linear import LinearForm
 from keyless.core.network import Conditional, Network, Product, Regression
 from keyless.core.provenance import Crosstabs, Origin, Provenance
@@ -23,6 +24,11 @@ def check(codebook: Codebook, network: Network, provenance: Provenance) -> None:
     _require(0 < len(set(names)) == len(names), "its columns lack names of their own")
     for column in codebook.columns:
         _require(_column_fits(column), f"the levels of {column.name!r} do not fit together")
+        _require(
+            _are_columns(list(column.skipped_by), sizes)
+            and (not column.skipped_by or NOT_ASKED in column.labels),
+            f"the filter of {column.name!r} does not fit the columns",
+        )
     for table in codebook.tables:
         _require(
             set(table.columns.values()) <= set(names),
@@ -94,14 +100,14 @@ def _column_fits(column: Column) -> bool:
         return False
     if len(column.spans) > column.size or not all(map(_ascend, column.spans)):
         return False
-    if (numbers := column.numbers) is None:
+    if (numbers := column.numbers or column.scores) is None:
         return True
     if numbers.pieces.shape[1:] != (5,) or not len(numbers.pieces):
         return False
     levels, lows, highs, _, shares = numbers.pieces.T
     return (
         numbers.means.shape == numbers.variances.shape == (column.size,)
-        and set(levels) <= set(range(len(column.spans)))
+        and set(levels) <= set(range(column.size if column.scores else len(column.spans)))
         and _ascend(levels)
         and bool(np.all((lows <= highs) & (shares >= 0)))
     )

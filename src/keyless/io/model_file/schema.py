@@ -53,6 +53,9 @@ class Column(Record):
     ordered: bool
     intervals: tuple[tuple[float | NonFinite, float | NonFinite], ...]
     numbers: Numbers | None = None
+    scores: Numbers | None = None
+    skipped_by: dict[Position, tuple[Index, ...]] = {}
+    description: str = ""
 
 
 class RecodeRules(Record, omit_defaults=True):
@@ -63,6 +66,8 @@ class RecodeRules(Record, omit_defaults=True):
     dated: bool = False
     digits: Annotated[int, Meta(ge=0, le=1_000)] = 0
     bands: dict[str, list[str]] = {}
+    blank: str | None = None
+    tick: Annotated[list[str], Meta(min_length=3, max_length=3)] | None = None
 
 
 class Table(Record):
@@ -83,6 +88,7 @@ class Codebook(Record):
     tables: tuple[Table, ...]
     population: str | None
     notes: tuple[Note | str, ...]
+    lookalikes: tuple[tuple[Position, Position], ...] = ()
 
 
 class Term(Record):

@@ -79,7 +79,10 @@ def ranges(
                 hidden = Interval(np.hypot(hidden.low, pair.down), np.hypot(hidden.high, pair.up))
     ci = estimand.interval(estimate, variance, lambda: _rows_in_groups(provenance, stratify(())))
     # So wide an interval means a group in which the tables would not have one row.
-    is_void = (variance > 25 * (limits.high - limits.low) ** 2) & (limits.high > limits.low)
+    is_void = variance > 25 * (limits.high - limits.low) ** 2
+    if footing.basis == "observed" and len(question.columns) > 2:
+        is_void = is_void | (_rows_in_groups(provenance, stratify(())) < 0.75)
+    is_void = is_void & (limits.high > limits.low)
     bound = Interval(*(np.where(is_void, *ends) for ends in zip(limits, bound, strict=True)))
     lost = np.minimum(sum(uncovered), 1)
     # The hidden part was calibrated at 95%.

@@ -1,18 +1,22 @@
 """What a table lacks: cells, levels, combinations, and the detail inside bands."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
 
 import numpy as np
 
 from keyless.core.network import Network
 from keyless.core.provenance import Banding, NonCoverage, Response
 from keyless.core.rows import Floats, Rows
+from keyless.infer.joint import joint
 from keyless.learn.blocks import Block
 from keyless.learn.conditionals.profiles import MOST_LEVELS, narrow
 from keyless.learn.counts import count
 
 # So many rows would have been seen, were their absence not in the design.
 _ROWS_MISSED = 5
+# Each gap adds its columns to every question on the table.
+_MOST_PAIRS = 3
 
 
 def responses(
@@ -84,3 +88,20 @@ def empty(block: Block, rows: Rows, network: Network) -> Iterator[NonCoverage]:
         parents = tuple(p for p in network.conditionals[child].parents if p in block.given)
         if len(parents) > 1 and not (seen := count(rows, network.sizes, parents) > 0).all():
             yield NonCoverage((child,), parents, seen.astype(float))
+
+
+def unseen_pairs(
+    block: Block, rows: Rows, network: Network, margins: Mapping[int, Floats]
+) -> list[NonCoverage]:
+    """The largest groups of two given columns that the population has and the rows lack."""
+    found = []
+    for pair in combinations(sorted(narrow(block.given, network.sizes, 200)), 2):
+        seen = count(rows, network.sizes, pair) > 0
+        absent = ~seen & seen.any(axis=0) & seen.any(axis=1, keepdims=True)
+        least = (_ROWS_MISSED + np.log(seen.size)) / rows.effective_size
+        if (absent & (np.minimum.outer(*(margins[column] for column in pair)) > least)).any():
+            due = joint(network, pair, {}).shares.reshape(seen.shape) * absent
+            if (due > least).any():
+                gap = NonCoverage(block.columns, pair, 1.0 * (due <= least))
+                found.append((-round(due[due > least].sum(), 9), pair, gap))
+    return [gap for _, _, gap in sorted(found)[:_MOST_PAIRS]]

@@ -13,7 +13,7 @@ from keyless.learn.blocks import Block
 from keyless.learn.collapse import RowForms
 from keyless.learn.conditionals.profiles import MOST_LEVELS, IndicatorMoments, narrow
 from keyless.query.uncertainty.design import design_effects
-from keyless.query.uncertainty.nonresponse import bandings, empty, responses, unseen
+from keyless.query.uncertainty.nonresponse import bandings, empty, responses, unseen, unseen_pairs
 
 _TOLERANCE = 0.01
 
@@ -35,6 +35,7 @@ def origins(
         size, inflation = _noise(views, sizes, {c: margins[c] for c in block.given})
         answers, gaps = responses(block, sources, sizes)
         gaps += unseen(block, views.rows, sizes, margins)
+        gaps += unseen_pairs(block, views.rows, network, margins)
         if smoothing == 0:
             gaps += empty(block, views.rows, network)
         design = design_effects(owner.select(views.rows.columns), sizes)

@@ -61,6 +61,11 @@ def sensitivities(
         linked = estimand.value(cells.sums(sides))
         link = linked - estimand.value(cells.sums([_averaged(cells, a), b, *rest]))
         move = reach * _correlation(provenance, (a, b))
+        if any(
+            {one, other} & {*a.columns} and {one, other} & {*b.columns}
+            for one, other in estimand.question.lookalikes
+        ):  # Answers to one question may be tied as closely as the bounds allow.
+            move = reach * 1e3
         lean = _LEAN * np.tanh(link / (_CLEAR_LINK * reach + 1e-300))
         down = move * (1 - lean) + _LINK_SHARE * np.maximum(-link, 0)
         up = move * (1 + lean) + _LINK_SHARE * np.maximum(link, 0)
