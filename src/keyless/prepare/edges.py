@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from keyless.codebook.spans import just_above
+from keyless.core.numbers import FEWEST
+from keyless.prepare.shapes import observed, well_filled
 from keyless.prepare.summaries import ColumnSummary, NumberGroups
 
 _LEAST_ROWS = 20
@@ -37,13 +40,13 @@ def choose_edges(
     shared, dated = len(summaries) > 1, any(summary.dated for summary in summaries)
     # The second largest table limits the detail that a link can carry.
     size = sorted(summary.size for summary in summaries)[-2:][0]
-    tables = [h.numbers.weighing(min(h.size, size)) for h in summaries if h.numbers.size]
+    tables = [observed(h).weighing(min(h.size, size)) for h in summaries if h.numbers.size]
     groups = NumberGroups.joined(tables).weighing(1)
     usual = np.clip(1.15 * size ** (1 / 3), 4, 20) if shared else np.clip(size**0.25, 4, 9)
     bins = wanted or round(float(usual))
     spiked = _spikes(groups, wanted)
-    edges = [end for value in groups.lows[spiked].tolist() for end in (value, just_above(value))]
-    ceiling = math.inf
+    spikes = [end for value in groups.lows[spiked].tolist() for end in (value, just_above(value))]
+    edges, ceiling = [*spikes], math.inf
     if shared and not wanted:
         limits, ceiling = _limits(tables, groups)
         edges += limits
@@ -61,7 +64,18 @@ def choose_edges(
         edges += cutter.tail(max(edges), 1 / bins)
     for summary in () if wanted else (h for h in summaries if not h.counted and h.numbers.size):
         edges += _oversampled(summary.numbers, [*fixed, *edges], 0.5 / bins, dated)
-    return [edge for edge in edges if edge <= ceiling]
+    kept = _well_filled(edges, [*fixed, *spikes], groups)
+    return [edge for edge in edges if edge <= ceiling and edge in kept]
+
+
+def _well_filled(edges: Sequence[float], firm: Sequence[float], groups: NumberGroups) -> set[float]:
+    """Return the firm edges, and those between them that leave no bin with a handful of rows."""
+    kept, cuts = set(firm), np.unique(edges)
+    for low, high in pairwise([-math.inf, *sorted(kept), math.inf]):
+        inside = cuts[(low < cuts) & (cuts < high)]
+        held = groups.take((low <= groups.means) & (groups.means < high))
+        kept.update(inside[well_filled(inside, held)].tolist())
+    return kept
 
 
 def _oversampled(
@@ -86,7 +100,7 @@ def _oversampled(
 def _spikes(groups: NumberGroups, wanted: int | None) -> np.ndarray:
     """Mark the values that hold a large share alone. Zero needs less, since it means none."""
     shares = groups.weights.round(9)
-    single = (groups.lows == groups.highs) & (groups.rows > 2)
+    single = (groups.lows == groups.highs) & (groups.rows >= FEWEST)
     neighbour = np.append(shares[1:], 0)
     is_heap = ((shares >= 0.02) | (groups.rows >= _HEAP_ROWS)) & (shares >= 3 * neighbour)
     zero = (groups.lows == 0) & (is_heap | ((shares >= 0.02) & (groups.lows[0] == 0)))
@@ -105,9 +119,9 @@ def _limits(tables: Sequence[NumberGroups], pooled: NumberGroups) -> tuple[list[
         first, last = float(table.lows[0]), float(table.highs[-1])
         if not table.integral or table.size < 6 or table.rows.sum() < 10 * (last - first):
             continue
-        if pooled.weights[pooled.highs < first].sum() > 0.01:
+        if table.rows[0] >= FEWEST and pooled.weights[pooled.highs < first].sum() > 0.01:
             edges.append(first)
-        above = pooled.weights[pooled.lows > last].sum()
+        above = pooled.weights[pooled.lows > last].sum() * (table.rows[-1] >= FEWEST)
         if above > 0 and table.weights[-1] > 2.5 * table.weights[-4:-1].mean():
             edges.append(last)
             ceiling = min(ceiling, last if above < 0.05 else math.inf)
@@ -131,6 +145,10 @@ class _Cutter:
     def cut(self, share: float, slack: float, taken: Sequence[float] = ()) -> float:
         """Return the roundest edge near a quantile. If 30 is taken then 35 will do, but not 33."""
         low, target, high = (self.quantile(share + way * slack) for way in (-1, 0, 1))
+        if low == high:
+            # An edge between two values gives away neither.
+            low = float(self.groups.highs[self.groups.highs < high].max(initial=-math.inf))
+            low = high if math.isinf(low) else low
 
         def near(edges: Sequence[float]) -> list[float]:
             inside = (edge for edge in edges if low < edge <= high)

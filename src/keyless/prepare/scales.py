@@ -9,13 +9,14 @@ import numpy as np
 from keyless.codebook import Column
 from keyless.codebook.labels import as_number, label_text
 from keyless.codebook.spans import Span, Unit, is_point, just_above, span_text, value_text
+from keyless.core.numbers import FEWEST, Numbers
 from keyless.prepare.edges import choose_edges
-from keyless.prepare.shapes import binned_numbers, decimals_of, exact_numbers
+from keyless.prepare.shapes import binned_numbers, decimals_of, exact_numbers, observed
 from keyless.prepare.summaries import ColumnSummary, NumberGroups
 
 
 def pooled_numbers(summaries: Sequence[ColumnSummary]) -> NumberGroups:
-    return NumberGroups.joined(h.numbers.weighing(h.size) for h in summaries if h.numbers.size)
+    return NumberGroups.joined(observed(h).weighing(h.size) for h in summaries if h.numbers.size)
 
 
 def unit_of(summaries: Sequence[ColumnSummary]) -> Unit:
@@ -67,20 +68,24 @@ def binned_column(
         for below, above in pairwise(used)
     ]
     spans = tuple(pairwise([-math.inf, *starts, math.inf]))
-    own = [h.numbers for h in summaries if h.table == population and h.numbers.size]
+    own = [observed(h) for h in summaries if h.table == population and h.numbers.size]
     numbers = binned_numbers(used, len(used) + len(words), [*own, groups], decimals, unit)
     labels = [span_text(span, integral, unit) for span in spans]
-    labels[0] = _first_label(spans[0], used[0], groups, integral, unit)
+    labels[0] = _first_label(spans[0], used[0], groups, numbers)
     return Column(name, (*labels, *words), True, spans, numbers)
 
 
-def _first_label(span: Span, used: Span, groups: NumberGroups, integral: bool, unit: Unit) -> str:
-    """Say `18-24` rather than `<25` where the least value is a natural start."""
+def _first_label(span: Span, used: Span, groups: NumberGroups, numbers: Numbers) -> str:
+    """Say `18-24` rather than `<25` where the least value is a natural start, and a common one."""
     least, first = float(groups.lows[0]), groups.take(groups.means < span[1])
-    if first.size == 1 and first.exact and math.isfinite(span[1]):
-        return value_text(least, unit)
-    if first.size and (least == 0 or (integral and 0 < least < 100) or math.isinf(span[1])):
-        return span_text((least, span[1]), integral, unit)
+    integral, unit = numbers.decimals == 0, numbers.unit
+    if math.isinf(span[1]):
+        return span_text((numbers.least, span[1]), integral, unit)
+    if first.size and first.rows[0] >= FEWEST:
+        if first.size == 1 and first.exact:
+            return value_text(least, unit)
+        if least == 0 or (integral and 0 < least < 100):
+            return span_text((least, span[1]), integral, unit)
     return span_text(span if first.size else (used[0], span[1]), integral, unit)
 
 

@@ -12,6 +12,7 @@ from keyless.codebook import Codebook, Column
 from keyless.codebook.ordinal import NOT_ASKED
 from keyless.core.linear import LinearForm
 from keyless.core.network import Conditional, Network, Product, Regression
+from keyless.core.numbers import Numbers
 from keyless.core.provenance import Crosstabs, Origin, Provenance
 from keyless.core.rows import Floats
 
@@ -110,6 +111,20 @@ def _column_fits(column: Column) -> bool:
         and set(levels) <= set(range(column.size if column.scores else len(column.spans)))
         and _ascend(levels)
         and bool(np.all((lows <= highs) & (shares >= 0)))
+        and _grains_fit(numbers)
+    )
+
+
+def _grains_fit(numbers: Numbers) -> bool:
+    grains, shares = numbers.grains, numbers.grain_shares
+    if grains is None or shares is None:
+        return grains is shares
+    return (
+        _rises(grains)
+        and grains[0] == 1
+        and not (grains[1:] % grains[:-1]).any()
+        and shares.shape == (numbers.size, len(grains))
+        and bool(shares[:, 0].all())
     )
 
 

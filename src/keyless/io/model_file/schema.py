@@ -45,6 +45,8 @@ class Numbers(Record):
     pieces: Finite
     decimals: Annotated[int, Meta(ge=-300, le=300)] | None
     unit: Literal["number", "date", "datetime"]
+    grains: NonNegative | None = None
+    grain_shares: NonNegative | None = None
 
 
 class Column(Record):
