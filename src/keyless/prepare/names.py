@@ -7,7 +7,7 @@ from keyless.codebook.labels import name_key
 
 _ID = re.compile(
     r"ids?|[ug]uid|key|seqn|serial(no)?|(case|resp|hh|p|u|user|row|customer|person|household)id"
-    r"|rownames|ssn|email|phone|unnamed"
+    r"|rownames|ssn|unnamed"
 )
 _CODE = re.compile(
     r"(zip|post|pin)?code|zip|postal|plz|(state)?fips?|state|region|county|district|province"
@@ -16,8 +16,26 @@ _CODE = re.compile(
 )
 _MEASURE = re.compile(
     r"income|sales|spend(ing)?|price|cost|amount|size|total|pop(ulation)?|rate|tax|count|n"
-    r"|num(ber)?|years?|months|days|time|age|score|mean|per|in|by|to"
+    r"|num(ber)?|years?|months|days|time|age|score|mean|per|in|by|to|on|from|since|nearest"
+    r"|km|miles|met(er|re)s|dist(ance)?|h(ou)?rs|min(ute)?s|seconds|weeks|visits|calls|trips|kg"
+    r"|bill|revenue|gdp|value|balance|pct|percent|share|avg|usd|eur|gbp"
 )
+_PERSON = re.compile(
+    r"(customer|cust|client|patient|person|people|subject|subj|respondent|resp|participant|member"
+    r"|user|employee|student|pupil|buyer|donor|account|household|hh|holder|contact|kunde|passport"
+    r"|full|first|last|given|family|middle|maiden|sur|fore|nick|vor|nach)"
+    r"(id|no|nr|num|number|code|ref|key|name)"
+    r"|name|nom|prenom|nombre|login|mrn|customer|client|patient|subject|respondent|participant"
+    r"|person|user|member"
+)
+_THING = re.compile(
+    r"(zip|post|pin)code|zip|postal|plz|(state)?fips?|state|region|county|district|province|city"
+    r"|town|municipality|commune|country|puma|tract|geo(id)?|area|ward|[lm]soa|place|location|site"
+    r"|station|airport|origin|dest(ination)?|occupation|occ|job|industry|isco|naics|store|shop"
+    r"|branch|category|type|product|prod|item|sku|ean|upc|brand|model|make|company|firm|team|school"
+    r"|diagnosis|icd|drug|course|campaign|species|title|candidate|vote|party"
+)
+_PHONE = re.compile(r"(tele|cell)?phone|tel|telefono?|mobile|cell|fax|msisdn")
 _WEIGHT = re.compile(
     r"(final|person|survey|sample|sampling|design|hh|household|post|p|w|d|an|fn)?"
     r"(weights?|wei?ght|wgtp?|wt|ww|poids|gewicht|peso|pond)[0-9]*"
@@ -61,6 +79,21 @@ def words_of(name: str) -> tuple[str, ...]:
 def names_an_id(name: str) -> bool:
     words = words_of(name)
     return bool(words) and (bool(_ID.fullmatch(words[-1])) or words[0] == "id")
+
+
+def names_a_person(name: str) -> bool:
+    return bool(_PERSON.fullmatch("".join(words_of(name))))
+
+
+def names_a_thing(name: str) -> bool:
+    """Whether a name says that its values are places, products or the like, and not people."""
+    words = [word for word in words_of(name) if word not in ("id", "code", "name", "no", "key")]
+    return bool(words and _THING.fullmatch(words[-1]))
+
+
+def names_a_phone(name: str) -> bool:
+    words = [word for word in words_of(name) if word not in ("number", "num", "no")]
+    return bool(words and _PHONE.fullmatch(words[-1])) and not any(map(_MEASURE.fullmatch, words))
 
 
 def names_a_measure(name: str) -> bool:

@@ -6,14 +6,20 @@ from collections.abc import Sequence
 from keyless.errors import listed
 from keyless.prepare.levels import MOST_LEVELS
 from keyless.prepare.names import names_a_code, names_a_measure, names_an_id
+from keyless.prepare.personal import reason_to_hide
 from keyless.prepare.reasons import ANOTHER_COUNT, FREE_TEXT, ID, LONG_CODES, TOO_MANY, Reason
 from keyless.prepare.summaries import FEW_VALUES, ColumnSummary
 
 
 def reason_to_leave(name: str, summaries: Sequence[ColumnSummary]) -> Reason | None:
-    """Say why a column stays out of the model, if every table that holds it gives a reason."""
+    """Say why a column stays out of the model, if every table that holds it gives a reason.
+
+    One table is enough if what it holds is private.
+    """
+    meant = any(summary.closed for summary in summaries)
+    private = (reason_to_hide(name, summary) for summary in summaries if not meant)
     reasons = [_reason(name, summary, len(summaries) > 1) for summary in summaries]
-    return reasons[0] if all(reasons) else None
+    return next(filter(None, private), reasons[0] if all(reasons) else None)
 
 
 def _reason(name: str, summary: ColumnSummary, shared: bool) -> Reason | None:
