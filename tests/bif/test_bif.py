@@ -1,6 +1,7 @@
 """Networks pass to and from other programs, and damaged files are refused."""
 
 import gzip
+import re
 import sys
 from itertools import product
 
@@ -16,6 +17,7 @@ from keyless.errors import KeylessError
 from keyless.io import bif
 from keyless.io.bif import reader
 from keyless.io.bif.graph import to_dot, to_networkx
+from keyless.io.bif.names import column_from, property_of, safe_words
 
 TEXT = """\
 // Parents are listed against the order of their declarations.
@@ -226,3 +228,18 @@ def test_graphs(monkeypatch):
     monkeypatch.setitem(sys.modules, "networkx", None)
     with pytest.raises(KeylessError, match="pip install networkx"):
         to_networkx(codebook, network)
+
+
+def test_names_hold_nothing_that_pgmpy_or_bnlearn_would_misread():
+    names = ["a.b", "a-b", "table2", "my_variable", "probability_of", "property_tax", "defaulted"]
+    for word in safe_words(names):
+        assert re.fullmatch(r"\w+", word, re.ASCII)
+        assert not re.search("table|variable|probability|property|default", word)
+
+
+def test_real_labels_come_back_from_states_as_the_first_release_spelt_them():
+    column = Column("age", ("18-29", "1.5", "table"))
+    assert (
+        column_from(property_of(column), "age", ["_18-29", "_1.5", "_table"]).labels
+        == column.labels
+    )

@@ -10,8 +10,9 @@ from keyless.codebook import Column
 
 PROPERTY = "keyless"
 
-_KEYWORDS = {"network", "variable", "probability", "property", "type", "discrete"}
-_KEYWORDS |= {"default", "table"}
+_KEYWORDS = {"network", "type", "discrete"}
+# pgmpy and bnlearn search for these without asking where a word ends.
+_SOUGHT = re.compile(r"variable|probability|^property|^default|table")
 _SIGNS = {">=": " ge ", "<=": " le ", ">": " gt ", "<": " lt ", "+": " plus ", "%": " pct "}
 
 
@@ -29,6 +30,11 @@ def safe_words(texts: Sequence[str], *, integers: bool = False) -> list[str]:
     return words
 
 
+def _gist(word: str) -> str:
+    """Return a state without its marks, which earlier releases spelt differently."""
+    return re.sub(r"[\W_]", "", word).lower()
+
+
 def states_of(labels: Sequence[str]) -> list[str]:
     """Return a column's states. pyAgrum needs two, so a constant gets one that never occurs."""
     return safe_words([*labels, "never"] if len(labels) == 1 else labels, integers=True)
@@ -37,7 +43,8 @@ def states_of(labels: Sequence[str]) -> list[str]:
 def _word(text: str) -> str:
     spelt = re.sub(r"[<>]=?|[+%]", lambda sign: _SIGNS[sign[0]], text)
     plain = normalize("NFKD", spelt).encode("ascii", "ignore").decode()
-    word = "_".join(re.findall(r"[\w.-]+", plain))
+    word = "_".join(re.findall(r"\w+", plain))
+    word = _SOUGHT.sub(lambda found: found[0].capitalize(), word)
     return word if re.match("[A-Za-z_]", word) and word not in _KEYWORDS else f"_{word}"
 
 
@@ -50,7 +57,7 @@ def column_from(stored: str, name: str, words: Sequence[str]) -> Column:
     """Return the column that a property describes, unless its states were edited since."""
     try:
         real_name, labels, ordered = json.loads(unquote(stored))
-        if isinstance(real_name, str) and states_of(labels) == list(words):
+        if isinstance(real_name, str) and [*map(_gist, states_of(labels))] == [*map(_gist, words)]:
             return Column(real_name, tuple(labels), ordered is True)
     except (ValueError, TypeError, LookupError, RecursionError):
         pass
