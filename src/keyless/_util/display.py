@@ -1,8 +1,34 @@
 """Tables of text, for a terminal and for a notebook."""
 
+import io
+import re
 import textwrap
 from collections.abc import Sequence
 from html import escape
+from typing import TextIO
+
+# Control characters but for tabs and line ends, and the marks that reverse the order of text.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def inert(text: str) -> str:
+    """Spell out the characters that a terminal would act on."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+class InertStream(io.TextIOBase):
+    """Passes text on to a stream with nothing left in it that a terminal would act on."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def write(self, text: str) -> int:
+        self.stream.write(inert(text))
+        return len(text)
+
+    def flush(self) -> None:
+        if not self.stream.closed:
+            self.stream.flush()
 
 
 def wrapped(text: str) -> str:

@@ -4,10 +4,16 @@ import gc
 import io
 import os
 import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stderr, redirect_stdout
+from functools import wraps
 from importlib import import_module
+from typing import Any
 
-from cyclopts import App
+from cyclopts import App, CycloptsPanel
 
+from keyless._util.connections import without_connections
+from keyless._util.display import InertStream, inert
 from keyless._util.version import VERSION
 from keyless.errors import KeylessError
 
@@ -26,31 +32,50 @@ _COMMANDS = {
 }
 
 
-def build_app() -> App:
+def build_app(arguments: Sequence[str] = ()) -> App:
     app = App(
         name="keyless",
         help="Ask questions across tables that share columns but no keys.",
         version=VERSION,
         help_format="plaintext",
         result_action="return_value",
+        error_formatter=lambda error: CycloptsPanel(_shown(error, arguments)),
         suppress_keyboard_interrupt=False,
     )
     for place, (name, module) in enumerate(_COMMANDS.items()):
-        app.command(getattr(import_module(f"keyless.cli.{module}"), name), sort_key=place)
+        command = getattr(import_module(f"keyless.cli.{module}"), name)
+        app.command(_with_inert_output(command), sort_key=place)
     return app
+
+
+def _with_inert_output(command: Callable[..., None]) -> Callable[..., None]:
+    """Keep escape codes in names and labels from the terminal, whatever prints them."""
+
+    @wraps(command)
+    def guarded(*arguments: Any, **options: Any) -> None:
+        out, err = InertStream(sys.stdout), InertStream(sys.stderr)
+        with redirect_stdout(out), redirect_stderr(err):
+            command(*arguments, **options)
+
+    return guarded
+
+
+def _shown(error: Exception, arguments: Sequence[str]) -> str:
+    return inert(without_connections(str(error), arguments))
 
 
 def main(arguments: list[str] | None = None) -> int:
     """Run one command and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        build_app()(arguments)
+        build_app(arguments)(arguments)
     except BrokenPipeError:
         # The reader, such as `head`, has all that it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeylessError as error:
-        print(f"keyless: {error}", file=sys.stderr)
+        print(f"keyless: {_shown(error, arguments)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("keyless: stopped.", file=sys.stderr)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +11,7 @@ from cyclopts import Parameter
 
 from keyless.cli.flags import conditions
 from keyless.cli.parameters import Output, Repeated
-from keyless.cli.status import working
+from keyless.cli.status import screen, working
 
 if TYPE_CHECKING:
     import polars as pl
@@ -138,7 +137,7 @@ def _open(
     from keyless.options import Table
     from keyless.rows.incoming import receive
 
-    with working(f"Reading {rows}"):
+    with working("Reading the rows"):
         return receive(codebook, Table(rows, sheet=sheet, encoding=encoding), unknown, id)
 
 
@@ -167,7 +166,7 @@ def _progress(
     from rich.progress import Progress
 
     with Progress(
-        console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+        console=Console(file=screen()), transient=True, disable=not screen().isatty()
     ) as bar:
         task = bar.add_task("Writing rows", total=total)
 

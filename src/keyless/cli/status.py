@@ -4,7 +4,9 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TextIO
 
+from keyless._util.display import InertStream, inert
 from keyless._util.progress import log
 
 
@@ -15,21 +17,27 @@ class _Relay(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno < logging.WARNING:
-            self.show(record.getMessage())
+            self.show(inert(record.getMessage()))
         else:
-            print(record.getMessage(), file=sys.stderr)
+            print(inert(record.getMessage()), file=sys.stderr)
+
+
+def screen() -> TextIO:
+    """Return standard error itself, since a spinner or a bar is drawn with escape codes."""
+    stream: object = sys.stderr
+    return stream.stream if isinstance(stream, InertStream) else sys.stderr
 
 
 @contextmanager
 def working(message: str) -> Iterator[None]:
     """Show progress on standard error while the block runs, if that is a terminal."""
-    if not sys.stderr.isatty():
+    if not screen().isatty():
         yield
         return
     from rich.console import Console
     from rich.text import Text
 
-    with Console(stderr=True).status(Text(message)) as status:
+    with Console(file=screen()).status(Text(inert(message))) as status:
         relay = _Relay(lambda step: status.update(Text(step)))
         log.addHandler(relay)
         log.setLevel(logging.INFO)

@@ -4,9 +4,9 @@ import io
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import polars as pl
 import psycopg
@@ -51,8 +51,9 @@ _KINDS = {
     "float4": "single",
     "uuid": "text",
 }
-# People paste passwords with @, / or # in them. libpq would take part of one for the host.
-_USER_AND_PASSWORD = re.compile(r"([^:/?]*):(?!\d+/[^?]*\?\w+=)(.*)@([^@]*)", re.DOTALL)
+# What may follow a URL's user and password: hosts with their ports, a database and a query.
+_HOST = r"(?:\[[^]]*\]|[^@/?:,]*)(?::[0-9]*)?"
+_PLACE = re.compile(rf"{_HOST}(?:,{_HOST})*(?:/(?![^?]*@[^?]*[/:])[^?]*)?(?:\?.*)?", re.DOTALL)
 
 
 def open_url(url: str, table: str | None) -> SqlSource:
@@ -64,6 +65,7 @@ class PostgreSQL(Engine):
 
     def __init__(self, url: str, table: str | None) -> None:
         self._options = _options(url)
+        self._doubtful = url.count("@") > 1 or bool(re.search(r"://[^@]*/.*@", url))
         with self._connected() as cursor:
             schema, name = find_table(table, cursor.execute(_TABLES).fetchall())
             self.table = exp.table_(name, schema, quoted=True)
@@ -120,7 +122,7 @@ class PostgreSQL(Engine):
             yield connection.execute(_SETTINGS)
             return
         except psycopg.Error as error:
-            cause = first_line(error)
+            cause = _without_secrets(first_line(error), self._options, self._doubtful)
             if connection is None:
                 message = (
                     f"Cannot connect to PostgreSQL: {cause}. Check the URL's host, port, database "
@@ -137,22 +139,43 @@ class PostgreSQL(Engine):
         raise FileError(message)
 
 
-def _options(url: str) -> dict[str, Any]:
-    address, password = url.partition("://")[2], {}
-    if found := _USER_AND_PASSWORD.fullmatch(address):
-        address = f"{found[1].replace('@', '%40')}@{found[3]}"
-        password = {"password": unquote(found[2])}
+def _options(source: str) -> dict[str, Any]:
     defaults = {"keepalives_idle": 30, "keepalives_interval": 10, "application_name": "keyless"}
     defaults["connect_timeout"] = os.environ.get("PGCONNECT_TIMEOUT", 10)
-    try:
-        given = conninfo_to_dict(f"postgresql://{address}")
-        return defaults | given | password | {"client_encoding": "utf8"}
-    except (psycopg.Error, UnicodeError):
-        pass  # Its message quotes the URL.
+    for reading in _readings(source.strip()):
+        # The error is dropped, because its message quotes the text.
+        with suppress(psycopg.Error, UnicodeError):
+            return defaults | conninfo_to_dict(reading) | {"client_encoding": "utf8"}
     raise FileError(
-        "Its URL cannot be read. Write it as postgresql://user:password@host:5432/database, "
-        "or leave the password to PGPASSWORD."
+        "Its URL cannot be read. Write it as postgresql://user:password@host:5432/database or as "
+        "host=... dbname=... password='...', or leave the password to PGPASSWORD."
     )
+
+
+def _readings(source: str) -> Iterator[str]:
+    """Yield the text for libpq as it stands, and then with a pasted password encoded.
+
+    People paste passwords with @ or / in them, and libpq would take part of one for the host.
+    """
+    if not (url := re.fullmatch(r"(?s)[\w+]+://(.*)", source)):
+        yield source
+        return
+    address = url[1]
+    if _PLACE.fullmatch(re.sub(r"^[^@/]*@", "", address)):
+        yield f"postgresql://{address}"
+    for at in re.finditer("@", address):
+        user, colon, password = address[: at.start()].partition(":")
+        if "/" not in user and _PLACE.fullmatch(place := address[at.end() :]):
+            user, password = (quote(unquote(part), safe="") for part in (user, password))
+            yield f"postgresql://{user}{colon}{password}@{place}"
+
+
+def _without_secrets(cause: str, options: dict[str, Any], doubtful: bool) -> str:
+    """Hide the password and, if it is `doubtful` where that ends, all that could be part of it."""
+    keys = ("host", "port", "dbname", "user") if doubtful else ()
+    for secret in filter(None, map(options.get, ("password", "sslpassword", *keys))):
+        cause = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w| authentication)", "...", cause)
+    return cause
 
 
 def _cell(name: str, kind: str, category: str, levels: list[str]) -> Cell:
