@@ -1,5 +1,7 @@
 """Predicting and fusing on Spark's executors."""
 
+import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +9,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 import scale_servers
-from engine_cases import QUOTED, awkward
+from engine_cases import QUOTED, awkward, require
 from polars.testing import assert_frame_equal
 
 import keyless as kl
@@ -73,13 +75,15 @@ def test_spark_customers_join_a_census_in_spss(in_spark, tmp_path):
     assert_same_answers(mixed, plain)
 
 
+def calling(call):
+    folders = [str(Path(module).parent) for module in (__file__, scale_servers.__file__)]
+    script = f"import sys; sys.path += {folders}; import test_spark_rows as t; t.{call}"
+    return [sys.executable, "-c", script]
+
+
 def test_it_works_across_executors_in_other_processes(spark, tmp_path):
     # A process can hold only one Spark context.
-    folders = [str(Path(module).parent) for module in (__file__, scale_servers.__file__)]
-    script = f"import sys; sys.path += {folders}; import test_spark_rows as t; t.on_a_cluster()"
-    done = subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
-    )
+    done = subprocess.run(calling("on_a_cluster()"), cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
 
 
@@ -95,3 +99,39 @@ def on_a_cluster():
         assert_same(fused, model.fuse(rows.drop("spend"), id="id"), "id")
         tracker = session.sparkContext._jsc.sc().statusTracker()
         assert len(tracker.getExecutorInfos()) == 3  # The driver is listed too.
+
+
+def test_it_works_through_spark_connect(tmp_path):
+    require("pyspark", "sqlglot", "grpc", "grpc_status", "zstandard", program=shutil.which("java"))
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    # The client has a process of its own, with no JVM in it, as a user's has.
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(calling(f"connect_server({port})"), cwd=tmp_path, **pipes) as server:
+        assert b"ready\n" in iter(server.stdout.readline, b"")
+        done = subprocess.run(calling(f"connect_client({port})"), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
+def connect_server(port):
+    settings = scale_servers.QUICK_START | {
+        "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.connect.grpc.binding.port": str(port),
+    }
+    with scale_servers.spark("local[1]", settings):
+        print("ready", flush=True)
+        sys.stdin.read()
+
+
+def connect_client(port):
+    from pyspark.sql import SparkSession
+
+    session = SparkSession.builder.remote(f"sc://127.0.0.1:{port}").getOrCreate()
+    rows = ROWS.select("id", QUOTED, "select", "spend")
+    frame = session.createDataFrame(rows.to_arrow())
+    model, held = kl.fit({"t": frame}), rows.drop("spend")
+    assert_same(model.fuse(frame.drop("spend"), id="id"), model.fuse(held, id="id"), "id")
+    assert_same(model.predict(frame.drop("spend"), "spend"), model.predict(held, "spend"), "id")
+    session.stop()

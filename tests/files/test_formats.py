@@ -101,7 +101,7 @@ def test_ordered_categories_in_parquet_keep_their_order(tmp_path):
     rows.assign(y=pd.Categorical(["b", "a"])).to_parquet(tmp_path / "a.parquet")
     table = read_file(tmp_path / "a.parquet")
     assert table.frame.collect().rows() == [("high", "b"), ("low", "a")]
-    assert {name: list(labels) for name, labels in table.value_labels.items()} == {"x": levels}
+    assert table.frame.collect_schema()["x"] == pl.Enum(levels) and table.ordered == {"x"}
 
 
 def test_a_locked_file(tmp_path, monkeypatch):
@@ -116,7 +116,8 @@ def test_a_folder_or_pattern_of_parquet_files(tmp_path):
         (tmp_path / part).mkdir()
         ROWS.write_parquet(tmp_path / part / "0.parquet")
     assert read_file(tmp_path).frame.collect()["year"].to_list() == [2020] * 3 + [2021] * 3
-    assert read_file(tmp_path / "y*" / "*.parquet").frame.collect().rows() == ROWS.rows() * 2
+    matched = read_file(tmp_path / "y*" / "*.parquet").frame.collect()
+    assert matched.rows() == [(*row, year) for year in (2020, 2021) for row in ROWS.rows()]
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,8 @@ def test_awkward_names_and_labels(tmp_path, suffix):
     labels = pl.Series(["low", "Zürich", None], dtype=pl.Enum(["low", "mid", "Zürich"]))
     write_file([pl.DataFrame(dict.fromkeys(names, labels))], tmp_path / f"a.{suffix}")
     rows, meta = getattr(pyreadstat, f"read_{suffix}")(tmp_path / f"a.{suffix}")
-    assert len({name.lower() for name in rows}) == len(names)
+    # Stata tells names apart by case, and SPSS does not.
+    assert len({name.lower() if suffix == "sav" else name for name in rows}) == len(names)
     assert [meta.column_names_to_labels[name] or name for name in rows] == names
     assert meta.variable_value_labels["edu_a_b"] == {1: "low", 2: "mid", 3: "Zürich"}
     assert rows["edu_a_b"].tolist()[:2] == [1, 3]

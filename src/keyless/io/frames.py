@@ -162,7 +162,7 @@ def schema_fields(schema: Mapping[str, Any], ordered: Collection[str] = ()) -> d
 
 
 def file_fields(file: FileTable) -> dict[str, Field]:
-    fields = schema_fields(file.frame.collect_schema())
+    fields = schema_fields(file.frame.collect_schema(), file.ordered)
     for name, plain in fields.items():
         labels, declared = file.value_labels.get(name, {}), file.missing.get(name)
         missing: list[Value] = []

@@ -117,7 +117,13 @@ class Incoming:
 
     @staticmethod
     def _own_cells(file: FileTable, as_text: bool) -> pl.LazyFrame:
-        return file.verbatim if as_text or file.own_types else file.frame
+        if as_text or file.own_types:
+            return file.verbatim
+        words = pl.selectors.string().as_expr().str.to_lowercase()
+        is_truth = words.is_in(["true", "false"]).all() & words.is_not_null().any()
+        found = file.frame.select(is_truth).collect(engine="streaming")
+        truths = (pl.col(column.name) for column in found if column.item())
+        return file.frame.with_columns(cells.str.to_lowercase() == "true" for cells in truths)
 
 
 def receive(codebook: Codebook, rows: Any, unknown: str, id: str | None = None) -> Incoming:
@@ -129,7 +135,8 @@ def receive(codebook: Codebook, rows: Any, unknown: str, id: str | None = None) 
             "Every row comes back, from a file or a frame, so where and table do not apply here. "
             "Select the rows first."
         )
-    if hasattr(table.source, "read_all"):  # An Arrow stream can be read only once.
+    # An Arrow stream can be read only once. A Spark Connect frame has a column for any attribute.
+    if hasattr(type(table.source), "read_all"):
         table = table.replace(source=table.source.read_all())
     file = None
     if isinstance(table.source, str | os.PathLike):

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 import pyarrow as pa
-from pyspark.sql.functions import monotonically_increasing_id
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import StructType
 
@@ -44,5 +43,6 @@ def with_added(
                 yield pa.record_batch([*own, *new], names)
 
     fields = [*frame.schema, *from_arrow_schema(added, prefer_timestamp_ntz=True)]
-    placed = frame.toDF(*aliases.values()).withColumn("place", monotonically_increasing_id())
+    # As SQL, the function needs no active session, of which Spark Connect may have none.
+    placed = frame.toDF(*aliases.values()).selectExpr("*", "monotonically_increasing_id() AS place")
     return placed.mapInArrow(work, StructType(fields))

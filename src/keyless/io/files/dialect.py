@@ -20,6 +20,7 @@ _SEPARATORS = "\t;|,"
 _NO_SEPARATOR = "\x1f"
 _QUOTED = re.compile(r'"[^"]*"')
 _DECLARED_SEPARATOR = re.compile(r'(?i)"?sep=([^\w\r\n"])\W*?[\r\n]', re.ASCII)
+_SNIFFED = 1 << 21
 _END = "\x00"
 
 
@@ -98,8 +99,9 @@ def _has_row_numbers(records: list[list[str]], names: int) -> bool:
 
 def _sniff(text: str) -> str:
     """Return the separator of the first three lines that agree on one, which skips a title."""
-    start = _QUOTED.sub("x", text[: 1 << 15])
-    lines = [line for line in start.splitlines()[:SAMPLE_ROWS] if line.strip()]
+    # Whole lines are taken, since one row of question texts can be longer than all the records.
+    start = "".join(islice(io.StringIO(text[:_SNIFFED], newline=None), 4 * SAMPLE_ROWS))
+    lines = [line for line in _QUOTED.sub("x", start).splitlines()[:SAMPLE_ROWS] if line.strip()]
     lines = [line for line in lines if not line.startswith("# ")] or [""]
     marks = [re.sub(f"[^{_SEPARATORS}]+", "", line) for line in lines]
     one_column_of_numbers = not marks[0] and all(

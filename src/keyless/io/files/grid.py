@@ -1,16 +1,24 @@
 """From a grid of text cells, as a sheet or a delimited file has, to a typed table."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import polars as pl
 
 from keyless.core.notes import Note
 from keyless.errors import FileError
+from keyless.io.files.clocks import from_serial
 from keyless.io.files.surroundings import Header, Row, count_footer, unique_names
 from keyless.io.files.table import FileTable
 from keyless.io.files.typed import Cells, batches_of, find_readings
 
 SAMPLE_ROWS = 120
+
+_DATE_NAME = re.compile(
+    r"(?i)(?!.*\bto date)(?:date(?: of .*)?|(?:.* )?(?:(?:birth|start|end|order)?date|datum|fecha"
+    r"|dob|birthday|born|joined|hired|signup|day|timestamp|\w+ed (?:at|on)|created|updated))"
+)
+_EMAIL = re.compile(r"\S+@\S+")
 
 
 def rows_of(cells: pl.DataFrame) -> list[Row]:
@@ -39,14 +47,35 @@ def typed_table(
     # A filter on all columns makes every later scan parse them all, so add it only if needed.
     verbatim = (records if sweep.fillers else body.lazy()).drop(sweep.unused)
     frame = verbatim.with_columns(**{n: r for n, r in readings.items() if n not in sweep.unused})
+    serials = _serial_dates(frame)
     notes = (
+        *(Note(f"Read {n!r} as a spreadsheet's dates.", "serial_dates", column=n) for n in serials),
         *_skipped("above the column names", first_rows[: header.start]),
         *_skipped("of further headings", first_rows[header.start + 1 : header.end]),
         *_skipped("below the records", last[len(last) - footer :]),
     )
     return FileTable(
-        frame, verbatim, own_types=False, height=sweep.records, ambiguous=ambiguous, notes=notes
+        frame.with_columns(**serials),
+        verbatim,
+        own_types=False,
+        height=sweep.records,
+        ambiguous=ambiguous,
+        notes=notes,
     )
+
+
+def _serial_dates(frame: pl.LazyFrame) -> dict[str, pl.Expr]:
+    """Read as dates the numbers that are named so, and can only be a spreadsheet's days."""
+    found = {}
+    for name, dtype in frame.collect_schema().items():
+        spaced = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).strip()
+        if dtype.is_numeric() and _DATE_NAME.fullmatch(spaced):
+            days = pl.col(name)
+            # Counted from 1960 or 1970, as other programs do, 30,000 days is in the future.
+            fits = (days.min() > 366) & days.max().is_between(30_000, 60_000)
+            if _collected(frame.select(fits)).item():
+                found[name] = from_serial(days) if dtype.is_float() else from_serial(days).dt.date()
+    return found
 
 
 class _Sweep:
@@ -90,4 +119,5 @@ def _collected(cells: Cells) -> pl.DataFrame:
 def _skipped(where: str, rows: Sequence[Row]) -> Iterator[Note]:
     if texts := [" ".join(filter(None, row)) for row in rows if any(row)]:
         count = "1 row" if len(texts) == 1 else f"{len(texts)} rows"
-        yield Note(f"Skipped {count} {where}, starting {texts[0][:60]!r}.", "skipped_rows")
+        start = _EMAIL.sub("...", texts[0][:200])[:60]
+        yield Note(f"Skipped {count} {where}, starting {start!r}.", "skipped_rows")

@@ -1,13 +1,15 @@
 """Choosing the reader for a path, and wording what goes wrong."""
 
 import glob
-import re
+import os
 import zlib
+from itertools import takewhile
 from pathlib import Path
 
 import polars as pl
 
 from keyless._util.atomic import PathLike
+from keyless._util.connections import is_connection
 from keyless.errors import FileError, KeylessError, nearest
 from keyless.io.files.columnar import read_arrow, read_json, read_parquet
 from keyless.io.files.delimited import read_delimited
@@ -66,10 +68,10 @@ def read_file(
         sheet: The name of a workbook's sheet, or its number counting from 1.
         encoding: That of the file's text, if it is not UTF-8, UTF-16 or Windows-1252.
     """
-    if url := re.match(r"([\w+]{2,})://", str(path)):
-        # Only the scheme is shown, because the rest may hold a password.
+    if is_connection(path) and not os.path.lexists(path):
+        # None of it is shown, because it may hold a password.
         raise FileError(
-            f"Cannot read a {url[1]}:// address here. Save the rows to a file. "
+            "Cannot read an address or a connection string here. Save the rows to a file. "
             "Only fit reads a database, from a postgresql:// URL or a DuckDB file."
         )
     try:
@@ -83,15 +85,11 @@ def read_file(
     except (
         OSError,
         EOFError,
+        ValueError,  # Arrow's word for a damaged file.
         zlib.error,
         pl.exceptions.PolarsError,
         pl.exceptions.PanicException,
     ) as error:
-        if zone := re.search(r"unable to parse time zone: ('.*?')", str(error)):
-            raise FileError(
-                f"Cannot read {path}: it has times in the zone {zone[1]}, which has no name. "
-                "Save them in a zone such as Asia/Kolkata, or give the table as a pandas frame."
-            ) from error
         cause = str(error).partition("\n")[0][:200]
         raise FileError(
             f"Cannot read {path}: it is damaged or not what its name says ({cause}). "
@@ -106,7 +104,8 @@ def _read(path: Path, sheet: str | int | None, encoding: str | None) -> FileTabl
 
         return read_excel(path, sheet)
     if kind == "parts":
-        return read_parquet(_parts(path), partitioned=path.is_dir())
+        fixed = takewhile(lambda part: not glob.has_magic(part), path.parts)
+        return read_parquet(_parts(path), root=path if path.is_dir() else Path(*fixed))
     if sheet is not None:
         raise FileError("it is not a workbook, so it has no sheets. Leave out sheet.")
     if kind == "text":
@@ -137,12 +136,7 @@ def _kind(path: Path) -> str:
 def _parts(path: Path) -> list[Path]:
     """Return the Parquet files in a folder, or those that match a pattern."""
     if path.is_dir():
-        # Spark keeps its own records under names that start with _ or a dot.
-        found = [
-            part
-            for part in path.rglob("*.parquet")
-            if part.is_file() and not any(n[0] in "._" for n in part.relative_to(path).parts)
-        ]
+        found = _within(path)
         if not found:
             raise FileError("it is a folder with no Parquet files. Name a file in it.")
     elif path.exists():
@@ -151,9 +145,27 @@ def _parts(path: Path) -> list[Path]:
         found = [Path(part) for part in glob.glob(str(path), recursive=True)]  # noqa: PTH207
         if not found:
             raise FileError(f"there is no such file. {_nearest(path)}")
-        if not all(part.is_file() and _kind(part) == "parquet" for part in found):
+        found = [
+            part for match in found for part in (_within(match) if match.is_dir() else [match])
+        ]
+        found = [
+            part for part in found if not part.name.startswith(("_SUCCESS", "_metadata", "_common"))
+        ]
+        if not found or not all(part.is_file() and _kind(part) == "parquet" for part in found):
             raise FileError("a pattern can match only Parquet files. Name one file.")
-    return sorted(found)
+    return sorted(set(found))
+
+
+def _within(folder: Path) -> list[Path]:
+    # Spark keeps its own records under names that start with _ or a dot. Hive gives no suffix.
+    return [
+        part
+        for part in folder.rglob("*")
+        if part.is_file()
+        and not any(name[0] in "._" for name in part.relative_to(folder).parts)
+        and part.suffix in (".parquet", ".pq", "")
+        and (part.suffix or (part.stat().st_size and _kind(part) == "parquet"))
+    ]
 
 
 def _nearest(path: Path) -> str:

@@ -1,12 +1,14 @@
 """The ways that people spell numbers and dates, each with the expression that reads it."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from unicodedata import normalize
 
 import polars as pl
+
+from keyless.io.files.clocks import from_serial
 
 # Among numbers or dates these mean "no value". Among words they are words.
 NO_VALUE = frozenset(
@@ -16,6 +18,7 @@ NO_VALUE = frozenset(
 )
 
 _UNIT = re.compile(r"(?:US|R|A|C)?[$€£¥₹₩₽%]|\b(?:USD|EUR|GBP|CHF|kr|zł|kg|g|lbs?|km|cm|mm|m)\b")
+_OUTLINE = re.compile(r"[0-9]{1,4}(?:\.(?:0|[1-9][0-9]?))?")
 _MONTHS = [
     *("january", "february", "march", "april", "may", "june", "july", "august"),
     *("september", "october", "november", "december"),
@@ -31,6 +34,7 @@ _CLOCK = (
     r"(?:(?:T|:|,? )(?P<H>[01]?[0-9]|2[0-3]):(?P<M>[0-5][0-9])(?::(?P<S>[0-5][0-9](?:\.[0-9]+)?))?"
     r" ?(?P<p>[AaPp][Mm])? ?(?:Z|UTC|[+-][0-9]{2}(?::?[0-9]{2})?)?)?"
 )
+_SERIAL, _PART = r"[1-5][0-9]{4}", r"(?:[.,][0-9]+)?"
 _CALENDARS = [
     ("year first", rf"{_YEAR}[-/.]{_MONTH}[-/.]{_DAY}"),
     ("named", rf"{_DAY}[-/. ]?{_NAMED_MONTH}[-/, ]*{_ANY_YEAR}"),
@@ -66,6 +70,22 @@ class Spelling:
 
 def is_no_value(cell: str) -> bool:
     return cell.strip().lower() in NO_VALUE
+
+
+def could_be_outline(texts: Iterable[str]) -> bool:
+    return all(_OUTLINE.fullmatch(text.strip()) or is_no_value(text) for text in texts)
+
+
+def is_outline(texts: Collection[str]) -> bool:
+    """Whether texts are codes that count on from 1.9 to 1.10, and as numbers would be merged."""
+    if not could_be_outline(texts):
+        return False
+    held = {text.strip() for text in texts}
+    padded = [text for text in held if re.search(r"\.[1-9]0$", text)]
+    # Among amounts 1.50 stands alone, and among codes it follows 1.49.
+    return any(text[:-1] in held for text in padded) and all(
+        text.endswith(".10") or f"{text[:-2]}{int(text[-2:]) - 1}" in held for text in padded
+    )
 
 
 def stripped(text: pl.Expr) -> pl.Expr:
@@ -145,10 +165,23 @@ def _iso_date(text: pl.Expr) -> pl.Expr:
 
 
 def _dates() -> Iterator[Spelling]:
-    for clock, read in ((_MIDNIGHT, _date), (_CLOCK, _moment)):
+    mixed = []
+    for clock, read, serial in ((_MIDNIGHT, _date, _SERIAL), (_CLOCK, _moment, _SERIAL + _PART)):
         for convention, calendar in _CALENDARS:
             pattern = rf"\s*{calendar}{clock}\s*"
-            yield Spelling(convention, pattern, partial(read, pattern=f"^{pattern}$"))
+            dated = partial(read, pattern=f"^{pattern}$")
+            yield Spelling(convention, pattern, dated)
+            either = partial(_or_serial, dated=dated, serial=serial)
+            mixed.append(Spelling(convention, f"{pattern}|{serial}", either))
+    yield from mixed
+
+
+def _or_serial(text: pl.Expr, dated: Callable[[pl.Expr], pl.Expr], serial: str) -> pl.Expr:
+    """Read dates of which a spreadsheet saved some as its count of days."""
+    days = pl.when(text.str.contains(f"^{serial}$")).then(text.str.replace(",", "."))
+    return dated(text).fill_null(
+        from_serial(days).dt.date() if serial == _SERIAL else from_serial(days)
+    )
 
 
 def _date(text: pl.Expr, pattern: str) -> pl.Expr:

@@ -10,16 +10,20 @@ import pyreadstat
 
 from keyless.core.notes import Note
 from keyless.errors import FileError
+from keyless.io.files.clocks import as_shown
 from keyless.io.files.spellings import stripped
-from keyless.io.files.table import Code, DeclaredMissing, FileTable
+from keyless.io.files.table import Code, DeclaredMissing, FileTable, Stored
 from keyless.io.files.typed import find_readings
+from keyless.io.files.weight_by import read_weight
+
+_PROGRAMS = {"sav": "spss", "por": "spss", "dta": "stata", "sas7bdat": "sas", "xport": "sas"}
 
 
 def read_statistical(path: Path, kind: str, encoding: str | None) -> FileTable:
-    options: dict[str, Any] = {"output_format": "polars"}
+    options: dict[str, Any] = {"output_format": "polars", "disable_datetime_conversion": True}
     if kind != "por":
         options["encoding"] = encoding
-    if kind == "sav":
+    if kind in ("sav", "dta"):
         options["user_missing"] = True
     try:
         rows, meta = getattr(pyreadstat, f"read_{kind}")(path, **options)
@@ -38,12 +42,28 @@ def read_statistical(path: Path, kind: str, encoding: str | None) -> FileTable:
             "encoding if its text is not in the encoding that it declares."
         ) from error
 
-    labels = {name: _labels(codes, rows.schema[name]) for name, codes in declared.items()}
+    stored = Stored(
+        _PROGRAMS[kind],
+        formats={name: shown for name, shown in meta.original_variable_types.items() if shown},
+        labels=declared,
+        missing={name: _missing(ranges) for name, ranges in meta.missing_ranges.items()},
+        tags=meta.missing_user_values,
+    )
+    numeric = [name for name, held in meta.readstat_variable_types.items() if held != "string"]
+    weight = read_weight(path, numeric) if kind == "sav" else None
+    rows = rows.with_columns(
+        _numbers(rows[name], meta.readstat_variable_types[name], stored) for name in numeric
+    )
+    timed = {name for name in numeric if rows[name].dtype.is_temporal()}
+    labels = {n: _labels(codes, rows[n].dtype) for n, codes in declared.items() if n not in timed}
     labels = {name: codes for name, codes in labels.items() if codes}
-    missing = {name: _missing(ranges) for name, ranges in meta.missing_ranges.items()}
+    missing = {name: codes for name, codes in stored.missing.items() if name not in timed}
     coded = [n for n in rows.columns if rows.schema[n] == pl.String and n in {*labels, *missing}]
     readings, ambiguous = find_readings(rows, [n for n in rows.columns if n not in coded])
     readings |= {name: stripped(pl.col(name)) for name in coded}
+    # A time is in hours, whether or not some pass 24.
+    lengths = [name for name in timed if rows[name].dtype == pl.Duration]
+    readings |= {name: pl.col(name).dt.total_microseconds() / 3.6e9 for name in lengths}
     return FileTable(
         frame=rows.lazy().with_columns(**readings),
         verbatim=rows.lazy(),
@@ -51,8 +71,34 @@ def read_statistical(path: Path, kind: str, encoding: str | None) -> FileTable:
         missing=missing,
         column_labels={name: text for name, text in meta.column_names_to_labels.items() if text},
         ambiguous=ambiguous,
+        weight=weight,
+        stored=stored,
         notes=(*notes, *_shared_labels(labels)),
     )
+
+
+def _numbers(cells: pl.Series, storage: str, stored: Stored) -> pl.Series:
+    """Return a numeric column as its program shows it, noting in `stored` any that differs."""
+    name, numbers = cells.name, cells
+    if name in stored.tags:
+        plain = [None if isinstance(cell, str) else cell for cell in cells]
+        numbers = pl.Series(name, plain, pl.Int64 if storage.startswith("int") else pl.Float64)
+    if storage == "float":
+        # The shortest digits that give the same single: 0.2, not 0.200000003.
+        numbers = numbers.cast(pl.Float64)
+        short = numbers.cast(pl.Float32).cast(pl.String).cast(pl.Float64)
+        numbers = numbers.zip_with(numbers % 1 == 0, short)
+    if name in stored.tags:
+        both = [
+            cell if number is None else number for cell, number in zip(cells, numbers, strict=True)
+        ]
+        stored.cells[name] = pl.Series(name, both, pl.Object)
+    known = stored.missing[name].blanked(numbers) if name in stored.missing else numbers
+    shown = as_shown(known, stored.program, stored.formats.get(name, ""))
+    if not shown.dtype.is_temporal():
+        return numbers
+    stored.cells.setdefault(name, numbers)
+    return shown
 
 
 def _catalogue_labels(

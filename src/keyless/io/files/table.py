@@ -19,6 +19,31 @@ class DeclaredMissing:
     codes: tuple[Code, ...] = ()
     ranges: tuple[tuple[float, float], ...] = ()
 
+    def blanked(self, values: pl.Series) -> pl.Series:
+        absent = values.is_in(pl.Series(self.codes).cast(values.dtype).implode())
+        for low, high in self.ranges:
+            absent |= values.is_between(low, high)
+        return pl.select(pl.when(~absent).then(values)).to_series()
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """Columns as SPSS or Stata stores them, so that they go back to that program unchanged.
+
+    Attributes:
+        cells: The columns that reading changed: dates as counts, and `.a` as the text "a".
+        formats: For a column, its display format.
+        labels: For a column, its value labels, with those of `.a` and its kin.
+        tags: For a column, the letters of the missing values that it holds.
+    """
+
+    program: str = ""
+    cells: dict[str, pl.Series] = field(default_factory=dict)
+    formats: dict[str, str] = field(default_factory=dict)
+    labels: dict[str, dict[Code, str]] = field(default_factory=dict)
+    missing: dict[str, DeclaredMissing] = field(default_factory=dict)
+    tags: dict[str, list[str]] = field(default_factory=dict)
+
 
 @dataclass(frozen=True, eq=False)
 class FileTable:
@@ -34,6 +59,8 @@ class FileTable:
         column_labels: For a column, its description.
         ambiguous: For a column that reads in two ways, the refusal to give if it is used.
             Such a column is left as text.
+        ordered: The columns whose categories are declared to be in order.
+        weight: The column that the file says it is weighted by.
         notes: What was decided or skipped while reading.
     """
 
@@ -45,6 +72,9 @@ class FileTable:
     missing: dict[str, DeclaredMissing] = field(default_factory=dict)
     column_labels: dict[str, str] = field(default_factory=dict)
     ambiguous: dict[str, str] = field(default_factory=dict)
+    ordered: frozenset[str] = frozenset()
+    weight: str | None = None
+    stored: Stored = field(default_factory=Stored)
     notes: tuple[Note, ...] = ()
 
 

@@ -10,7 +10,15 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from keyless.io.files.spellings import NO_VALUE, Spelling, is_no_value, spellings_of, stripped
+from keyless.io.files.spellings import (
+    NO_VALUE,
+    Spelling,
+    could_be_outline,
+    is_no_value,
+    is_outline,
+    spellings_of,
+    stripped,
+)
 from keyless.io.files.table import FileTable
 
 Cells = pl.DataFrame | pl.LazyFrame
@@ -35,6 +43,7 @@ class _Column:
     refuted: list[Spelling] = field(default_factory=list)
     disputed: str | None = None
     retest: bool = False
+    outline: set[str] | None = field(default_factory=set)
 
     @property
     def leaders(self) -> list[Spelling]:
@@ -44,6 +53,16 @@ class _Column:
         first = self.spellings[0]
         rivals = (way for way in self.spellings if way.convention == _RIVALS.get(first.convention))
         return [first, *list(rivals)[:1]]
+
+    def watch(self, text: pl.Series) -> None:
+        """Gather the values that have a point, for as long as they could be codes such as 1.10."""
+        if self.outline is None or not self.spellings or self.spellings[0].convention != "point":
+            return
+        if could_be_outline(text.head(100).drop_nulls()):
+            self.outline.update(text.drop_nulls().unique())
+            if could_be_outline(self.outline):
+                return
+        self.outline = None
 
     def nominate(self, values: Iterable[str]) -> None:
         self.examples.extend(values)
@@ -82,6 +101,9 @@ def find_readings(
         deque(batches or (), maxlen=0)  # The caller's pass must reach the end.
         pending, batches = [column for column in pending if column.retest], None
 
+    for column in texts:
+        if column.outline and is_outline(column.outline):
+            column.spellings = []
     proven = {c.spellings[0].convention for c in texts if len(c.leaders) == 1}
     readings, ambiguous = {}, {}
     for column in texts:
@@ -111,6 +133,8 @@ def _test_all_rows(columns: list[_Column], batches: Iterable[pl.DataFrame]) -> N
         while testing := _refute([column for column in testing if column.spellings], batch):
             for column in testing:
                 column.retest = column.name not in fresh and bool(column.spellings)
+        for column in columns:
+            column.watch(batch[column.name])
         if all(column.examples and not column.spellings for column in columns):
             return
 

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
+import numpy as np
 import polars as pl
 import pyreadstat
 
 from keyless.errors import FileError
-from keyless.io.files.table import Code, DeclaredMissing, FileTable
+from keyless.io.files.table import Code, FileTable, Stored
+from keyless.io.files.weight_by import write_weight
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,17 @@ class _Format:
     reserved: str
 
 
-_SPSS = _Format(64, 120, 255, r"[^A-Za-z0-9_.]+", "(?i)all|and|by|eq|ge|gt|le|lt|ne|not|or|to|with")
+_SPSS = _Format(64, 120, 255, r"[^\w.]+", "(?i)all|and|by|eq|ge|gt|le|lt|ne|not|or|to|with|_.*")
 _STATA = _Format(
-    32, 32_000, 80, r"[^A-Za-z0-9_]+", "byte|double|float|if|in|int|long|str.*|using|with"
+    32,
+    32_000,
+    80,
+    r"\W+",
+    "byte|double|float|if|in|int|long|str(L|[0-9]+)|using|with"
+    "|_(all|b|coef|cons|n|N|pi|pred|rc|se|skip)",
 )
+# Format 118. Only Stata/MP opens 119.
+_STATA_VERSION = 14
 _EXACT_IN_A_FLOAT = 2**53
 _STATA_LONG = 2_147_483_620
 
@@ -37,62 +46,87 @@ def write_statistical(rows: pl.DataFrame, path: Path, suffix: str, like: FileTab
     stata = suffix == ".dta"
     rules = _STATA if stata else _SPSS
     like = like or FileTable(pl.LazyFrame(), pl.LazyFrame())
-    columns, labels, descriptions, missing = [], {}, {}, {}
-    for values, name in zip(rows, _names(rows.columns, rules), strict=True):
-        own = values.name
+    stored = like.stored if like.stored.program == ("stata" if stata else "spss") else Stored()
+    intact = _intact(rows, like) if stored.program else set()
+    labelled = {*like.value_labels, *stored.labels, *rows.select(pl.selectors.enum()).columns}
+    names = dict(zip(rows.columns, _names(rows.columns, labelled, rules), strict=True))
+    columns, labels, descriptions, missing, formats, tags = [], {}, {}, {}, {}, {}
+    for values, (own, name) in zip(rows, names.items(), strict=True):
         if description := like.column_labels.get(own, own if own != name else ""):
             descriptions[name] = _cut(description, rules.description_length)
-        if own in like.missing and stata:
-            values = _blanked(values, like.missing[own])
-        elif own in like.missing:
-            ranges = [{"lo": low, "hi": high} for low, high in like.missing[own].ranges]
-            missing[name] = [*ranges, *like.missing[own].codes]
-        values, codes = _coded(values, like.value_labels.get(own, {}), rules)
+        declared = (stored if own in intact else like).missing.get(own)
+        if declared and stata:
+            values = declared.blanked(values)
+        elif declared:
+            ranges = [{"lo": low, "hi": high} for low, high in declared.ranges]
+            missing[name] = [*ranges, *declared.codes]
+        if own in intact and values.dtype != pl.String:
+            values, codes = stored.cells.get(own, values), stored.labels.get(own, {})
+            values = values.gather(np.arange(len(rows)) % len(values))
+            formats |= {name: stored.formats[own]} if own in stored.formats else {}
+            if letters := {*stored.tags.get(own, ()), *(c for c in codes if isinstance(c, str))}:
+                tags[name] = sorted(letters)
+        else:
+            values, codes = _coded(values, like.value_labels.get(own, {}), rules)
+        if values.dtype == pl.Duration:
+            formats[name] = "%12.0g" if stata else "TIME12"
         columns.append(_storable(values).alias(name))
         if codes:
             labels[name] = codes
-    options: dict[str, Any] = {"column_labels": descriptions, "variable_value_labels": labels}
+    options: dict[str, Any] = {
+        "column_labels": descriptions,
+        "variable_value_labels": labels,
+        "variable_format": formats,
+    }
     try:
         if stata:
+            options |= {"missing_user_values": tags, "version": _STATA_VERSION}
             pyreadstat.write_dta(pl.DataFrame(columns), path, **options)
         else:
             options |= {"missing_ranges": missing, "compress": suffix == ".zsav"}
             pyreadstat.write_sav(pl.DataFrame(columns), path, **options)
+            if like.weight in names:
+                numeric = [values.name for values in columns if values.dtype != pl.String]
+                write_weight(path, numeric, names[like.weight])
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
         raise FileError(
             f"A {suffix} file cannot hold these rows ({error}). Write .parquet or .csv instead."
         ) from error
 
 
-def _names(names: list[str], rules: _Format) -> list[str]:
+def _intact(rows: pl.DataFrame, like: FileTable) -> set[str]:
+    """Return the columns that are the file's own, whole and in order, once for each copy."""
+    own = like.verbatim.collect()
+    if own.is_empty() or len(rows) % len(own):
+        return set()
+    tiled = own[np.arange(len(rows)) % len(own)]
+    return {cells.name for cells in tiled if cells.name in rows and cells.equals(rows[cells.name])}
+
+
+def _names(names: list[str], labelled: set[str], rules: _Format) -> list[str]:
     """Return distinct names that the format allows, changing only those that it does not."""
-    # A Stata label set is named after its column and the column's position.
-    length = rules.name_length - (len(str(len(names))) if rules is _STATA else 0)
     allowed = []
-    for name in names:
-        plain = normalize("NFKD", name).encode("ascii", "ignore").decode()
-        word = re.sub(rules.forbidden, "_", plain).strip("_.")
-        fits = word[:1].isalpha() and not re.fullmatch(rules.reserved, word)
-        allowed.append((word if fits else f"v_{word}")[:length].rstrip("_."))
+    for place, name in enumerate(names):
+        # pyreadstat names a Stata label set after its column and the column's position.
+        length = rules.name_length - len(str(place)) * (rules is _STATA and name in labelled)
+        word = normalize("NFKC", name)
+        if re.search(rules.forbidden, word):
+            word = re.sub(rules.forbidden, "_", word).strip("_.")
+        fits = re.match(r"[^\W\d]", word) and not re.fullmatch(rules.reserved, word)
+        allowed.append(_cut(word if fits else f"v_{word}", length).rstrip("."))
+    fold = str if rules is _STATA else str.casefold
     taken: set[str] = set()
     for place in sorted(range(len(names)), key=lambda place: allowed[place] != names[place]):
-        stem, number = allowed[place][: length - 6], 1
-        while allowed[place].lower() in taken:
+        stem, number = _cut(allowed[place], rules.name_length - 11), 1
+        while fold(allowed[place]) in taken:
             number += 1
             allowed[place] = f"{stem}_{number}"
-        taken.add(allowed[place].lower())
+        taken.add(fold(allowed[place]))
     return allowed
 
 
 def _cut(text: str, length: int) -> str:
     return text.encode()[:length].decode(errors="ignore")
-
-
-def _blanked(values: pl.Series, missing: DeclaredMissing) -> pl.Series:
-    absent = values.is_in(pl.Series(missing.codes).cast(values.dtype).implode())
-    for low, high in missing.ranges:
-        absent |= values.is_between(low, high)
-    return pl.select(pl.when(~absent).then(values)).to_series()
 
 
 def _coded(
@@ -129,5 +163,9 @@ def _storable(values: pl.Series) -> pl.Series:
     if dtype == pl.Datetime:
         return values.dt.replace_time_zone(None).dt.cast_time_unit("us")
     if dtype == pl.Duration:
-        return values.dt.to_string()
-    return values if dtype.is_temporal() else values.cast(pl.String).fill_null("")
+        return values.dt.total_microseconds() / 1e6
+    return (
+        values
+        if dtype.is_temporal() or dtype == pl.Object
+        else values.cast(pl.String).fill_null("")
+    )
