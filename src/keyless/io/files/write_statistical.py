@@ -50,7 +50,8 @@ def write_statistical(rows: pl.DataFrame, path: Path, suffix: str, like: FileTab
     intact = _intact(rows, like) if stored.program else set()
     labelled = {*like.value_labels, *stored.labels, *rows.select(pl.selectors.enum()).columns}
     names = dict(zip(rows.columns, _names(rows.columns, labelled, rules), strict=True))
-    columns, labels, descriptions, missing, formats, tags = [], {}, {}, {}, {}, {}
+    columns, labels, descriptions, missing, tags = [], {}, {}, {}, {}
+    formats: dict[str, str] = {}
     for values, (own, name) in zip(rows, names.items(), strict=True):
         if description := like.column_labels.get(own, own if own != name else ""):
             descriptions[name] = _cut(description, rules.description_length)
