@@ -1,22 +1,35 @@
 """`keyless.fit`: from the user's tables to a model."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import wraps
 from inspect import signature
+from itertools import product
 from typing import Any, ParamSpec
 
 from keyless._util.threads import serial_matrices
 from keyless._util.version import VERSION
+from keyless.codebook import Codebook
 from keyless.core.notes import Note
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Rows
 from keyless.learn.blocks import TableOrder, lay_out
-from keyless.learn.checks import check_families, check_rules, settings_of, with_defaults
+from keyless.learn.checks import (
+    check_comparisons,
+    check_families,
+    check_rules,
+    conditions_of,
+    settings_of,
+    with_defaults,
+)
 from keyless.learn.pipeline import learn
+from keyless.learn.relations.find import find_relations, with_relations
+from keyless.learn.relations.relation import Linear, Relation
+from keyless.learn.relations.sample import breaks
+from keyless.learn.relations.stated import stated_relation
 from keyless.learn.rules import breaking
-from keyless.learn.settings import Settings
+from keyless.learn.settings import Rule, Settings
 from keyless.model import Model
 from keyless.options import FitArguments, is_study, read_study
 from keyless.prepare.pipeline import prepare
@@ -57,14 +70,22 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
         tables,
         population=options.get("population"),
         bins=options.get("bins"),
-        conditions=options["impossible"],
+        conditions=conditions_of(options),
         seed=options.get("seed", 0),
     )
     settings = settings_of(options, codebook)
+    comparisons = [rule for rule in options["impossible"] if isinstance(rule, str)]
+    stated = {text: stated_relation(text, codebook) for text in comparisons}
+    found = (
+        find_relations(rows, codebook, settings.binned, stated.values()) if settings.is_wide else {}
+    )
+    settings = with_relations(settings, [*stated.values(), *found], codebook)
     layout = lay_out(rows, population, settings.require)
     check_families(settings, rows, layout, codebook)
     network, blocks, bridges, filled, gains, untied = learn(rows, codebook.sizes, layout, settings)
-    check_rules(settings, options["impossible"], rows, codebook, untied, network)
+    check_rules(settings, conditions_of(options), rows, codebook, untied, network)
+    check_comparisons(stated, rows, codebook, untied, network)
+    ruled = {c for rule in (*settings.rules, *(r.weights for r in stated.values())) for c in rule}
     recorded = json.loads(json.dumps(options, default=str, sort_keys=True), parse_constant=str)
     provenance = Provenance(
         {name: rows[name].columns for name in layout.order},
@@ -75,15 +96,18 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
         bridges,
         recorded | {"version": VERSION},
         tallies(codebook, {name: filled[name] for name in layout.order}, blocks, settings.is_wide),
-        controls_of(network, blocks, {column for rule in settings.rules for column in rule}),
+        controls_of(network, blocks, ruled),
     )
-    notes = (*codebook.notes, *_notes(rows, layout, settings, options["impossible"]))
+    notes = (*codebook.notes, *_notes(rows, layout, settings))
+    notes += tuple(
+        _rule_notes(
+            rows, codebook, zip(conditions_of(options), settings.rules, strict=True), stated, found
+        )
+    )
     return Model(replace(codebook, notes=notes), network, provenance)
 
 
-def _notes(
-    rows: Mapping[str, Rows], layout: TableOrder, settings: Settings, rules: Sequence[object]
-) -> Iterator[Note]:
+def _notes(rows: Mapping[str, Rows], layout: TableOrder, settings: Settings) -> Iterator[Note]:
     used = {name for block in layout.blocks for name in block.tables}
     for name, held in rows.items():
         if name in layout.bridges and settings.is_wide:
@@ -112,10 +136,20 @@ def _notes(
                 "sampled",
                 name,
             )
-        for rule, written in zip(settings.rules, rules, strict=True):
-            if count := breaking(held, rule):
-                yield Note(
-                    f"{name}: {count:,.0f} rows break the rule {written!r}, which is kept",
-                    "rule_broken",
-                    name,
-                )
+
+
+def _rule_notes(
+    rows: Mapping[str, Rows],
+    codebook: Codebook,
+    rules: Iterable[tuple[object, Rule]],
+    stated: Mapping[str, Linear],
+    found: Mapping[Relation, str],
+) -> Iterator[Note]:
+    for relation, name in found.items():
+        text = f"{name}: every row has {relation.text(codebook)}; so does every row drawn"
+        yield Note(text, "relation", name)
+    for (written, rule), (name, held) in product([*rules, *stated.items()], rows.items()):
+        broken = breaks(held, codebook, rule) if isinstance(rule, Linear) else breaking(held, rule)
+        if count := broken.sum() if held.counts is None else held.counts[broken].sum():
+            text = f"{name}: {count:,.0f} rows break the rule {written!r}, which is kept"
+            yield Note(text, "rule_broken", name)

@@ -19,7 +19,8 @@ def open_levels(
     """Return (rows, levels) for a column that is not binned. A row with no way out keeps all."""
     allowed = np.ones((len(rows), network.sizes[child]), bool)
     for form, rest in _rests(network, child, rows, known):
-        allowed &= ~(rest[:, None] + form.amounts[child] > _SLACK * np.abs(rest[:, None]))
+        slack = _SLACK * np.maximum(np.abs(rest[:, None]), 1)
+        allowed &= ~(rest[:, None] + form.amounts[child] > slack)
     return allowed | ~allowed.any(axis=1, keepdims=True)
 
 

@@ -11,6 +11,7 @@ from keyless.errors import OptionError, listed
 from keyless.infer.joint import joint
 from keyless.learn.blocks import Edge, TableOrder
 from keyless.learn.conditionals.plain import holders
+from keyless.learn.relations.relation import Linear
 from keyless.learn.settings import Rule, Settings
 
 _MOST_OVERRULED = 0.05
@@ -26,6 +27,11 @@ def with_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
         "seed": 0,
     }
     return {**defaults, **options}
+
+
+def conditions_of(options: Mapping[str, Any]) -> list[Mapping[str, object]]:
+    """Return the `impossible` rules that are conditions, and not comparisons."""
+    return [rule for rule in options["impossible"] if not isinstance(rule, str)]
 
 
 def settings_of(options: Mapping[str, Any], codebook: Codebook) -> Settings:
@@ -49,7 +55,7 @@ def settings_of(options: Mapping[str, Any], codebook: Codebook) -> Settings:
         require,
         forbid,
         options["smoothing"],
-        tuple(_rule(conditions, codebook) for conditions in options["impossible"]),
+        tuple(_rule(rule, codebook) for rule in conditions_of(options)),
         options["seed"],
         codebook.scales,
         _binned(options.get("bins"), codebook),
@@ -138,4 +144,25 @@ def check_rules(
                     f"{shown:.0%} meet its condition on {codebook.names[column]!r}, and the rules "
                     f"leave room for {left:.0%}. Check the rules, and how the tables define "
                     "these columns."
+                )
+
+
+def check_comparisons(
+    stated: Mapping[str, Linear],
+    tables: Mapping[str, Rows],
+    codebook: Codebook,
+    before: Network,
+    after: Network,
+) -> None:
+    """Refuse a comparison across tables that moves too much of a column to other levels."""
+    for text, relation in stated.items():
+        if any(relation.columns <= set(rows.columns) for rows in tables.values()):
+            continue
+        for column in sorted(relation.columns):
+            shown, left = (joint(network, [column], {}).shares for network in (before, after))
+            if (moved := abs(shown - left).sum() / 2) > _MOST_OVERRULED:
+                raise OptionError(
+                    f"The rule {text!r} cannot hold with these tables: it would change "
+                    f"{codebook.names[column]!r} for {moved:.0%} of the population. Check the "
+                    "rule, and the units in which the tables hold these columns."
                 )

@@ -17,7 +17,8 @@ from keyless.learn.conditionals.select import thorough_graph
 from keyless.learn.impute import completed
 from keyless.learn.recount import recounted
 from keyless.learn.refit import constrained_refit, stand_in_rows
-from keyless.learn.rules import rule_terms
+from keyless.learn.relations.attach import with_bounds
+from keyless.learn.rules import rule_terms, supports_of, with_rules
 from keyless.learn.settings import Settings
 from keyless.learn.structure.search import search_published
 
@@ -26,7 +27,7 @@ class Learned(NamedTuple):
     """A network, the complete rows of each block and table, and what each bridge gave.
 
     `gains` are those of `recounted`, for the columns that were searched on a sample. `untied` is
-    the network before any bridge or rule.
+    the network before any bridge, rule or relation.
     """
 
     network: Network
@@ -52,12 +53,10 @@ def learn(
             filled, sizes, layout, settings.population, parents, settings.smoothing
         )
     network = replace(network, scales=settings.scales)
+    free, network = network, with_bounds(network, blocks, settings)
     network, gains = recounted(network, tables, filled, list(blocks), layout, settings)
-    if not settings.rules and not (settings.is_wide and layout.bridges):
-        return Learned(network, blocks, (), filled, gains, network)
-    stage("Tying the tables together")
     tied, bridges = _tied(network, filled, layout, settings)
-    return Learned(tied, blocks, bridges, filled, gains, network)
+    return Learned(tied, blocks, bridges, filled, gains, free if settings.relations else network)
 
 
 def _graph(
@@ -89,6 +88,14 @@ def _tied(
     given = {column: block.given for column, block in home.items()}
     graph = dict(enumerate(node.parents for node in network.conditionals))
     order = parents_first(graph, lambda column: layout.blocks.index(home[column]))
+    rules = rule_terms([*supports_of(settings.rules), *settings.supports], order, network.sizes)
+    is_crossed = any(set(t.parents) - set(homes[c]) for c, terms in rules.items() for t in terms)
+    if not is_crossed and not (settings.is_wide and layout.bridges):
+        nodes = (
+            with_rules(n, rules[c]) if c in rules else n for c, n in enumerate(network.conditionals)
+        )
+        return replace(network, conditionals=tuple(nodes)), ()
+    stage("Tying the tables together")
     population = stand_in_rows(network, settings.seed)
     found: dict[Edge, Floats] = {}
     bridges = []
@@ -100,5 +107,4 @@ def _tied(
         shifted, bridge = shifts(network, population, name, tables[name], allowed, homes)
         found |= shifted
         bridges.append(bridge)
-    rules = rule_terms(settings.rules, order, network.sizes)
     return constrained_refit(network, population, order, given, found, rules, homes), tuple(bridges)

@@ -1,19 +1,36 @@
 """Combinations that cannot occur, as terms of zeros and ones."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
+from numpy.typing import NDArray
 
-from keyless.core.network import Term
+from keyless.core.network import Conditional, Term
 from keyless.core.rows import Floats, Rows
 from keyless.errors import OptionError
+from keyless.learn.conditionals.table import UNSEEN
 from keyless.learn.counts import table_cells
-from keyless.learn.settings import Rule
+from keyless.learn.settings import Rule, Support
+
+
+def supports_of(rules: Iterable[Rule]) -> Iterator[Support]:
+    for rule in rules:
+        columns = tuple(sorted(rule))
+        table_cells([len(rule[column]) for column in columns])
+        covered = reduce(np.multiply.outer, (1.0 * (rule[column] > 0.5) for column in columns))
+        yield Support(columns, 1 - covered)
+
+
+def with_rules(node: Conditional, rules: Sequence[Term]) -> Conditional:
+    # A rule may close the only level that the rows showed.
+    first = replace(node.terms[0], values=node.terms[0].values + UNSEEN)
+    return replace(node, terms=(first, *node.terms[1:], *rules))
 
 
 def rule_terms(
-    rules: Iterable[Rule], order: Sequence[int], sizes: Sequence[int]
+    supports: Iterable[Support], order: Sequence[int], sizes: Sequence[int]
 ) -> dict[int, list[Term]]:
     """Give each rule to the last of its columns in an order.
 
@@ -30,10 +47,8 @@ def rule_terms(
             Term(tuple(c for c in columns if c != child), values, "rule")
         )
 
-    for rule in rules:
-        columns = sorted(rule)
-        table_cells([sizes[column] for column in columns])
-        add(columns, 1 - reduce(np.multiply.outer, (1.0 * (rule[c] > 0.5) for c in columns)))
+    for support in supports:
+        add(*support)
     for child in reversed(order):
         own = terms.get(child, [])
         always = [term.values.reshape(-1, sizes[child]).all(axis=0) for term in own]
@@ -49,13 +64,13 @@ def rule_terms(
     return terms
 
 
-def breaking(rows: Rows, rule: Rule) -> float:
-    """Count the observations that are known to break a rule."""
+def breaking(rows: Rows, rule: Rule) -> NDArray[np.bool_]:
+    """Mark the rows that are known to break a rule."""
     if not set(rule) <= set(rows.columns):
-        return 0.0
+        return np.zeros(len(rows), bool)
     breaks = np.ones(len(rows), bool)
     for column, covered in rule.items():
         bands = rows.bands.get(column, np.empty((0, len(covered))))
         inside = np.concatenate([covered > 0.5, bands @ (covered <= 0.5) == 0, [False]])
         breaks &= inside[rows[column]]
-    return float(breaks.sum() if rows.counts is None else rows.counts[breaks].sum())
+    return breaks

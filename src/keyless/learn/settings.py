@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from keyless.core.linear import LinearForm
 from keyless.core.partition import Partition
@@ -12,6 +13,13 @@ from keyless.learn.blocks import Edge
 Rule = dict[int, Floats]
 
 
+class Support(NamedTuple):
+    """Some columns, ascending, and 1 for each combination of their levels that can occur."""
+
+    columns: tuple[int, ...]
+    allowed: Floats
+
+
 @dataclass(frozen=True)
 class Settings:
     """The options of `keyless.fit`, checked. `population` is None when tables are pooled.
@@ -20,6 +28,7 @@ class Settings:
         scales: The bins of each binned number.
         binned: Those of them that the user asked to have in bins, which enter by level alone.
         relations: Forms that are at most zero in every row; an equation is two of them.
+        supports: The relations that levels alone decide, which keep inference exact.
     """
 
     population: str | None = None
@@ -34,6 +43,7 @@ class Settings:
     scales: Mapping[int, Partition] = field(default_factory=dict)
     binned: frozenset[int] = frozenset()
     relations: tuple[LinearForm, ...] = ()
+    supports: tuple[Support, ...] = ()
 
     @property
     def is_wide(self) -> bool:

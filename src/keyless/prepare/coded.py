@@ -24,7 +24,6 @@ from keyless.prepare.selection import Names
 from keyless.prepare.sentinels import top_code
 from keyless.prepare.skips import Skip, find_skips, mark_skips
 from keyless.prepare.table import OpenTable, naming
-from keyless.prepare.twins import band_cuts
 
 
 @dataclass(eq=False)
@@ -145,9 +144,6 @@ def _columns(
     for name, holders in held.items():
         summaries = [opened.summaries[column] for opened, column in holders]
         choice = explicit.get(name, choices[name])
-        for opened, held_as in holders:
-            twins = band_cuts(opened.summaries[held_as], opened.summaries.values())
-            cuts.setdefault(name, []).extend(twins)
         column = build_column(
             name, summaries, choice, cuts.get(name, ()), population, name in explicit
         )

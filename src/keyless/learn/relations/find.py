@@ -1,0 +1,61 @@
+"""Finding the relations of all the tables."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from keyless.codebook import Codebook
+from keyless.core.rows import Rows
+from keyless.learn.collapse import distinct
+from keyless.learn.relations.bandings import bandings
+from keyless.learn.relations.bounds import support_of
+from keyless.learn.relations.equations import equations
+from keyless.learn.relations.inequalities import inequalities
+from keyless.learn.relations.relation import Relation
+from keyless.learn.relations.sample import Sample, breaks
+from keyless.learn.settings import Settings
+
+
+def find_relations(
+    tables: Mapping[str, Rows],
+    codebook: Codebook,
+    skipped: Collection[int] = (),
+    stated: Iterable[Relation] = (),
+) -> dict[Relation, str]:
+    """Return each relation that one table shows and none breaks, with that table's name.
+
+    The `skipped` columns take no part, and what the user `stated` of some columns stands alone.
+    """
+    known = {relation.columns for relation in stated}
+    found: dict[Relation, str] = {}
+    for name, rows in tables.items():
+        known |= {relation.columns for relation in found}
+        for relation in _shown(rows, codebook, skipped):
+            broken = (breaks(t, codebook, relation).any() for t in tables.values() if t is not rows)
+            if relation.columns not in known and not any(broken):
+                found[relation] = name
+    return found
+
+
+def with_relations(
+    settings: Settings, relations: Iterable[Relation], codebook: Codebook
+) -> Settings:
+    """Hand relations to the learner: by level where that says all, and else as forms."""
+    for relation in relations:
+        forms = relation.forms(codebook)
+        if support := support_of(forms, codebook.sizes, codebook.scales):
+            settings = replace(settings, supports=(*settings.supports, support))
+        else:
+            settings = replace(settings, relations=(*settings.relations, *forms))
+    return settings
+
+
+def _shown(rows: Rows, codebook: Codebook, skipped: Collection[int]) -> Iterator[Relation]:
+    if len(rows.columns) < 2 or not any(codebook.columns[c].numeric for c in rows.columns):
+        return
+    sample = Sample(distinct(rows), codebook, skipped)
+    banded = list(bandings(sample))
+    yield from banded
+    if len(sample.columns) > 1:
+        pairs = {banding.columns for banding in banded}
+        yield from (exact := equations(sample))
+        yield from (r for r in inequalities(sample, exact) if r.columns not in pairs)
