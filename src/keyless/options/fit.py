@@ -9,7 +9,7 @@ from keyless.options.option import Option, declared, options_of
 
 _Text = Option[str | None, str | None]
 _Edges = Option[Sequence[tuple[str, str]] | None, list[tuple[str, str]] | None]
-_Rules = Sequence[Mapping[str, object]] | None
+_Rules = Sequence[Mapping[str, object] | str] | None
 
 
 @declared("fit")
@@ -59,7 +59,8 @@ class FitArguments:
     )
     impossible: Option[_Rules, _Rules] = Option(
         forms.Rules(),
-        "Conditions, as in a query, that never hold together.",
+        "Conditions, as in a query, that never hold together; or comparisons of numbers that are "
+        'never true, such as "food > total".',
         [{"age": "<16", "job": "retired"}],
     )
     seed: Option[int | None, int | None] = Option(

@@ -316,16 +316,32 @@ class Conditions(ByColumn):
 
 
 class Rules(Form):
-    wanted, spelling, repeats = "a list of conditions", "COLUMN=CONDITION;COLUMN=CONDITION", True
+    """Each is conditions that never hold together, or a comparison such as "food > total"."""
+
+    wanted, repeats = "a list of conditions or comparisons", True
+    spelling = "COLUMN=CONDITION;COLUMN=CONDITION or 'A + B > C'"
+
+    # Unlike a condition, a comparison has arithmetic, or a name after its < or >.
+    _COMPARISON = re.compile(
+        r"[^=;<>]*([+*/]| - )[^=;<>]*([<>]|!=)[^;]*"
+        r"|[^=;<>]+[<>][^;]*(?<![\w.])(`|[^\W\d])[^;]*"
+        r"|[^=;<>]+!=[^;]* [-+*/] [^;]*"
+    )
 
     def check(self, option: str, value: Any) -> Any:
-        return [_require(rule, bool(Conditions().check(option, rule))) for rule in _items(value)]
+        def is_sound(rule: Any) -> bool:
+            if isinstance(rule, str):
+                return bool(re.search("[<>]|!=", rule))
+            return bool(Conditions().check(option, rule))
+
+        return [_require(rule, is_sound(rule)) for rule in _items(value)]
 
     def read(self, texts: Sequence[str]) -> Any:
-        return [Conditions().read(split(text, ";")) for text in texts]
+        is_comparison = self._COMPARISON.fullmatch
+        return [t if is_comparison(t) else Conditions().read(split(t, ";")) for t in texts]
 
     def write(self, value: Any) -> list[str]:
-        return [";".join(Conditions().write(rule)) for rule in _items(value)]
+        return [r if isinstance(r, str) else ";".join(Conditions().write(r)) for r in _items(value)]
 
 
 def name_of(value: object) -> str:
