@@ -4,7 +4,7 @@ Every test is on the distinct values, so it does not matter how often they repea
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from unicodedata import normalize
 
 import numpy as np
@@ -92,11 +92,18 @@ def reason_to_hide(name: str, summary: ColumnSummary) -> Reason | None:
     return None
 
 
-def stands_for(name: str, summary: ColumnSummary, private: ColumnSummary) -> bool:
+def stand_ins(summaries: Mapping[str, ColumnSummary]) -> set[str]:
+    """Return the columns of a table that tell apart the same people as a private column does."""
+    many = {name: held for name, held in summaries.items() if held.distinct > FEW_VALUES}
+    private = [held for name, held in many.items() if reason_to_hide(name, held)]
+    return {name for name, held in many.items() if any(_stands_for(name, held, p) for p in private)}
+
+
+def _stands_for(name: str, summary: ColumnSummary, private: ColumnSummary) -> bool:
     """Whether a column's values repeat just as a private column's do, and so name its people."""
     if summary.closed or summary.dated or summary.distinct != private.distinct:
         return False
-    if summary.distinct <= FEW_VALUES or names_a_thing(name) or names_a_measure(name):
+    if names_a_thing(name) or names_a_measure(name):
         return False
     own, other = (sorted(tally.rows for tally in h.labels.values()) for h in (summary, private))
     return own == other and (not summary.groups.size or (_is_a_run(summary) and own[0] < own[-1]))
