@@ -82,6 +82,11 @@ def test_an_amount_is_a_number_whatever_its_name_ends_in(name):
     assert codebook.columns[codebook.position(name)].binned
 
 
+@pytest.mark.parametrize(("name", "count"), [("product_id", 400), ("cohort_id", 40), ("zip", 400)])
+def test_numbered_places_products_and_groups_stay(name, count):
+    assert is_kept(orders(name, range(10_000, 10_000 + count)))
+
+
 def test_listing_the_levels_keeps_a_column():
     names = PRIVATE["name"][::20]
     assert not is_kept(orders("rep", names))

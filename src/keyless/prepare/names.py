@@ -34,6 +34,7 @@ _THING = re.compile(
     r"|station|airport|origin|dest(ination)?|occupation|occ|job|industry|isco|naics|store|shop"
     r"|branch|category|type|product|prod|item|sku|ean|upc|brand|model|make|company|firm|team|school"
     r"|diagnosis|icd|drug|course|campaign|species|title|candidate|vote|party"
+    r"|neighbou?rhood|village|sector|zone|hospital|clinic|department|segment|stratum|route|market"
 )
 _PHONE = re.compile(r"(tele|cell)?phone|tel|telefono?|mobile|cell|fax|msisdn")
 _WEIGHT = re.compile(

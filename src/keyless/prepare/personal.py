@@ -30,6 +30,7 @@ ADDRESSES = Reason("personal", "looks like street or network addresses")
 _LOOKED_AT = 400
 # A ballot or a poll names up to about so many people, and they are answers.
 _CANDIDATES = 12
+_GROUPS = 100
 _EMAIL = re.compile(r"\w ?(?:@|[(\[]at[)\]]) ?[\w-]{1,63}(?:\.[\w-]{1,63}){0,4}\.[^\W\d]{2}")
 _PHONE = re.compile(
     r"(?i)(?:(?:tel|phone|mob(?:ile)?)\W{0,2})?"
@@ -106,7 +107,8 @@ def _stands_for(name: str, summary: ColumnSummary, private: ColumnSummary) -> bo
     if names_a_thing(name) or names_a_measure(name):
         return False
     own, other = (sorted(tally.rows for tally in h.labels.values()) for h in (summary, private))
-    return own == other and (not summary.groups.size or (_is_a_run(summary) and own[0] < own[-1]))
+    # Columns in which every value is equally frequent agree by design.
+    return own == other and own[0] < own[-1] and (not summary.groups.size or _is_a_run(summary))
 
 
 def _is_a_run(summary: ColumnSummary) -> bool:
@@ -183,9 +185,12 @@ def _is_a_person_id(name: str, words: Sequence[str], summary: ColumnSummary) -> 
     numbered = groups.size > len(words) or _share(re.compile("[0-9]").search, words) > 0.8
     if names_a_person(name) and numbered and distinct > _CANDIDATES:
         return True
-    if distinct <= FEW_VALUES or _share(_AREA.fullmatch, words) > 0.8:
+    if summary.counted or distinct <= FEW_VALUES or _share(_AREA.fullmatch, words) > 0.8:
         return False
-    if names_an_id(name) or _share(_TOKEN.fullmatch, words) > 0.8:
+    # Some dozens of values under a name such as `segment_id` are more likely groups than people.
+    if names_an_id(name) and (len(words_of(name)) == 1 or distinct > _GROUPS):
+        return True
+    if _share(_TOKEN.fullmatch, words) > 0.8:
         return True
     if names_a_code(name) or distinct <= 2 * FEW_VALUES:
         return False
