@@ -107,7 +107,7 @@ def _declared(rows: pl.LazyFrame, schema: Any, first: Callable[[list[str]], Any]
         pl.col(name).dt.replace_time_zone(None) + pl.duration(minutes=minutes)
         for name, minutes in _offsets(schema).items()
     )
-    # polars marks every Enum of its own as ordered, whatever its user meant.
+    # Those that are Enums already came from polars, which marks them all as ordered.
     return replace(
         table, frame=table.frame.with_columns(clocks), ordered=frozenset(ordered & {*listed})
     )

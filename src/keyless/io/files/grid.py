@@ -18,6 +18,11 @@ _DATE_NAME = re.compile(
     r"(?i)(?!.*\bto date)(?:date(?: of .*)?|(?:.* )?(?:(?:birth|start|end|order)?date|datum|fecha"
     r"|dob|birthday|born|joined|hired|signup|day|timestamp|\w+ed (?:at|on)|created|updated))"
 )
+# Such a name may also be an amount's, so its numbers must all be recent days.
+_EVENT_NAME = re.compile(
+    r"(?i)(?!.*\bto date)(?:.*\bdate\b.*|when|since|until|start|end|due|deadline|expiry|month|week"
+    r"|(?:last |first )?(?:visit|seen|login|order|purchase)|(?:open|clos|order|shipp|register)ed)"
+)
 _EMAIL = re.compile(r"\S+@\S+")
 
 
@@ -69,10 +74,13 @@ def _serial_dates(frame: pl.LazyFrame) -> dict[str, pl.Expr]:
     found = {}
     for name, dtype in frame.collect_schema().items():
         spaced = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).strip()
-        if dtype.is_numeric() and _DATE_NAME.fullmatch(spaced):
+        is_named = _DATE_NAME.fullmatch(spaced)
+        if dtype.is_numeric() and (is_named or _EVENT_NAME.fullmatch(spaced)):
             days = pl.col(name)
             # Counted from 1960 or 1970, as other programs do, 30,000 days is in the future.
-            fits = (days.min() > 366) & days.max().is_between(30_000, 60_000)
+            fits = (days.min() > (366 if is_named else 30_000)) & days.max().is_between(
+                30_000, 60_000
+            )
             if _collected(frame.select(fits)).item():
                 found[name] = from_serial(days) if dtype.is_float() else from_serial(days).dt.date()
     return found
