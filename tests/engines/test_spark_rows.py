@@ -102,7 +102,8 @@ def on_a_cluster():
 
 
 def test_it_works_through_spark_connect(tmp_path):
-    require("pyspark", "sqlglot", "grpc", "grpc_status", "zstandard", program=shutil.which("java"))
+    require("pyspark", "sqlglot", program=shutil.which("java"))
+    pytest.importorskip("grpc_status", reason="Spark Connect needs pyspark[connect]")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
