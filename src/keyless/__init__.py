@@ -14,7 +14,7 @@ from keyless.errors import (
 )
 
 if TYPE_CHECKING:
-    from keyless.answer import Answer
+    from keyless.answer import Answer, Profile
     from keyless.demo import demo_tables
     from keyless.fitting import fit
     from keyless.model import Model, load, read_bif
@@ -28,6 +28,7 @@ __all__ = [
     "LimitError",
     "Model",
     "OptionError",
+    "Profile",
     "QuestionError",
     "Table",
     "TableError",
@@ -41,6 +42,7 @@ __all__ = [
 _HOMES = {
     "Answer": "keyless.answer",
     "Model": "keyless.model",
+    "Profile": "keyless.answer",
     "Table": "keyless.options",
     "demo_tables": "keyless.demo",
     "fit": "keyless.fitting",

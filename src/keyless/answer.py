@@ -1,12 +1,13 @@
-"""What `Model.query` and `Model.mean` return."""
+"""What a model's questions return."""
 
 from typing import Any
 
+from keyless.query.figures.profile import Traits
 from keyless.query.result import Result
 
 
 class Answer(Result):
-    """The result of `Model.query` or `Model.mean`.
+    """The result of `Model.query`, `Model.mean` and the other figures.
 
     Attributes:
         basis: "observed" if one table holds all its columns, "linked" if it joins tables through
@@ -20,3 +21,13 @@ class Answer(Result):
         from keyless.report.plots import plot_answer
 
         return plot_answer(self, path)
+
+
+class Profile(Traits):
+    """The result of `Model.profile`."""
+
+    def plot(self, path: Any = None, most: int = 30) -> Any:
+        """Draw the `most` levels that stand out most; return the figure, and save it if asked."""
+        from keyless.report.plots import plot_profile
+
+        return plot_profile(self, path, most)

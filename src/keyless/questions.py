@@ -1,17 +1,31 @@
 """The questions that a model answers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from math import isfinite
+from numbers import Real
+from typing import Self
 
-from keyless.answer import Answer
+from keyless.answer import Answer, Profile
 from keyless.codebook import Codebook
+from keyless.codebook.column import items_of
 from keyless.core.network import Network
 from keyless.core.provenance import Provenance
-from keyless.query.ask import ask, mean_of, shares_of
-from keyless.query.estimand import Estimand
+from keyless.errors import OptionError, QuestionError
+from keyless.query.ask import ask
+from keyless.query.asking import Asking
+from keyless.query.estimand import Estimand, Mean, Shares
+from keyless.query.estimation import chance_of
+from keyless.query.figures.profile import profile
+from keyless.query.figures.quantile import Quantile
+from keyless.query.figures.ratio import Ratio
+from keyless.query.figures.total import Count, Sum
+from keyless.query.population import population_of
+from keyless.query.question import Question
 
 Names = str | Sequence[str]
 Given = Mapping[str, object] | None
+Groups = Mapping[str, object] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,6 +42,8 @@ class Questions:
         given: Given = None,
         *,
         by: Names | None = None,
+        groups: Groups = None,
+        level: float = 0.95,
         uncertainty: bool = True,
     ) -> Answer:
         """Return the shares of a column's levels, or the joint table of several columns.
@@ -35,19 +51,132 @@ class Questions:
         Args:
             given: For each column a label, a list of labels, or a range such as ">=30".
             by: Columns whose groups each get their own shares.
+            groups: For each column, what to use in place of its levels: a number of equal
+                groups, a list of edges, or {name: condition}.
+            level: The confidence of the ranges.
             uncertainty: False computes the estimate alone.
         """
-        return self._answer(
-            shares_of(self.codebook, self.network, target, by, given), given, uncertainty
-        )
+        question = Asking(*self._parts, given, groups, level).shares(target, by)
+        return self._answer(Shares(question, level=level), given, uncertainty)
 
     def mean(
-        self, target: str, given: Given = None, *, by: Names | None = None, uncertainty: bool = True
+        self,
+        target: str,
+        given: Given = None,
+        *,
+        by: Names | None = None,
+        groups: Groups = None,
+        level: float = 0.95,
+        uncertainty: bool = True,
     ) -> Answer:
         """Return the mean of a numeric column. The options are those of `query`."""
-        return self._answer(
-            mean_of(self.codebook, self.network, target, by, given), given, uncertainty
+        question = Asking(*self._parts, given, groups, level).amounts([target], by)
+        return self._answer(Mean(question, level=level), given, uncertainty)
+
+    def count(
+        self,
+        given: Given = None,
+        *,
+        by: Names | None = None,
+        groups: Groups = None,
+        level: float = 0.95,
+        uncertainty: bool = True,
+    ) -> Answer:
+        """Return how many of the population meet some conditions, with the options of `query`."""
+        asking = Asking(*self._parts, given, groups, level)
+        return self._scaled(Count, asking, asking.question(asking.positions(by)), uncertainty)
+
+    def total(
+        self,
+        target: str,
+        given: Given = None,
+        *,
+        by: Names | None = None,
+        groups: Groups = None,
+        level: float = 0.95,
+        uncertainty: bool = True,
+    ) -> Answer:
+        """Return the sum of a numeric column over the population, with the options of `query`."""
+        asking = Asking(*self._parts, given, groups, level)
+        return self._scaled(Sum, asking, asking.addable([target], by), uncertainty)
+
+    def quantile(
+        self,
+        target: str,
+        q: float | Sequence[float] = 0.5,
+        given: Given = None,
+        *,
+        by: Names | None = None,
+        groups: Groups = None,
+        level: float = 0.95,
+        uncertainty: bool = True,
+    ) -> Answer:
+        """Return the value that a share `q` does not pass, or one for each of a list of shares."""
+        shares = items_of(q)
+        if not shares or not all(isinstance(s, Real) and 0 < float(s) < 1 for s in shares):
+            raise QuestionError(f"q is {q!r}. Give shares between 0 and 1: the median is 0.5.")
+        question = Asking(*self._parts, given, groups, level).amounts([target], by, is_fine=True)
+        estimand = Quantile(
+            question, tuple(map(float, shares)), not isinstance(q, Real), level=level
         )
+        return self._answer(estimand, given, uncertainty)
+
+    def ratio(
+        self,
+        numerator: str,
+        denominator: str,
+        given: Given = None,
+        *,
+        by: Names | None = None,
+        groups: Groups = None,
+        level: float = 0.95,
+        uncertainty: bool = True,
+    ) -> Answer:
+        """Return the total of one numeric column over that of another, among those with both."""
+        question = Asking(*self._parts, given, groups, level).addable([numerator, denominator], by)
+        return self._answer(Ratio(question, level=level), given, uncertainty)
+
+    def profile(
+        self,
+        segment: Mapping[str, object],
+        given: Given = None,
+        *,
+        columns: Names | None = None,
+        groups: Groups = None,
+        level: float = 0.95,
+    ) -> Profile:
+        """Rank the levels of every other column by how much commoner they are in a segment.
+
+        Args:
+            segment: Conditions, written as in `given`.
+            given: Whom it is drawn from and compared with, if not everyone.
+            columns: The columns to compare it on, if not all.
+        """
+        return Profile(
+            **vars(profile(Asking(*self._parts, given, groups, level), segment, columns))
+        )
+
+    @property
+    def population_size(self) -> float | None:
+        """How many people counts and totals are of; None if that is unknown."""
+        return population_of(self.codebook, self.provenance).size
+
+    def with_population_size(self, size: float) -> Self:
+        """Return a model whose counts and totals are of so many people."""
+        if not (isinstance(size, Real) and isfinite(size) and float(size) > 0):
+            raise OptionError(f"The population's size is {size!r}. Give a number above 0.")
+        return replace(self, provenance=replace(self.provenance, population_size=float(size)))
+
+    def _scaled(
+        self, kind: type[Count | Sum], asking: Asking, question: Question, uncertainty: bool
+    ) -> Answer:
+        size, note = population_of(self.codebook, self.provenance)
+        if size is None:
+            raise QuestionError(note)
+        chance = chance_of(self.network, self.provenance, question)
+        estimand = kind(question, size, chance, level=asking.level)
+        answer = self._answer(estimand, asking.given, uncertainty)
+        return replace(answer, remarks=(*answer.remarks, note))
 
     def _answer(self, estimand: Estimand, given: Given, uncertainty: bool) -> Answer:
         return Answer(**vars(ask(*self._parts, estimand, dict(given or {}), uncertainty)))

@@ -64,6 +64,7 @@ class Origin:
             diagonal) and of each pair's association, for `given` and `columns` in sorted order.
         hidden: By column and level, the typical correlation with the table's other own
             columns that `given` leaves. One more entry follows, for the column's trend.
+        sum_of_weights: That of the owner's rows as they were read, if they had weights.
     """
 
     tables: tuple[str, ...]
@@ -76,6 +77,7 @@ class Origin:
     hidden: Mapping[int, Floats] = field(default_factory=dict)
     gaps: tuple[NonCoverage, ...] = ()
     bandings: Mapping[int, Banding] = field(default_factory=dict)
+    sum_of_weights: float | None = None
 
     def design_effect(self, first: Iterable[int], second: Iterable[int] | None = None) -> float:
         """The mean design effect of some margins, or of their associations with other columns."""
@@ -169,6 +171,7 @@ class Provenance:
     Attributes:
         tables: Each table's columns, in order outward from the population.
         settings: The options of the fit, and the version that made it.
+        population_size: If stated, it takes the place of what the population's table adds up to.
     """
 
     tables: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
@@ -177,6 +180,7 @@ class Provenance:
     settings: Mapping[str, Any] = field(default_factory=dict)
     tallies: Mapping[str, Crosstabs] = field(default_factory=dict)
     controls: tuple[Control, ...] = ()
+    population_size: float | None = None
 
     @cached
     def origin_of(self) -> dict[int, Origin]:

@@ -1,53 +1,27 @@
-"""Questions in the user's labels, answered from a network."""
+"""An estimand's answer, in the user's labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from functools import partial, reduce
 
 import numpy as np
 
 from keyless.codebook import Codebook, Column
-from keyless.codebook.column import items_of
 from keyless.core.network import Network
 from keyless.core.notes import Note
-from keyless.core.provenance import Control, Provenance
+from keyless.core.provenance import Provenance
 from keyless.core.rows import Floats
-from keyless.errors import QuestionError, listed
+from keyless.errors import QuestionError
 from keyless.infer.clash import clash
 from keyless.query import notes as wording
-from keyless.query.controls import calibrated
-from keyless.query.estimand import Estimand, Mean, Shares, Sums
+from keyless.query.bases import rows_behind
+from keyless.query.estimand import UNBOUNDED, Estimand, Interval
+from keyless.query.estimation import chance_of, estimated, refuse_large
+from keyless.query.figures.contrast import Cell, Difference, apart, merged
 from keyless.query.footing import footing
-from keyless.query.inference import LevelEngine
-from keyless.query.question import Question, Total
-from keyless.query.result import Result
-from keyless.query.simulation import SimulationEngine
-from keyless.query.tabulation import Tabulation
+from keyless.query.question import Question
+from keyless.query.result import RANGES, Comparison, Result
 from keyless.query.uncertainty.intervals import ranges
-
-
-def shares_of(codebook: Codebook, network: Network, targets: Any, by: Any, given: Any) -> Shares:
-    asked, groups = _positions(codebook, targets, by)
-    return Shares(Question.of(codebook, network, groups, asked, (), codebook.conditions(given)))
-
-
-def mean_of(codebook: Codebook, network: Network, target: Any, by: Any, given: Any) -> Mean:
-    asked, groups = _positions(codebook, target, by)
-    if len(asked) > 1:
-        raise QuestionError(f"Name one column, from {listed(codebook.names)}.")
-    codebook.columns[asked[0]].require_numbers()
-    return Mean(Question.of(codebook, network, groups, (), asked, codebook.conditions(given)))
-
-
-def _positions(codebook: Codebook, targets: Any, by: Any) -> tuple[list[int], list[int]]:
-    asked = list(map(codebook.position, items_of(targets)))
-    groups = [] if by is None else list(map(codebook.position, items_of(by)))
-    if not asked:
-        raise QuestionError(f"Name a column, from {listed(codebook.names)}.")
-    if len({*asked, *groups}) < len(asked + groups):
-        twice = codebook.names[next(c for c in asked + groups if (asked + groups).count(c) > 1)]
-        raise QuestionError(f"{twice!r} is asked for twice. Name it once.", column=twice)
-    return asked, groups
 
 
 def ask(
@@ -65,64 +39,105 @@ def ask(
     share their work.
     """
     question = estimand.question
-    engine = LevelEngine(network, question)
-    if is_simulated := simulate or not network.goes_by_level(question.columns):
-        size = max((origin.size for origin in provenance.origins), default=0)
-        engine = SimulationEngine(network, question, size=size)
-    sums, draws = _estimated(engine, provenance.controls)
-    groups = sums(question.group)
+    has_ranges = uncertainty and bool(provenance.origins)
+    refuse_large(question, has_ranges)
+    engine, sums, draws = estimated(network, provenance, question, simulate)
+    groups = reduce(np.minimum, map(sums, estimand.groups))
     if not groups.any():
-        evidence = {c: question.partitions[c].by_level(m) for c, m in question.evidence.items()}
-        raise QuestionError(
-            f"There is no answer: {clash(codebook, network, evidence)} has probability "
-            "zero under the model. Loosen a condition."
-        )
+        raise nobody(codebook, network, question)
     rests_on = footing(network, provenance, question.columns)
     estimate = estimand.value(sums)
-    figures, notes = {"estimate": estimate}, list[Note]()
-    if uncertainty and provenance.origins:
-        spans = ranges(engine, provenance, estimand, rests_on, sums, draws)
-        for name, span in (("ci", spans.ci), ("likely", spans.likely), ("bound", spans.bound)):
+    figures, notes, rows = {"estimate": estimate}, list[Note](), None
+    if has_ranges:
+        spans = ranges(engine, provenance, estimand.pivot, rests_on, sums, draws)
+        for name in RANGES:
+            span = estimand.inverted(getattr(spans, name), sums, name == "bound")
             figures |= {f"{name}_low": span.low, f"{name}_high": span.high}
+        chance = chance_of(network, provenance, question).share
+        behind = (rows_behind(provenance, question, sums, g, chance) for g in estimand.groups)
+        rows = reduce(np.minimum, behind)
         notes += wording.extrapolations(codebook, spans, groups > 0)
         notes += wording.finer_than_bands(codebook, provenance, question)
         notes += wording.beyond_pairs(provenance, question)
     elif uncertainty:
-        ends = [f"{name}_{end}" for name in ("ci", "likely", "bound") for end in ("low", "high")]
+        ends = [f"{name}_{end}" for name in RANGES for end in ("low", "high")]
         figures |= dict.fromkeys(ends, np.full(estimate.shape, np.nan))
     notes += wording.inside_bins(codebook, network, question)
-    if draws and not is_simulated:
+    if draws and not simulate and network.goes_by_level(question.columns):
         notes.append(wording.SIMULATED)
     if not groups.all():
         notes.append(wording.EMPTY_GROUPS)
 
     def laid_out(array: Floats) -> Floats:
-        """Keep an axis for each group and target, or for the one figure of a group."""
+        """Keep an axis for each group and target, or for the figures of a group."""
         return array[0, ..., 0] if question.targets else array[0]
 
+    def known(values: Floats) -> Floats:
+        return np.where(
+            np.maximum(np.abs(values), np.abs(estimate)) < UNBOUNDED**0.5, values, np.nan
+        )
+
+    last = [estimand.last_axis] if estimand.last_axis else []
     return Result(
-        columns=tuple(Column(codebook.names[c], axis.labels) for c, axis in question.axes.items()),
-        figure=estimand.name,
+        columns=(*columns_of(codebook, question), *last),
+        subject=estimand.subject(codebook.names),
         targets=tuple(codebook.names[column] for column in question.measured),
         by=tuple(codebook.names[axis.column] for axis in question.by),
         given=given,
-        mean_unit=estimand.unit,
-        figures={name: laid_out(values) for name, values in figures.items()},
+        unit=estimand.unit,
+        level=estimand.level,
+        figures={name: laid_out(known(values)) for name, values in figures.items()},
         groups=laid_out(groups),
+        rows=None if rows is None else laid_out(rows),
         draws=draws,
         basis=rests_on.basis,
         rests_on=wording.sentence(codebook, provenance, question, rests_on),
-        notes=tuple(notes),
+        remarks=tuple(notes),
+        subtract=partial(_difference, codebook, network, provenance, estimand, simulate),
     )
 
 
-def _estimated(engine: LevelEngine, controls: Sequence[Control]) -> tuple[Sums, float]:
-    """Return the totals given the evidence, and as many draws as they are worth; 0 if exact."""
-    question = engine.question
-    means = (c for c in controls if question.columns == {c.amount, *c.columns})
-    table = engine.table([column for control in means for column in control.columns])
-    table = calibrated(table, question, controls)
-    values = {c: Tabulation.of(question, table.columns, v).shares for c, v in table.values.items()}
-    found = replace(Tabulation.of(question, table.columns, table.shares), values=values)
-    chance = found(Total()).item() or 1.0
-    return lambda total: found(total) / chance, table.draws
+def columns_of(codebook: Codebook, question: Question) -> tuple[Column, ...]:
+    return tuple(Column(codebook.names[c], axis.labels) for c, axis in question.axes.items())
+
+
+def nobody(codebook: Codebook, network: Network, question: Question) -> QuestionError:
+    evidence = {c: question.partitions[c].by_level(m) for c, m in question.evidence.items()}
+    what = clash(codebook, network, evidence) if evidence else "each of the groups"
+    return QuestionError(
+        f"There is no answer: {what} has probability zero under the model. Loosen a condition."
+    )
+
+
+def _difference(
+    codebook: Codebook,
+    network: Network,
+    provenance: Provenance,
+    estimand: Estimand,
+    simulate: bool,
+    answer: Result,
+    cells: Comparison,
+) -> Result:
+    """Estimate afresh how an answer's figures differ between two cells of some of its axes."""
+    axes = list(estimand.question.axes.values())
+    if max(cells.first) >= len(axes):
+        raise QuestionError("A difference is between groups or levels. Name two of those.")
+    first, second = (
+        Cell({axes[place].column: axes[place].cell(code) for place, code in cell.items()})
+        for cell in cells
+    )
+    question = merged(estimand.question, (first, second))
+
+    def bounds(cell: Mapping[int, int]) -> Interval:
+        ends = (
+            answer.figures.get(f"bound_{e}", answer.figures["estimate"]) for e in ("low", "high")
+        )
+        low, high = (cells.taken(end, cell).reshape(1, *question.shape, -1) for end in ends)
+        return Interval(np.nan_to_num(low, nan=-UNBOUNDED), np.nan_to_num(high, nan=UNBOUNDED))
+
+    known = apart(*map(bounds, cells))
+    difference = Difference(question, estimand, first, second, known, level=estimand.level)
+    uncertainty = len(answer.figures) > 1
+    found = ask(codebook, network, provenance, difference, answer.given, uncertainty, simulate)
+    kept = (note for note in answer.remarks if note.kind == "population_size")
+    return replace(found, remarks=(*found.remarks, *kept))

@@ -12,9 +12,12 @@ from statistics import NormalDist
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from keyless._util.threads import cached
+from keyless.codebook import Column
 from keyless.core.numbers import Unit
+from keyless.core.partition import Partition
 from keyless.core.rows import Floats
 from keyless.query.question import Question, Total
 
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
     from keyless.query.uncertainty.frechet import Frechet
 
 Z95 = 1.959964
+UNBOUNDED = 1e100
+"""Stands for an end that cannot be had, and unlike infinity can be multiplied by 0."""
 _CERTAIN = 1e-9
 
 Sums = Callable[[Total], Floats]
@@ -35,6 +40,10 @@ class Interval(NamedTuple):
     def around(self, estimate: Floats) -> "Interval":
         """Widen it, where need be, to hold an estimate."""
         return Interval(np.minimum(self.low, estimate), np.maximum(self.high, estimate))
+
+    def times(self, factor: Floats | float) -> "Interval":
+        """Scale it by a factor that is not negative."""
+        return Interval(self.low * factor, self.high * factor)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +96,20 @@ class Estimand(ABC):
     def unit(self) -> Unit | None:
         """What its figures are in; None for shares."""
 
+    def subject(self, names: Sequence[str]) -> str:
+        """Say what is estimated, given the names of all columns."""
+        return f"{self.name} of {' and '.join(names[c] for c in self.question.measured)}"
+
+    @property
+    def last_axis(self) -> Column | None:
+        """What tells its figures apart, if a cell has several."""
+        return None
+
+    @property
+    def groups(self) -> Sequence[Total]:
+        """The people whom each of its figures is about. A comparison has two sets."""
+        return [self.question.group]
+
     @abstractmethod
     def value(self, sums: Sums) -> Floats: ...
 
@@ -109,6 +132,28 @@ class Estimand(ABC):
     def dispersion(self, estimate: Floats) -> Floats:
         """How its variance changes with its value, up to a factor."""
         return np.ones(1)
+
+    @property
+    def pivot(self) -> "Estimand":
+        """The figure whose ranges are computed, and then inverted to give this one's."""
+        return self
+
+    def inverted(self, span: Interval, sums: Sums, is_bound: bool) -> Interval:
+        """Turn a range of the pivot into one of this figure."""
+        return span
+
+
+def wilson(shares: Floats, variance: Floats, rows: Callable[[], Floats], z: float) -> Interval:
+    """Wilson's interval, at the size that the variance implies."""
+    spread = shares * (1 - shares)
+    inverse = variance / np.maximum(spread, _CERTAIN)
+    if (spread <= _CERTAIN).any():
+        # A share of 0 or 1 has no variance of its own, so it takes the size of its group.
+        inverse = np.where(spread > _CERTAIN, inverse, 1 / np.maximum(rows(), 1e-150))
+    pull = np.minimum(z**2 * inverse, 1e12)
+    centre = (shares + pull / 2) / (1 + pull)
+    half: Floats = np.sqrt(pull * np.maximum(spread, 0) + pull**2 / 4) / (1 + pull)
+    return Interval(centre - half, centre + half).around(shares)
 
 
 class _GroupMean(Estimand):
@@ -146,59 +191,78 @@ class Shares(_GroupMean):
         return Interval(is_open * (inside == possible(self.question.group)), is_open)
 
     def interval(self, estimate: Floats, variance: Floats, rows: Callable[[], Floats]) -> Interval:
-        """Wilson's interval, at the size that the variance implies."""
-        spread = estimate * (1 - estimate)
-        inverse = variance / np.maximum(spread, _CERTAIN)
-        if (spread <= _CERTAIN).any():
-            # A share of 0 or 1 has no variance of its own, so it takes the size of its group.
-            inverse = np.where(spread > _CERTAIN, inverse, 1 / np.maximum(rows(), 1e-150))
-        pull = np.minimum(self.z**2 * inverse, 1e12)
-        centre = (estimate + pull / 2) / (1 + pull)
-        half: Floats = np.sqrt(pull * np.maximum(spread, 0) + pull**2 / 4) / (1 + pull)
-        return Interval(centre - half, centre + half).around(estimate)
+        return wilson(estimate, variance, rows, self.z)
 
     def dispersion(self, estimate: Floats) -> Floats:
         return np.abs(estimate * (1 - estimate)) + 1e-3
 
 
-class Mean(_GroupMean):
+@dataclass(frozen=True, eq=False)
+class Amount:
+    """One of a question's amounts, within its groups."""
+
+    question: Question
+    column: int
+
+    @cached
+    def total(self) -> Total:
+        return self.question.group * Total(powers={self.column: 1})
+
+    @property
+    def partition(self) -> Partition:
+        return self.question.partitions[self.column]
+
+    @property
+    def unit(self) -> Unit:
+        assert self.partition.numbers
+        return self.partition.numbers.unit
+
+    def event(self, holds: NDArray[np.bool_]) -> Total:
+        """Return the total of some events, given as (parts with numbers, events)."""
+        words = len(self.partition) - len(holds)
+        factor = np.pad(1.0 * holds, [(0, words), (0, 0)])
+        return self.question.group * Total(factors={self.column: factor})
+
+    def mean_bounds(self, frechet: "Frechet") -> Interval:
+        """A mean is the least value, plus each further step times the share that reaches it."""
+        ends = []
+        for end, by_part in enumerate(self.partition.extents):
+            steps = np.unique(by_part)
+            reaching = frechet.shares(self.event(by_part[:, None] >= steps))[end]
+            ends.append(steps[0] + reaching[..., 1:] @ np.diff(steps)[:, None])
+        return Interval(*ends)
+
+    def limits(self, possible: Sums) -> Interval:
+        """The least and the greatest value that a member of each group can have."""
+        least, most = self.partition.extents
+        is_possible = possible(self.event(np.eye(len(least), dtype=bool))) > 0
+        low = np.where(is_possible, least, most.max()).min(axis=-1, keepdims=True)
+        return Interval(low, np.where(is_possible, most, least.min()).max(axis=-1, keepdims=True))
+
+
+class OfAmount(Estimand):
+    """A figure about the question's first amount, in its unit and within its limits."""
+
+    @cached
+    def amount(self) -> Amount:
+        return Amount(self.question, self.question.amounts[0])
+
+    @property
+    def unit(self) -> Unit:
+        return self.amount.unit
+
+    def limits(self, possible: Sums) -> Interval:
+        return self.amount.limits(possible)
+
+
+class Mean(OfAmount, _GroupMean):
     """The mean of the one amount in each group."""
 
     name = "Mean"
 
     @property
-    def unit(self) -> Unit:
-        numbers = self.question.partitions[self.question.amounts[0]].numbers
-        assert numbers
-        return numbers.unit
-
-    @cached
     def numerator(self) -> Total:
-        return self.question.group * Total(powers={self.question.amounts[0]: 1})
+        return self.amount.total
 
     def bounds(self, frechet: "Frechet") -> Interval:
-        """A mean is the least value, plus each further step times the share that reaches it."""
-        ends = []
-        for end, by_part in enumerate(self._extents):
-            steps = np.unique(by_part)
-            reaching = frechet.shares(self._event(by_part[:, None] >= steps))[end]
-            ends.append(steps[0] + reaching[..., 1:] @ np.diff(steps)[:, None])
-        return Interval(*ends)
-
-    def limits(self, possible: Sums) -> Interval:
-        least, most = self._extents
-        is_possible = possible(self._event(np.eye(len(least), dtype=bool))) > 0
-        low = np.where(is_possible, least, most.max()).min(axis=-1, keepdims=True)
-        return Interval(low, np.where(is_possible, most, least.min()).max(axis=-1, keepdims=True))
-
-    @property
-    def _extents(self) -> tuple[Floats, Floats]:
-        return self.question.partitions[self.question.amounts[0]].extents
-
-    def _event(self, holds: np.ndarray) -> Total:
-        """Return the total of some events, given as (parts with numbers, events)."""
-        (column,) = self.question.amounts
-        words = len(self.question.partitions[column]) - len(holds)
-        return self.question.group * Total(
-            factors={column: np.pad(1.0 * holds, [(0, words), (0, 0)])}
-        )
+        return self.amount.mean_bounds(frechet)

@@ -75,19 +75,22 @@ def extrapolations(codebook: Codebook, spans: Ranges, exists: NDArray[np.bool_])
 
 
 def inside_bins(codebook: Codebook, network: Network, question: Question) -> Iterator[Note]:
-    """Name the bins that a condition cuts, if they are a fair part of what it keeps."""
-    for position, met in (
-        question.evidence.items() if network.goes_by_level(question.columns) else ()
-    ):
-        shares = question.partitions[position].by_level(met)
-        column = codebook.columns[position]
-        if not column.numbers or question.columns == {position}:
-            continue
-        is_cut = (shares > 0) & (shares < 1)
-        if shares[is_cut].sum() > _CUT_SHARE * shares.sum():
+    """Name the bins that a condition or a group cuts, if they are a fair part of what it keeps."""
+    if not network.goes_by_level(question.columns) or len(question.columns) == 1:
+        return
+    kept = [("The condition on", c, met[None]) for c, met in question.evidence.items()]
+    kept += (
+        ("A group of", c, a.members.T) for c, a in question.axes.items() if a.members is not None
+    )
+    for what, position, met in kept:
+        shares, column = question.partitions[position].by_level(met), codebook.columns[position]
+        is_cut = (shares > 0) & (shares < 1 - 1e-6)
+        is_cut &= ((shares * is_cut).sum(axis=1) > _CUT_SHARE * shares.sum(axis=1))[:, None]
+        if column.numbers and column.numbers.is_binned and is_cut.any():
+            levels = np.flatnonzero(is_cut.any(axis=0))
             yield Note(
-                f"The condition on {column.name} cuts inside the bin "
-                f"{listed(column.labels[level] for level in np.flatnonzero(is_cut))}, whose rows "
+                f"{what} {column.name} cuts inside the bin "
+                f"{listed(column.labels[level] for level in levels)}, whose rows "
                 "the model does not tell apart, and the ranges do not allow for that. For a "
                 "sharper answer, fit with an edge there in bins.",
                 "inside_bins",

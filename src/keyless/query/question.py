@@ -7,6 +7,7 @@ the question's axes, and a last one for totals that are taken several at a time.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
@@ -23,12 +24,29 @@ class Axis:
     """A column that an answer is broken down by.
 
     Attributes:
-        members: (parts, cells): 1 where a part of the column counts in a cell. None if they match.
+        members: (parts, cells): how much of each part of the column counts in each cell. None if
+            they match. Cells may overlap.
     """
 
     column: int
     labels: tuple[str, ...]
     members: Floats | None = None
+
+    def cell(self, place: int) -> Floats:
+        """Return (parts, 1): how much of each part counts in one cell."""
+        if self.members is None:
+            return np.eye(len(self.labels), 1, -place)
+        return self.members[:, [place]]
+
+
+class Grouping(Protocol):
+    """Cells for a column other than its levels."""
+
+    @property
+    def cuts(self) -> Sequence[float]: ...
+
+    def axis(self, column: int, partition: Partition) -> Axis:
+        """Return the cells, given parts that have those cuts."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,17 +102,21 @@ class Question:
         targets: Sequence[int] = (),
         amounts: Sequence[int] = (),
         conditions: Mapping[int, Condition] | None = None,
+        groups: Mapping[int, Grouping] = {},
+        is_fine: bool = False,
     ) -> "Question":
-        """Break some columns down by their levels, under some conditions."""
+        """Break some columns down by their levels or other groups, under some conditions.
+
+        Amounts are cut finer than their bins if the network tells such parts apart, or `is_fine`.
+        """
         conditions = {c: met for c, met in (conditions or {}).items() if met.shares.min() < 1}
-        partitions, is_by_value = (
-            {},
-            not network.goes_by_level((*by, *targets, *amounts, *conditions)),
-        )
-        for position in (*by, *targets, *amounts, *conditions):
+        columns = tuple(dict.fromkeys((*by, *targets, *amounts, *conditions)))
+        partitions, is_fine = {}, is_fine or not network.goes_by_level(columns)
+        for position in columns:
             column = codebook.columns[position]
             cuts = conditions[position].cuts if position in conditions else []
-            fine = column.partition().fine_cuts if is_by_value and position in amounts else []
+            fine = column.partition().fine_cuts if is_fine and position in amounts else []
+            cuts += groups[position].cuts if position in groups else []
             partitions[position] = column.partition([*cuts, *fine])
         evidence = {c: condition.mask(partitions[c]) for c, condition in conditions.items()}
         for position in amounts:
@@ -104,6 +126,8 @@ class Question:
 
         def axis(column: int) -> Axis:
             parts, labels = partitions[column], codebook.columns[column].labels
+            if column in groups:
+                return groups[column].axis(column, parts)
             return Axis(column, labels, np.eye(len(labels))[parts.levels] if parts.is_cut else None)
 
         axes = (tuple(map(axis, columns)) for columns in (by, targets))
@@ -129,6 +153,11 @@ class Question:
     def group(self) -> Total:
         """The share of the population in each group."""
         return Total(frozenset(axis.column for axis in self.by))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The number of cells on each axis."""
+        return tuple(len(axis.labels) for axis in self.axes.values())
 
     @property
     def rank(self) -> int:

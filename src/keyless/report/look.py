@@ -38,7 +38,7 @@ def edge_look(strength: float) -> tuple[float, float]:
 def scale(found: Highlight) -> tuple[float, float]:
     """Return the two ends of a scale that holds a highlight's likely ranges."""
     low, high = (found.figures[f"likely_{end}"][found.groups] for end in ("low", "high"))
-    if found.answer.mean_unit is None:
+    if found.answer.unit is None:
         return 0, ceil(high.max() * 5) / 5
     margin = (high.max() - low.min()) / 8
     return low.min() - margin, high.max() + margin

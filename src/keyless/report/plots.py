@@ -18,6 +18,8 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from keyless._util.atomic import PathLike, replacing
 from keyless.errors import LimitError, OptionError
+from keyless.options.checks import whole_number
+from keyless.query.figures.profile import Trait, Traits
 from keyless.query.result import Result
 from keyless.report.data.graph import Graph
 from keyless.report.look import INK, RANGES, edge_look, graph_key, shortened, table_colour
@@ -54,20 +56,18 @@ class _Line(NamedTuple):
 
 def plot_answer(answer: Result, path: PathLike | None = None) -> Figure:
     """Draw each estimate inside its nested ranges, and save the picture if given a path."""
-    frame = answer.to_dict()
-    _check(path, len(frame["estimate"]), "Ask with fewer `by` columns, or narrow it with `given`.")
-    wanted = ("likely",) if answer.basis == "observed" else ("bound", "likely", "ci")
-    ranges = [
-        r for r in RANGES if r[0] in wanted and frame.get(f"{r[0]}_low", [None])[0] is not None
-    ]
-    panels = _panels(answer, frame)
+    kept, shown = answer.kept, answer.shown_ranges
+    _check(path, len(kept), "Ask with fewer `by` columns, or narrow it with `given`.")
+    frame = {name: answer.flat(values, kept).tolist() for name, values in answer.figures.items()}
+    ranges = [(name, shown[name], tint, size) for name, _, tint, size in RANGES if name in shown]
+    panels = _panels(answer, answer.labels(kept))
     width, length = 3 + 5 * len(panels), max(map(len, panels))
     pitch = 0.34 if any("\n" in line.label for panel in panels for line in panel) else 0.24
     title = textwrap.fill(shortened(answer.title, 400), 8 * width)
     remarks = [
         textwrap.fill(shortened(r, 600), 14 * width) for r in (answer.rests_on, *answer.notes)
     ]
-    if answer.mean_unit and len(ranges) > 1:
+    if not _is_share(answer) and "bound" in shown:
         remarks.append("Bounds that reach the edge go on beyond it.")
     remark = "\n".join(remarks)
     height = 1.6 + pitch * length + 0.22 * title.count("\n") + 0.15 * remark.count("\n")
@@ -77,7 +77,7 @@ def plot_answer(answer: Result, path: PathLike | None = None) -> Figure:
         _draw_rows(axes, answer, frame, panel, ranges)
         _frame(axes, [line.label for line in panel], length, [ln.row is None for ln in panel])
         _scale(axes, answer, length)
-    if answer.mean_unit is None:
+    if _is_share(answer):
         all_axes[0].set_xlim(0, min(all_axes[0].get_xlim()[1], 1.01))
     key = [Line2D([], [], color=INK, marker="o", markersize=5, linestyle="", label="estimate")]
     key += (
@@ -88,20 +88,24 @@ def plot_answer(answer: Result, path: PathLike | None = None) -> Figure:
     return _saved(figure, path)
 
 
-def _panels(answer: Result, frame: dict[str, list[Any]]) -> list[list[_Line]]:
+def _is_share(answer: Result) -> bool:
+    return answer.unit is None and not answer.is_difference
+
+
+def _panels(answer: Result, cells: list[list[str]]) -> list[list[_Line]]:
     """Put the rows under their groups' headings, and share long lists among panels."""
     names = [column.name for column in answer.columns]
     cut = max(len(names) - 1, 0)
 
     def heading(row: int) -> str:
-        return ", ".join(f"{name}: {frame[name][row]}" for name in names[:cut])
+        return ", ".join(f"{names[place]}: {cells[place][row]}" for place in range(cut))
 
     # Under headings, a bare "no" would not say which column it answers.
-    is_short = cut and all(len(names[-1] + label) < _LABEL_WIDTH - 2 for label in frame[names[-1]])
+    is_short = cut and all(len(names[-1] + label) < _LABEL_WIDTH - 2 for label in cells[-1])
     prefix = f"{names[-1]}: " if is_short else ""
-    labels = [_label(prefix + label) for label in frame[names[-1]]] if names else ["all"]
+    labels = [_label(prefix + label) for label in cells[-1]] if names else ["all"]
     groups = []
-    for words, rows in groupby(range(len(frame["estimate"])), heading):
+    for words, rows in groupby(range(len(labels)), heading):
         lines = [_Line(labels[row], row) for row in rows]
         groups.append([_Line(_label(words), None), *lines] if words else lines)
     if len(groups) == 1:
@@ -132,8 +136,10 @@ def _draw_rows(
         segments = np.dstack([ends, np.array([places, places]).T])
         lines = LineCollection(list(segments), colors=colour, linewidths=thickness, capstyle="butt")
         # The bounds of a mean can be so wide that all else would shrink to a dot.
-        axes.add_collection(lines, autolim=name != "bound" or answer.mean_unit is None)
+        axes.add_collection(lines, autolim=name != "bound" or _is_share(answer))
     axes.autoscale_view()
+    if answer.is_difference:
+        axes.axvline(0, color=INK, linewidth=0.8)
     beside = axes.get_yaxis_transform()
     for place, estimate in zip(places, values("estimate"), strict=True):
         axes.axhline(place, color="#eef0f3", linewidth=0.8, zorder=0)
@@ -141,17 +147,60 @@ def _draw_rows(
 
 
 def _scale(axes: Axes, answer: Result, length: int) -> None:
-    ticks = 5 if answer.mean_unit in (None, "number") else 4
+    ticks = 5 if answer.unit in (None, "number") else 4
     axes.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 2.5, 5, 10]))
-    if answer.mean_unit is None:
+    if answer.unit is None:
         axes.xaxis.set_major_formatter(lambda value, _: f"{value * 100:g}%")
-    elif answer.mean_unit == "number":
+    elif answer.unit == "number":
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.12g}"))
     else:
         axes.xaxis.set_major_formatter(lambda value, _: answer.formatted(value))
     axes.grid(axis="x", color="#e3e6ea")
     axes.set_axisbelow(True)
     axes.tick_params(axis="x", labeltop=length > 25)
+
+
+def plot_profile(profile: Traits, path: PathLike | None, most: int) -> Figure:
+    """Draw the indexes that are furthest from 100, taking those that stand clear first."""
+
+    def prominence(trait: Trait) -> tuple[bool, float]:
+        low, high = trait.ranges["likely_low"], trait.ranges["likely_high"]
+        sure = np.fmax(low / 100, 100 / max(high, 1))
+        return trait.is_clear, sure if sure == sure else abs(trait.index - 100)
+
+    chosen = sorted(profile.traits, key=prominence, reverse=True)[: whole_number("most", most, 1)]
+    traits = sorted(chosen, key=lambda trait: -trait.index)
+    _check(path, len(traits), "Draw fewer with most.")
+    labels = [_label(f"{trait.column}: {trait.level}") for trait in traits]
+    part = f"The {len(traits)} that stand out most are shown. " * (
+        len(traits) < len(profile.traits)
+    )
+    remarks = (part + profile.key("A filled dot"), *profile.notes)
+    remark = "\n".join(textwrap.fill(shortened(r, 600), 120) for r in remarks)
+    pitch = 0.34 if any("\n" in label for label in labels) else 0.24
+    figure = _picture(8.5, 1.7 + pitch * len(traits) + 0.15 * remark.count("\n"))
+    axes, key = figure.subplots(), {}
+    for place, trait in enumerate(traits):
+        is_observed = trait.basis == "observed"
+        look: dict[str, Any] = {
+            "color": table_colour(int(not is_observed)),
+            "marker": "o" if is_observed else "D",
+        }
+        key[is_observed] = Line2D([], [], label="observed" if is_observed else "linked", **look)
+        ends = trait.ranges["likely_low"], trait.ranges["likely_high"]
+        axes.axhline(place, color="#eef0f3", linewidth=0.8, zorder=0)
+        axes.plot(ends, [place, place], color=look["color"], linewidth=2, alpha=0.55)
+        axes.plot(trait.index, place, ms=6, mfc=None if trait.is_clear else "white", **look)
+        beside = f"{trait.index:,.0f}   ({trait.share:.0%})"
+        axes.text(1.02, place, beside, transform=axes.get_yaxis_transform(), va="center", size=9)
+    axes.axvline(100, color=INK, linewidth=0.8)
+    axes.set_xlabel("index, with its likely range (and the share of the segment)", size=9, **_TEXT)
+    _frame(axes, labels, len(traits), [False] * len(traits))
+    axes.grid(axis="x", color="#e3e6ea")
+    axes.set_axisbelow(True)
+    title = textwrap.fill(shortened(profile.title, 400), 70)
+    _caption(figure, axes, title, [key[kind] for kind in sorted(key, reverse=True)], remark)
+    return _saved(figure, path)
 
 
 def plot_graph(graph: Graph, path: PathLike | None = None) -> Figure:

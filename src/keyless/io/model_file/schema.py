@@ -163,6 +163,7 @@ class Origin(Record):
     partial_correlations: dict[Position, Finite]
     non_coverage: tuple[NonCoverage, ...]
     bandings: dict[Position, Banding]
+    sum_of_weights: Size | None = None
 
 
 class Bridge(Record):
@@ -193,6 +194,7 @@ class Provenance(Record):
     crosstabs: dict[str, Crosstabs]
     settings: dict[str, Any]
     controls: tuple[Control, ...] = ()
+    population_size: Size | None = None
 
 
 class Manifest(Record):

@@ -7,6 +7,7 @@ so the variance also covers effects that the prior shrank or the search left out
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def sampling_variance(
     provenance: Provenance, question: Question, influence: Influence, sums: Sums, stratify: Stratify
 ) -> Floats:
     """Add up the variance from each origin that the question involves."""
-    variance = np.zeros(1)
+    variance, centre = np.zeros(1), influence.mean(sums)
     for complete in involved(provenance, question.columns):
         origin = _as_asked(complete, question)
         passed_on = provenance.shared.intersection(origin.columns)
@@ -44,11 +45,10 @@ def sampling_variance(
         if own.columns:
             part = _within(cells, origin, influence, own, _sides(cells, provenance, complete))
         if passed_on:
-            between = _between(cells, provenance, origin, influence)
+            between = _between(cells, provenance, origin, influence, centre)
             if origin.given:
-                between = between - _between(stratify(origin.given), provenance, origin, influence)
-            else:
-                between = between - influence.mean(sums) ** 2
+                given = stratify(origin.given)
+                between = between - _between(given, provenance, origin, influence, centre)
             part = part + np.maximum(between, 0)
         variance = variance + part * _design_effect(cells, origin) / origin.size
     return variance
@@ -109,15 +109,29 @@ def _within(
 
 
 def _between(
-    cells: MatchingCells, provenance: Provenance, origin: Origin, influence: Influence
+    cells: MatchingCells,
+    provenance: Provenance,
+    origin: Origin,
+    influence: Influence,
+    centre: Floats,
 ) -> Floats:
-    """The variance of the expected influence across the cells."""
+    """The variance of the expected influence across the cells, about its mean, `centre`."""
     sides, scale = _sides(cells, provenance), cells.factor(origin.inflation)
 
     def moment(first: Total, second: Total, both: Total) -> Floats:
         return cells.total(scale * product(side(first) * side(second) for side in sides), both)
 
-    return influence.square(moment) / cells.chance(sides) ** 2
+    chance = cells.chance(sides)
+    square = influence.square(moment) / chance**2
+    if (centre**2 <= 1e-12 * square).all():
+        return square
+    # A total's influence is not centred, and those who fail the evidence have their share of it.
+    mean = influence.mean(lambda t: cells.total(scale * product(side(t) for side in sides), t))
+    met, noise = (cells.total(values, Total()).item() for values in (1.0, scale))
+    factors = [origin.inflation[c] for c in cells.columns if c in origin.inflation]
+    least, most = (max(1 - met, 0) * prod(map(end, factors)) for end in (min, max))
+    everyone = noise + min(max(1 - noise, least), most)
+    return np.asarray(square - 2 * centre * mean / chance + centre**2 * everyone)
 
 
 def _design_effect(cells: MatchingCells, origin: Origin) -> Floats | float:

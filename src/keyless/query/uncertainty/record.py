@@ -40,10 +40,12 @@ def origins(
             gaps += empty(block, views.rows, network)
         design = design_effects(owner.select(views.rows.columns), sizes)
         hidden = _hidden(views, sizes, block, shared) if len(blocks) > 1 else {}
+        # Rounded, so that the order of the rows leaves no trace.
+        weight = None if owner.weights is None else float(f"{owner.weights.sum():.10g}")
         described.append(
             Origin(
                 block.tables, block.columns, block.given, size, inflation, answers, design, hidden,
-                tuple(gaps), bandings(owner, tables),
+                tuple(gaps), bandings(owner, tables), weight,
             )
         )  # fmt: skip
     return tuple(described)

@@ -10,8 +10,10 @@ from keyless.codebook import Codebook
 from keyless.core.network import Network
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Floats
-from keyless.query.ask import ask, mean_of, shares_of
+from keyless.query.ask import ask
+from keyless.query.estimand import Mean, Shares
 from keyless.query.footing import footing
+from keyless.query.question import Question
 from keyless.query.result import Result
 from keyless.report.data.pairs import Pairs
 from keyless.validate.simulation import distance, unrelated
@@ -79,11 +81,13 @@ def _highlight(
         return codebook.columns[column].numeric and codebook.columns[column].binned
 
     order = sorted(pair, key=lambda column: (not is_amount(column), codebook.sizes[column]))
-    target, by = (codebook.columns[column] for column in order)
-    question = (mean_of if is_amount(order[0]) else shares_of)(
-        codebook, network, target.name, by.name, None
+    target = codebook.columns[order[0]]
+    estimand = (
+        Mean(Question.of(codebook, network, order[1:], amounts=order[:1]))
+        if is_amount(order[0])
+        else Shares(Question.of(codebook, network, order[1:], order[:1]))
     )
-    answer = ask(codebook, network, provenance, question, {}, True)
+    answer = ask(codebook, network, provenance, estimand, {}, True)
     estimate, groups = answer.figures["estimate"], answer.groups.ravel()
     spread = groups @ np.abs(estimate - groups @ estimate)
     # Of two levels, which vary alike, the last is more often the "yes".
@@ -94,7 +98,7 @@ def _highlight(
     ends = sizeable[np.argsort(estimate[sizeable, level])]
     return Highlight(
         answer,
-        f"Mean {target.name}" if answer.mean_unit else subject,
+        f"Mean {target.name}" if answer.unit else subject,
         {name: values[:, level] for name, values in answer.figures.items()},
         sizeable.tolist(),
         int(ends[0]),

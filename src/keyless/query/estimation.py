@@ -1,0 +1,88 @@
+"""A question's totals, from whichever engine suits it."""
+
+from dataclasses import replace
+from math import prod
+from typing import NamedTuple
+
+from keyless.core.network import Network
+from keyless.core.partition import Partition
+from keyless.core.provenance import Provenance
+from keyless.core.rows import Floats
+from keyless.errors import LimitError
+from keyless.query.controls import calibrated
+from keyless.query.estimand import Sums
+from keyless.query.inference import LevelEngine
+from keyless.query.question import Axis, Question, Total
+from keyless.query.simulation import SimulationEngine
+from keyless.query.tabulation import Tabulation
+
+# The cells that stay within 2 GB until they are a frame, with ranges and without.
+_MOST_CELLS = {True: 2_000_000, False: 10_000_000}
+_NOBODY = 1e-30
+
+
+class Estimate(NamedTuple):
+    """Totals among those who meet the evidence, and the draws that they are worth; 0 if exact."""
+
+    engine: LevelEngine
+    sums: Sums
+    draws: float
+
+
+class Chance(NamedTuple):
+    """The share of the population that meets some evidence, and its simulation error."""
+
+    share: float
+    relative_variance: float
+
+
+def estimated(
+    network: Network, provenance: Provenance, question: Question, simulate: bool = False
+) -> Estimate:
+    """With `simulate`, simulated rows answer even what elimination could."""
+    engine = LevelEngine(network, question)
+    if simulate or not network.goes_by_level(question.columns):
+        size = max((origin.size for origin in provenance.origins), default=0)
+        engine = SimulationEngine(network, question, size=size)
+    means = (c for c in provenance.controls if question.columns == {c.amount, *c.columns})
+    table = engine.table([column for control in means for column in control.columns])
+    table = calibrated(table, question, provenance.controls)
+    values = {c: Tabulation.of(question, table.columns, v).shares for c, v in table.values.items()}
+    found = replace(Tabulation.of(question, table.columns, table.shares), values=values)
+    met = found(Total()).item() or 1.0
+    return Estimate(engine, lambda total: found(total) / met, table.draws)
+
+
+def margin(network: Network, provenance: Provenance, column: int, partition: Partition) -> Floats:
+    """Return the population's share in each part of a column."""
+    axis = Axis(column, ("",) * len(partition))
+    question = Question((axis,), (), (), {}, {column: partition})
+    return estimated(network, provenance, question).sums(question.group).ravel()
+
+
+def chance_of(network: Network, provenance: Provenance, question: Question) -> Chance:
+    """Find the chance of a question's evidence by the chain rule, which serves for rare too."""
+    share, noise, earlier = 1.0, 0.0, dict[int, Floats]()
+    for column in (column for column in network.order if column in question.evidence):
+        met = question.evidence[column]
+        partitions = {c: question.partitions[c] for c in (*earlier, column)}
+        step = Question((Axis(column, ("",), met[:, None]),), (), (), dict(earlier), partitions)
+        _, sums, draws = estimated(network, provenance, step)
+        found = min(sums(step.group).item(), 1)
+        if (share := share * found) < _NOBODY:
+            break
+        noise += (1 - found) / (found * draws) if draws else 0
+        earlier[column] = met
+    return Chance(share, noise)
+
+
+def refuse_large(question: Question, has_ranges: bool) -> None:
+    """Refuse a question whose table would not fit in memory, before any of it is made."""
+    parts = {c: len(question.partitions[c]) for c in (*question.axes, *question.amounts)}
+    cells = max(prod(parts.values()), prod(question.shape))
+    if cells > _MOST_CELLS[has_ranges]:
+        alone = ", or for the estimate alone (uncertainty=False, --no-uncertainty)"
+        raise LimitError(
+            f"The answer would take a table of {cells:,} cells, which is too many to hold in 2 GB. "
+            f"Ask about fewer columns at a time{alone * (cells <= _MOST_CELLS[False])}."
+        )

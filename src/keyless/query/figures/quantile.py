@@ -1,0 +1,108 @@
+"""Quantiles, whose ranges are those of the distribution function, inverted (Woodruff, 1952)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from keyless._util.threads import cached
+from keyless.codebook import Column
+from keyless.core.partition import Partition
+from keyless.core.rows import Floats
+from keyless.query.estimand import Amount, Influence, Interval, OfAmount, Shares, Sums
+from keyless.query.question import Total
+
+if TYPE_CHECKING:
+    from keyless.query.uncertainty.frechet import Frechet
+
+# A density is measured over this part of the way to the nearer end of the distribution.
+_BANDWIDTH = 0.2
+
+
+def quantiles(partition: Partition, below: Floats, shares: Floats) -> Floats:
+    """Return (..., shares) values, given the share up to the end of each part but the last."""
+    parts, within = _located(below, shares)
+    return partition.draw(parts.ravel(), within.ravel()).reshape(parts.shape)
+
+
+def _located(below: Floats, shares: Floats) -> tuple[np.ndarray, Floats]:
+    """Return the part in which each share is reached, and how far into it."""
+    parts = (below[..., None, :] < shares[:, None] - 1e-9).sum(axis=-1)
+    ends = np.concatenate([below[..., :1] * 0, below, below[..., :1] * 0 + 1], axis=-1)
+    if not below.shape[-1]:
+        return parts, np.broadcast_to(shares, parts.shape)
+    start, end = (np.take_along_axis(ends, parts + step, axis=-1) for step in (0, 1))
+    return parts, ((shares - start) / np.maximum(end - start, 1e-300)).clip(0, 1)
+
+
+class _Distribution(Shares):
+    """The share of each group that lies up to the end of each part of the amount but the last."""
+
+    @cached
+    def numerator(self) -> Total:
+        amount = Amount(self.question, self.question.amounts[0])
+        parts = np.arange(len(amount.partition.lows))
+        return amount.event(parts[:, None] <= parts[: max(len(parts) - 1, 1)])
+
+
+@dataclass(frozen=True, eq=False)
+class Quantile(OfAmount):
+    """The least value that each of some shares of a group does not pass."""
+
+    shares: tuple[float, ...]
+    is_list: bool = False
+
+    @property
+    def name(self) -> str:
+        if self.is_list:
+            return "Quantiles"
+        return "Median" if self.shares == (0.5,) else f"Quantile {self.shares[0]:g}"
+
+    @property
+    def last_axis(self) -> Column | None:
+        labels = tuple(f"{share:g}" for share in self.shares)
+        return Column("quantile", labels) if self.is_list else None
+
+    @cached
+    def pivot(self) -> _Distribution:
+        return _Distribution(self.question, level=self.level)
+
+    def value(self, sums: Sums) -> Floats:
+        return self._at(self.pivot.value(sums), self.shares)
+
+    def inverted(self, span: Interval, sums: Sums, is_bound: bool) -> Interval:
+        """The more that may lie below each value, the lower a quantile may be."""
+        most = np.maximum.accumulate(span.high, axis=-1)
+        least = np.minimum.accumulate(span.low[..., ::-1], axis=-1)[..., ::-1]
+        ends = [self._at(below, self.shares) for below in (most, least)]
+        if is_bound:
+            # Where bounds are open, nothing says where in a part a group's members lie.
+            is_open = (span.high - span.low).max(axis=-1, keepdims=True) > 1e-9
+            for end, below in enumerate((most, least)):
+                extents = self.amount.partition.extents[end]
+                parts = _located(below, np.array(self.shares))[0].clip(0, len(extents) - 1)
+                ends[end] = np.where(is_open, extents[parts], ends[end])
+        return Interval(*ends).around(self.value(sums))
+
+    def influence(self, sums: Sums) -> Influence:
+        """The influence on the share below the quantile, over the density there."""
+        shares, below = np.array(self.shares), self.pivot.value(sums)
+        step = _BANDWIDTH * np.minimum(shares, 1 - shares)
+        rise = self._at(below, shares + step) - self._at(below, shares - step)
+        slope = rise / np.maximum(2 * step * sums(self.question.group), 1e-100)
+        # Each quantile is taken to the nearest end of a part, so that groups share their totals.
+        nearest = np.abs(below[..., None, :] - shares[:, None]).argmin(axis=-1)
+        reached = np.take_along_axis(below, nearest, axis=-1)
+        slope = slope * np.sqrt(shares * (1 - shares) / np.maximum(reached * (1 - reached), 1e-9))
+        parts, used = np.arange(len(self.amount.partition.lows)), np.unique(nearest)
+        totals = [self.amount.event(parts[:, None] <= end) for end in used]
+        coefficients = [-slope * (nearest == end) for end in used]
+        return Influence([*totals, self.question.group], [*coefficients, slope * reached])
+
+    def bounds(self, frechet: "Frechet") -> Interval:
+        span = self.pivot.bounds(frechet)
+        return Interval(self._at(span.high, self.shares), self._at(span.low, self.shares))
+
+    def _at(self, below: Floats, shares: Sequence[float] | Floats) -> Floats:
+        return quantiles(self.amount.partition, below, np.asarray(shares))

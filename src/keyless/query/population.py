@@ -1,0 +1,56 @@
+"""How many people the population has, for counts and totals."""
+
+from typing import NamedTuple
+
+from keyless.codebook import Codebook
+from keyless.core.notes import Note
+from keyless.core.provenance import Provenance
+
+HOW_TO_GIVE = "model.with_population_size(N), or --population-size N"
+# Weights that average less than this were scaled to the sample, and do not count people.
+_LEAST_MEAN_WEIGHT = 2
+
+
+class Population(NamedTuple):
+    """Its size, if known, and where that comes from or why it is not."""
+
+    size: float | None
+    note: Note
+
+
+def population_of(codebook: Codebook, provenance: Provenance) -> Population:
+    """Take the size that the user gave, or else what the population's table stands for."""
+    if size := provenance.population_size:
+        return _found(size, f"The population is {size:,.0f}, as given.")
+    records = [t for t in codebook.tables if codebook.population == t.name] or codebook.tables
+    if len(records) != 1:
+        return _unknown("no one table is the population" if records else "there are no tables")
+    (table,) = records
+    if table.weight is None and table.count:
+        return _found(
+            table.rows, f"The population is the {table.rows:,.0f} counted in {table.name}."
+        )
+    if table.weight is None:
+        return _found(
+            table.rows,
+            f"The population is taken to be the {table.rows:,.0f} rows of {table.name}. If those "
+            f"are a sample, its size is unknown: give it with {HOW_TO_GIVE}.",
+        )
+    size = next((o.sum_of_weights for o in provenance.origins if o.tables[0] == table.name), None)
+    if size is None:
+        return _unknown(f"the model does not hold the sum of the weights of {table.name}")
+    if size < _LEAST_MEAN_WEIGHT * table.rows:
+        return _unknown(
+            f"the weights of {table.name} add up to {size:,.0f} over {table.rows:,.0f} rows, so "
+            "they do not count people"
+        )
+    return _found(size, f"The population is {size:,.0f}, the sum of the weights of {table.name}.")
+
+
+def _found(size: float, text: str) -> Population:
+    return Population(size, Note(text, "population_size"))
+
+
+def _unknown(reason: str) -> Population:
+    text = f"The population's size is unknown: {reason}. Give it with {HOW_TO_GIVE}."
+    return Population(None, Note(text, "population_size"))
