@@ -6,7 +6,7 @@ import pytest
 from engine_cases import assert_same_answers, assert_same_rows, awkward, chain
 
 import keyless as kl
-from keyless.io import large
+from keyless.io import large, opening
 from keyless.io.opening import open_source
 from keyless.io.stream import StreamSource
 from keyless.learn import recount
@@ -22,7 +22,8 @@ def true_shares(frame, target, by):
     return counts.select(pl.col("len") / pl.col("len").sum().over(by)).to_series().to_numpy()
 
 
-def test_csv_globs_and_lazy_frames_are_streamed(in_files, tmp_path):
+def test_csv_globs_and_lazy_frames_are_streamed(in_files, tmp_path, monkeypatch):
+    monkeypatch.setattr(opening.published, "MOST_CELLS", 0)
     frame = awkward().drop("ratio")
     folder = in_files(frame).source
     frame.write_csv(tmp_path / "rows.csv")
@@ -75,6 +76,37 @@ def test_small_clusters_do_not_stop_the_sample_covering_all_patterns(stored, few
     rows = prepare({"t": stored(frame).replace(cluster="home")}).rows["t"]
     assert len(rows) == pytest.approx(1000, rel=0.15)
     assert np.unique(rows.codes, axis=1).shape == (2, 16)
+
+
+def amounts(n):
+    random = np.random.default_rng(0)
+    group = random.integers(0, 3, n)
+    income = np.exp(random.normal(3 + group / 2, 1.3)).round(2)
+    spend = (income**0.7 * np.exp(random.normal(0, 0.5, n))).round(2)
+    owns = random.random(n) < income / (income + 30)
+    return pl.DataFrame({"group": group, "income": income, "spend": spend, "owns": owns})
+
+
+def test_the_sample_keeps_the_tails_and_stands_for_all_rows(in_files, few_distinct_rows):
+    frame = amounts(60_000)
+    prepared = prepare({"t": in_files(frame)})
+    rows = prepared.rows["t"]
+    incomes = rows.values[prepared.codebook.position("income")]
+    assert 900 < len(rows) < 1300
+    assert frame["income"].max() in incomes
+    assert np.isin(frame["income"].top_k(60), incomes).sum() > 5  # One, at the common rate.
+    assert np.average(incomes, weights=rows.weights) == pytest.approx(frame["income"].mean(), 0.12)
+
+
+def test_conditionals_on_exact_numbers_are_matched_to_all_rows(in_files, few_distinct_rows):
+    frame = amounts(100_000).with_columns(saved=(pl.col("income") * 0.1).floor().clip(0, 100))
+    model = kl.fit(in_files(frame.with_columns(total=pl.col("income") + pl.col("spend"))))
+    assert not model.network.goes_by_level(range(6))
+    # The sample alone would be off by about 0.03.
+    found = shares(model, "owns", "group")
+    np.testing.assert_allclose(found, true_shares(frame, "owns", "group"), atol=0.015)
+    drawn = model.sample(500, seed=1)
+    np.testing.assert_allclose(drawn["total"], drawn["income"] + drawn["spend"])
 
 
 def additive(n):

@@ -3,8 +3,9 @@
 An engine gives its distinct rows as a frame with the columns that `Parts` names.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -14,14 +15,16 @@ from numpy.typing import NDArray
 
 from keyless.core.notes import Note
 from keyless.core.rows import MISSING, Floats, FullTable, Rows
+from keyless.io.cells import numbers_of
 from keyless.io.memory import map_columns
-from keyless.io.source import Coding, Field, Scope, Source, TableProfile
+from keyless.io.source import Coding, Field, Profile, Scope, Source, TableProfile
 
 MOST_DISTINCT_ROWS = 1_000_000
 MOST_DISTINCT_CELLS = 50_000_000
 SAMPLE_SHARE = 0.25
 # Products of two residues fit the 64-bit integers of every engine.
 PRIME = 2**31 - 1
+TICKS, MOST_TICKS = 2**36, 2**60
 _MOST_REPEATS = 2
 
 Group = tuple[int, ...]
@@ -30,10 +33,12 @@ Group = tuple[int, ...]
 class Parts(NamedTuple):
     """The columns of a frame of distinct rows.
 
-    `sums` are weights, squares and counts, then the scope's replicates.
+    `numbers` are the scope's exact columns, null where they hold no number. `sums` are weights,
+    squares and counts, then the scope's replicates.
     """
 
     codes: list[str]
+    numbers: list[str]
     clusters: list[str]
     sums: list[str]
 
@@ -42,22 +47,67 @@ class Parts(NamedTuple):
         further = len(scope.replicates)
         return cls(
             [f"code{i}" for i in range(len(codings))],
+            [f"number{i}" for i in range(len(scope.exact))],
             [f"cluster{i}" for i in range(len(scope.cluster))],
             ["weights", "squares", "counts", *(f"sum{i}" for i in range(further))],
         )
+
+    @property
+    def keys(self) -> list[str]:
+        return [*self.codes, *self.numbers, *self.clusters]
+
+
+class Spread(NamedTuple):
+    """A number's centre, and the distance from it past which a row is sampled more often."""
+
+    centre: float
+    reach: float
+
+    @classmethod
+    def of(cls, profile: Profile, columns: int) -> "Spread":
+        """Reach so far that the tails of all the columns at most double the sample."""
+        centre = float(np.average(profile.means, weights=profile.weights))
+        deviation = float(np.average(np.abs(profile.means - centre), weights=profile.weights))
+        # Both are rounded, so that the order of an engine's sums cannot change them.
+        reach = 2.0 ** math.ceil(math.log2(max(columns, 3) * (deviation or 1)) + 0.01)
+        return cls(round(centre / reach * 16 + 0.01) * reach / 16, reach)
 
 
 @dataclass(frozen=True)
 class HashSampling:
     """Past `most` distinct rows, keep those whose ticket is below their weight times `rate`.
 
-    A ticket depends on the row's codes and the seed alone, so every engine draws the same
+    A ticket depends on the row's cells and the seed alone, so every engine draws the same
     sample, whatever the order of its rows. The arithmetic serves arrays and SQL alike.
+
+    Attributes:
+        spreads: By name in `Parts`, those of the numbers that are not held as text. A row's
+            chance grows with its greatest distance in reaches, which keeps the tails.
     """
 
     most: int
     rate: float
     seed: int
+    spreads: Mapping[str, Spread]
+
+    def distances(
+        self, column: Callable[[str], Any], constant: Callable[[float], Any]
+    ) -> list[Any]:
+        """Return each number's signed distance from its centre, in reaches."""
+        return [
+            (column(name) - constant(centre)) * constant(1 / reach)
+            for name, (centre, reach) in self.spreads.items()
+        ]
+
+    @property
+    def boost(self) -> pl.Expr:
+        """How many times its weight's chance a row has."""
+        return pl.max_horizontal(1.0, *(d.abs() for d in self.distances(pl.col, pl.lit)))
+
+    @staticmethod
+    def residues(ticks: Any) -> list[Any]:
+        """Return two codes for a distance, given in whole TICKS and at most MOST_TICKS."""
+        return [(ticks + MOST_TICKS) % modulus for modulus in (2**20 - 3, 2**20 - 5)]
 
     def hashed(self, codes: Sequence[Any]) -> Any:
         """Hash 64-bit codes to a number below PRIME."""
@@ -107,24 +157,27 @@ def bounded_rows(
 
     `size` is the effective size of all the rows.
     """
-    width = len(codings) + 4 * len(scope.replicates)
+    width = len(codings) + 4 * len(scope.replicates + scope.exact)
     most = min(MOST_DISTINCT_ROWS, MOST_DISTINCT_CELLS // max(width, 1))
     if not isinstance(source, LargeSource) or totals.rows <= most:
         return source.rows(scope, codings)
     parts, wanted = Parts.of(scope, codings), most * SAMPLE_SHARE
-    sampling = HashSampling(most, wanted / totals.weight, seed % 2**63)
+    profiles = zip(parts.numbers, map(totals.columns.get, scope.exact), strict=True)
+    spreads = {n: Spread.of(p, len(scope.exact)) for n, p in profiles if p and len(p.means)}
+    sampling = HashSampling(most, wanted / totals.weight, seed % 2**63, spreads)
     frame, is_sample = source.distinct(scope, codings, sampling)
     if not is_sample:
         return _all_rows(frame, scope, codings)
 
     def shares(sizes: Sequence[int], groups: Sequence[Group]) -> list[Floats]:
         to_levels = [_to_levels(*pair) for pair in zip(codings, sizes, strict=True)]
-        return [sums / totals.weight for sums in source.tally(scope, to_levels, sizes, groups)]
+        tallies = source.tally(replace(scope, exact=()), to_levels, sizes, groups)
+        return [sums / totals.weight for sums in tallies]
 
-    chance = (pl.col("weights") * sampling.rate).clip(upper_bound=1)
+    chance = (pl.col("weights") * sampling.boost * sampling.rate).clip(upper_bound=1)
     frame = frame.with_columns(pl.col(parts.sums) / chance)
     # The sample must not pass for more evidence than it is.
-    frame = frame.with_columns(pl.col("squares") * max(size / wanted, 1))
+    frame = frame.with_columns(pl.col("squares") * (size / wanted / sampling.boost).clip(1))
     return replace(_rows(frame, scope, codings), full=FullTable(size, shares))
 
 
@@ -140,7 +193,7 @@ def _rows(
 ) -> Rows:
     parts, end = Parts.of(scope, codings), 3 + len(scope.replicates)
     # Engines give groups in any order, and sums of floats depend on it.
-    order = np.argsort(frame[[*parts.codes, *parts.clusters]].hash_rows().to_numpy())
+    order = np.argsort(frame[parts.keys].hash_rows().to_numpy())
     if is_plain:
         order = order.repeat(frame["counts"].to_numpy().astype(np.intp)[order])
         frame = frame.with_columns(pl.col(parts.sums[3:]) / pl.col("counts"))
@@ -158,6 +211,7 @@ def _rows(
     if parts.clusters:
         ranks = frame[parts.clusters].to_struct().rank("dense").to_numpy()
         clusters = ranks.astype(np.int64)[order] - 1
+    names = [coding.column for coding in codings]
     weights, squares, counts = (None,) * 3 if is_plain else ordered(parts.sums[:3], np.float64)
     return Rows(
         tuple(range(len(codings))),
@@ -167,6 +221,10 @@ def _rows(
         counts=counts,
         clusters=clusters,
         replicates=ordered(parts.sums[3:end], np.float64) if scope.replicates else None,
+        values={
+            names.index(column): numbers_of(frame[name])[order]
+            for column, name in zip(scope.exact, parts.numbers, strict=True)
+        },
     )
 
 

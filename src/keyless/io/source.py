@@ -192,8 +192,8 @@ class Source(Protocol):
     def rows(self, scope: Scope, codings: Sequence[Coding]) -> Rows:
         """Return the rows in scope, with a column for each coding, numbered from 0.
 
-        Rows that agree in codes and cluster may be merged, summing their counts, weights
-        (weight * count), squares (weight ** 2 * count), and replicates (replicate * count).
+        Rows that agree in codes, exact numbers and cluster may be merged, summing their counts,
+        weights (weight * count), squares (weight ** 2 * count), and replicates (replicate * count).
         """
 
 

@@ -9,7 +9,7 @@ import polars as pl
 from keyless._util.threads import parallel_map
 from keyless.core.notes import Note
 from keyless.core.rows import Floats, Indices
-from keyless.io.large import PRIME, Group, HashSampling, LargeSource, Parts
+from keyless.io.large import MOST_TICKS, PRIME, TICKS, Group, HashSampling, LargeSource, Parts
 from keyless.io.memory import FrameSource, reading_rows
 from keyless.io.source import (
     MOST_VALUES,
@@ -76,7 +76,7 @@ class StreamSource(LargeSource):
         held: _Distinct | None = _Distinct(parts)
         for batch in self._coded(scope, codings):
             batch = held.add(batch) if held else batch
-            expected = (batch["weights"].to_numpy() * sampling.rate).astype(np.float32)
+            expected = (_priorities(batch, sampling) * sampling.rate).astype(np.float32)
             np.add.at(bounds, _hashes(batch, parts, sampling) % len(bounds), expected)
             held = held if held and held.at_least <= sampling.most else None
         if held and len(whole := held.of([])) <= sampling.most:
@@ -88,7 +88,7 @@ class StreamSource(LargeSource):
             return batch.filter(sampling.keeps(hashes, most))
 
         frame = _Distinct(parts).of(map(candidates, self._coded(scope, codings)))
-        kept = sampling.keeps(_hashes(frame, parts, sampling), frame["weights"].to_numpy())
+        kept = sampling.keeps(_hashes(frame, parts, sampling), _priorities(frame, sampling))
         return frame.filter(kept), True
 
     def tally(
@@ -118,9 +118,9 @@ class StreamSource(LargeSource):
             ones = np.ones(len(rows))
             sums = [ones if s is None else s for s in (rows.weights, rows.squares, rows.counts)]
             sums += [] if rows.replicates is None else list(rows.replicates)
-            values = [*rows.codes, *batch.cluster_cells(scope), *sums]
-            names = [*parts.codes, *parts.clusters, *parts.sums]
-            yield pl.DataFrame(dict(zip(names, values, strict=True)))
+            numbers = [pl.Series(held, nan_to_null=True) for held in rows.values.values()]
+            values = [*rows.codes, *numbers, *batch.cluster_cells(scope), *sums]
+            yield pl.DataFrame(dict(zip([*parts.keys, *parts.sums], values, strict=True)))
 
 
 class _Distinct:
@@ -143,12 +143,20 @@ class _Distinct:
         return self._merged(pl.concat(self.frames))
 
     def _merged(self, frame: pl.DataFrame) -> pl.DataFrame:
-        return frame.group_by(*self.parts.codes, *self.parts.clusters).sum()
+        return frame.group_by(self.parts.keys).sum()
+
+
+def _priorities(frame: pl.DataFrame, sampling: HashSampling) -> Floats:
+    return frame.select(pl.col("weights") * sampling.boost).to_series().to_numpy()
 
 
 def _hashes(frame: pl.DataFrame, parts: Parts, sampling: HashSampling) -> Indices:
     codes = [pl.col(name).cast(pl.Int64) for name in parts.codes]
-    codes += [(pl.col(name).hash() % (PRIME >> 10)).cast(pl.Int64) for name in parts.clusters]
+    for distance in sampling.distances(pl.col, pl.lit):
+        ticks = (distance.fill_null(0) * TICKS).clip(-MOST_TICKS, MOST_TICKS).floor()
+        codes += sampling.residues(ticks.cast(pl.Int64))
+    others = [name for name in (*parts.numbers, *parts.clusters) if name not in sampling.spreads]
+    codes += [(pl.col(name).hash() % (PRIME >> 10)).cast(pl.Int64) for name in others]
     hashes = frame.lazy().select(sampling.hashed(codes)).collect(engine="streaming")
     return hashes.to_series().to_numpy()
 

@@ -11,10 +11,11 @@ from keyless._util.threads import parallel_map
 from keyless.core.network import Conditional, Network, Term
 from keyless.core.rows import Floats, Rows, pooled
 from keyless.learn.blocks import Block, TableOrder
-from keyless.learn.calibrate import calibrate, rake, totals
-from keyless.learn.cells import Group, bundled, expected
+from keyless.learn.calibrate import calibrate, fitted_counts, rake, totals
+from keyless.learn.cells import Group, bundled
 from keyless.learn.conditionals.plain import holders, table_of
 from keyless.learn.counts import count
+from keyless.learn.relations.attach import is_computed
 from keyless.learn.settings import Settings
 
 _MOST_FAMILY_CELLS = 1 << 15
@@ -44,6 +45,7 @@ def recounted(
         families = {child: (*node.parents, child) for child, node in enumerate(nodes)}
         homes = {c: holders(tables, layout, settings.population, f) for c, f in families.items()}
     homes = {c: names for c, names in homes.items() if any(tables[n].full for n in names)}
+    computed = {child for child in homes if is_computed(network, child)}
     wanted = {child: _groups(child, nodes[child], sizes) for child in homes}
     counters = {}
     for name in sorted({name for names in homes.values() for name in names}):
@@ -53,21 +55,19 @@ def recounted(
     def refit(child: int) -> tuple[Conditional, float]:
         """Return the new node, and the share of it that still rests on the sample."""
         node, own = nodes[child], [counters[name] for name in homes[child]]
-        counts = [np.sum([c.count(group) for c in own], axis=0) for group in wanted[child]]
-        if len(counts) > 1:
+        counts = {g[:-1]: np.sum([c.count(g) for c in own], axis=0) for g in wanted[child]}
+        if child in computed:
+            return node, 1.0
+        if len(counts) > 1 or not node.is_by_level:
             rows = pooled([counter.filled for counter in own], (*node.parents, child))
-            return _matched(_raked(rows, sizes, node.terms, counts), sizes, node, counts), 1.0
+            return _matched(network, child, _raked(rows, sizes, counts), counts), 1.0
         sampled = max(counter.sampled_share(wanted[child][0]) for counter in own)
+        (family,) = counts.values()
         if len(node.terms) == 1:
-            table = table_of(counts[0], settings.smoothing)
-            return Conditional((Term(node.parents, table),)), sampled
-        rows, by_row = _as_rows(node.parents, counts[0])
-        return _matched(
-            rows,
-            sizes,
-            node,
-            list(totals(rows, sizes, [t.parents for t in node.terms], by_row).values()),
-        ), sampled
+            return Conditional((Term(node.parents, table_of(family, settings.smoothing)),)), sampled
+        rows, by_row = _as_rows(node.parents, family)
+        counts = totals(rows, sizes, [term.parents for term in node.terms], by_row)
+        return _matched(network, child, rows, counts), sampled
 
     gains = {}
     for child, (node, sampled) in zip(homes, parallel_map(refit, homes), strict=True):
@@ -79,11 +79,16 @@ def recounted(
 
 
 def _groups(child: int, node: Conditional, sizes: Sequence[int]) -> list[Group]:
-    """Return the node's whole family if that can be counted, and else each term's."""
+    """Return the node's whole family if that can be counted and says all, and else each term's.
+
+    A parent that acts through a curve, a regression or a relation is counted with the child alone.
+    """
     family = (*node.parents, child)
-    if prod(sizes[column] for column in family) <= _MOST_FAMILY_CELLS:
+    if node.is_by_level and prod(sizes[column] for column in family) <= _MOST_FAMILY_CELLS:
         return [family]
-    return [(*term.parents, child) for term in node.terms]
+    groups = list(dict.fromkeys(term.parents for term in node.terms))
+    groups += [(parent,) for parent in sorted(set(node.parents).difference(*groups))]
+    return [(*group, child) for group in groups]
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,27 +163,21 @@ def _as_rows(parents: Group, counts: Floats) -> tuple[Rows, Floats]:
     return Rows(parents, codes, mass[held], mass[held]), flat[held]
 
 
-def _raked(
-    rows: Rows, sizes: Sequence[int], terms: Sequence[Term], counts: Sequence[Floats]
-) -> Rows:
-    """Reweight a sample to the exact totals of each term's parents."""
-    margins = {
-        term.parents: table.sum(axis=-1) * (rows.effective_size / table.sum())
-        for term, table in zip(terms, counts, strict=True)
-    }
+def _raked(rows: Rows, sizes: Sequence[int], counts: Mapping[Group, Floats]) -> Rows:
+    """Reweight a sample to the exact totals of each group of parents."""
+    margins = {g: t.sum(axis=-1) * (rows.effective_size / t.sum()) for g, t in counts.items()}
     mass = rake(rows, sizes, rows.mass, margins, _TOLERANCE, _FEW_ROWS).fitted
-    return Rows(rows.columns, rows.codes, mass, mass)
+    return Rows(rows.columns, rows.codes, mass, mass, values=rows.values)
 
 
 def _matched(
-    rows: Rows, sizes: Sequence[int], node: Conditional, counts: Sequence[Floats]
+    network: Network, child: int, rows: Rows, counts: Mapping[Group, Floats]
 ) -> Conditional:
-    """Rescale terms until, on some rows, each cell has the child's exact shares."""
-    fitted, targets = expected(rows, sizes, node.terms, rows.mass), {}
-    reached = totals(rows, sizes, [term.parents for term in node.terms], fitted)
-    for (group, before), table in zip(reached.items(), counts, strict=True):
-        exact, held = table.reshape(before.shape), before.sum(axis=1, keepdims=True)
+    """Tilt a conditional until, on some rows, each group's cells have the child's exact shares."""
+    sizes, fitted, targets = network.sizes, fitted_counts(network, child, rows), {}
+    for group, before in totals(rows, sizes, counts, fitted).items():
+        exact, held = counts[group].reshape(before.shape), before.sum(axis=1, keepdims=True)
         shares = exact / (exact.sum(axis=1, keepdims=True) + 1e-300)
         trust = held / (held + _FEW_ROWS) * exact.any(axis=1, keepdims=True)
         targets[group] = before + trust * (shares * held - before)
-    return calibrate(node, fitted, rows, sizes, targets, _TOLERANCE, 1e-9)[0]
+    return calibrate(network.conditionals[child], fitted, rows, sizes, targets, _TOLERANCE, 1e-9)[0]

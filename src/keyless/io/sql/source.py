@@ -11,13 +11,14 @@ import polars as pl
 from sqlglot import exp
 
 from keyless.core.rows import Floats
-from keyless.io.large import PRIME, Group, HashSampling, LargeSource, Parts
+from keyless.io.large import MOST_TICKS, PRIME, TICKS, Group, HashSampling, LargeSource, Parts
 from keyless.io.source import MOST_VALUES, Coding, Rounding, Scope, TableProfile, bad_cell
 from keyless.io.sql.engine import Engine
 from keyless.io.sql.expressions import (
     Sql,
     by_name,
     call,
+    double,
     named,
     select,
     text,
@@ -60,6 +61,10 @@ class SqlSource(LargeSource):
         codes = (typed(rows.code(coding), "smallint") for coding in codings)
         keys = dict(zip(parts.codes, codes, strict=True))
         schema: dict[str, type[pl.DataType]] = dict.fromkeys(keys, pl.Int16)
+        for name, column in zip(parts.numbers, scope.exact, strict=True):
+            # Numbers among words come back as text, since engines read them differently.
+            keys[name] = self.engine.cells[column].value.copy()
+            schema[name] = pl.String if self.fields[column].kind == "text" else pl.Float64
         for name, column in zip(parts.clusters, scope.cluster, strict=True):
             cell = self.engine.cells[column]
             # A double would not keep long ids apart.
@@ -135,12 +140,19 @@ class SqlSource(LargeSource):
         table = exp.table_("keyless_groups", quoted=True)
         names = by_name(name for part in parts for name in part)
         codes = [typed(named(name), "bigint") for name in parts.codes]
-        for name in parts.clusters:
-            bits = self.engine.hash(text(named(name))) % (PRIME >> 10)
+        distances = [call("COALESCE", d, double(0)) for d in sampling.distances(named, double)]
+        for distance in distances:
+            ticks = call("GREATEST", distance * double(TICKS), double(-MOST_TICKS))
+            ticks = call("FLOOR", call("LEAST", ticks, double(MOST_TICKS)))
+            codes += sampling.residues(typed(ticks, "bigint"))
+        for name in (n for n in (*parts.numbers, *parts.clusters) if n not in sampling.spreads):
+            bits = self.engine.hash(call("COALESCE", text(named(name)), "")) % (PRIME >> 10)
             codes.append(typed(call("ABS", bits), "bigint"))
         number = select({"number": call("COUNT", exp.Star())}, table).subquery()
         hashed = select(names | {"number": number, "hash": sampling.hashed(codes)}, table.copy())
-        kept = sampling.keeps(named("hash"), named("weights"))
+        sizes = [call("ABS", distance) for distance in distances]
+        boost = call("GREATEST", double(1), *sizes) if sizes else 1
+        kept = sampling.keeps(named("hash"), named("weights") * boost)
         query = select(names | by_name(["number"]), self.engine.once(hashed))
         query = query.where(exp.or_(named("number") <= sampling.most, kept), copy=False)
         return query.with_(table.this.copy(), as_=groups, copy=False)

@@ -26,7 +26,7 @@ def with_bounds(network: Network, blocks: Mapping[Block, RowForms], settings: Se
     network = bounded(free, settings.relations, rank)
     for child in network.order:
         node, before = network.conditionals[child], free.conditionals[child]
-        if node.bounded_by == before.bounded_by or _is_computed(network, child):
+        if node.bounded_by == before.bounded_by or is_computed(network, child):
             continue
         rows: Rows = samples[rank[child]]
         groups: list[Group] = [()]
@@ -40,7 +40,7 @@ def with_bounds(network: Network, blocks: Mapping[Block, RowForms], settings: Se
     return network
 
 
-def _is_computed(network: Network, child: int) -> bool:
+def is_computed(network: Network, child: int) -> bool:
     """Whether a binned column is the last of an equation."""
     earlier = {child, *network.conditionals[child].bounded_by}
     own = [f for f in network.relations if child in f.weights and f.columns <= earlier]
