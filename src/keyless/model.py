@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -77,6 +78,37 @@ class Model(Questions):
         from keyless.rows.fuse import fuse
 
         return fuse(*self._parts, rows, columns, copies=copies, seed=seed, unknown=unknown, id=id)
+
+    def match(
+        self,
+        rows: Any,
+        donors: Any,
+        columns: Names | None = None,
+        copies: int = 1,
+        seed: int = 0,
+        *,
+        constrained: bool = False,
+        exact: Names | None = None,
+        rank: str | Mapping[str, str] | None = None,
+        unknown: Unknown = "refuse",
+        id: str | None = None,
+        diagnostics: bool = False,
+    ) -> Any:
+        """Return the rows with a real donor's values beside each, and its row number in `donor`.
+
+        Args:
+            donors: Any source or `Table`. The result holds these people's own values.
+            columns: By default all that the rows lack, but for contact details and ids.
+            constrained: Use each donor in proportion to its weight. Rows may then come back in
+                parts, with a column `weight`.
+            exact: Columns on which a row and its donor must agree.
+            rank: An amount to match on by its rank, or {its name in the rows: in the donors}.
+            diagnostics: Return a pair: the rows, and how the donors were used.
+        """
+        from keyless.rows.match.matching import Request, match
+
+        request = Request(columns, copies, seed, constrained, exact, rank, unknown, id)
+        return match(*self._parts, rows, donors, request, diagnostics)
 
     def sample(self, n: int, given: Given = None, seed: int = 0) -> pl.DataFrame:
         """Return `n` synthetic rows of the population that meet the conditions in `given`."""

@@ -25,6 +25,7 @@ _COMMANDS = {
     "query": "query",
     "predict": "rows",
     "fuse": "rows",
+    "match": "match",
     "sample": "rows",
     "validate": "validate",
     "report": "report",

@@ -122,7 +122,7 @@ def sample(
     size = batch_rows(len(fitted.codebook.columns))
     starts = range(0, whole_number("The number of rows", n, 1), size)
     batches = (job(np.arange(start, min(start + size, n))) for start in starts)
-    with _progress(n, output) as counted:
+    with progress(n, output) as counted:
         write_file(counted(batches), output, inputs=[model], rows=n)
 
 
@@ -153,12 +153,12 @@ def _write(
 
     batches = incoming.batches(jobs, added, as_text=writes_text(output))
     total = incoming.count() * copies
-    with _progress(total, output) as counted:
+    with progress(total, output) as counted:
         write_file(counted(batches), output, inputs=inputs, like=incoming.file, rows=total)
 
 
 @contextmanager
-def _progress(
+def progress(
     total: int, output: Path
 ) -> Iterator[Callable[[Iterable[pl.DataFrame]], Iterator[pl.DataFrame]]]:
     """Yield a function that moves a bar as batches pass through it, if there is a terminal."""

@@ -1,0 +1,85 @@
+"""`keyless match`."""
+
+from pathlib import Path
+
+from keyless.cli.flags import conditions
+from keyless.cli.parameters import Output, Repeated
+from keyless.cli.rows import Unknown, progress
+from keyless.cli.status import working
+
+
+def match(
+    model: Path,
+    rows: Path,
+    donors: str,
+    /,
+    *columns: str,
+    output: Output,
+    copies: int = 1,
+    seed: int = 0,
+    constrained: bool = False,
+    exact: Repeated = (),
+    rank: str | None = None,
+    id: str | None = None,
+    unknown: Unknown = "refuse",
+    weight: str | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    donor_weight: str | None = None,
+    donor_where: Repeated = (),
+    donor_sheet: str | None = None,
+    donor_encoding: str | None = None,
+    donor_table: str | None = None,
+) -> None:
+    """Write rows with a real donor's record beside each. The file holds real people's values.
+
+    Args:
+        model: A file that `keyless fit` wrote.
+        rows: The recipients: a table with some of the model's columns.
+        donors: The table that gives its records: a file, or a database with --donor-table.
+        columns: The donors' columns to bring, if not all that the rows lack. Contact details and
+            ids come only when named.
+        output: A .csv, .parquet, .xlsx, .sav or .dta file.
+        copies: How many times to match. Several copies give intervals by Rubin's rules.
+        seed: The same seed gives the same donors.
+        constrained: Use each donor in proportion to its weight, splitting recipients if need be.
+        exact: A column on which a recipient and its donor must agree.
+        rank: An amount to match on by its rank: COLUMN, or COLUMN=DONORS_COLUMN.
+        id: A column that identifies rows. Donors then follow it, not the rows' positions.
+        unknown: What to do with a label that the model never saw.
+        weight: The rows' weights, if not those that their table was fitted with.
+        sheet: The sheet of a workbook.
+        encoding: That of a text file, if it is not UTF-8, UTF-16 or Windows-1252.
+        donor_weight: The donors' weights, if not those that their table was fitted with.
+        donor_where: A condition that donors must meet, such as "age>=18".
+        donor_sheet: The sheet of the donors' workbook.
+        donor_encoding: That of the donors' text file.
+        donor_table: The donors' table in a database.
+    """
+    from keyless.io.files import write_file, writes_text
+    from keyless.model import load
+    from keyless.options import Table
+    from keyless.rows.match.matching import Matching, Request
+
+    as_text, fitted = writes_text(output), load(model)
+    mine, _, theirs = (rank or "").partition("=")
+    ranked = {mine: theirs or mine} if rank else None
+    request = Request(columns or None, copies, seed, constrained, exact, ranked, unknown, id)
+    recipients = Table(rows, weight=weight, sheet=sheet, encoding=encoding)
+    givers = Table(
+        donors,
+        weight=donor_weight,
+        where=conditions(donor_where),
+        sheet=donor_sheet,
+        encoding=donor_encoding,
+        table=donor_table,
+    )
+    with working("Matching"):
+        parts = fitted.codebook, fitted.network, fitted.provenance
+        matching = Matching(*parts, recipients, givers, request)
+        pairs, diagnostics = matching.pairs()
+    total, inputs = sum(len(copy.donors) for copy in pairs), [model, rows, Path(donors)]
+    with progress(total, output) as counted:
+        batches = counted(matching.batches(pairs, as_text))
+        write_file(batches, output, inputs=inputs, like=matching.incoming.file, rows=total)
+    print(diagnostics)
