@@ -145,9 +145,10 @@ class Model(Questions):
 
     def to_bif(self, path: PathLike) -> None:
         """Write the network in the format that pyAgrum, pgmpy and bnlearn read."""
+        from keyless.infer.level_tables import LevelTables
         from keyless.io import bif
 
-        bif.write(self.codebook, self.network, path)
+        bif.write(self.codebook, self.network, path, table_of=LevelTables(self.network))
 
     def to_dot(self) -> str:
         """Return the graph in Graphviz's language."""

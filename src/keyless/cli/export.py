@@ -16,6 +16,7 @@ def export(model: Path, /, *, output: Annotated[Path, Parameter(name=["--output"
         model: A file that `keyless fit` wrote.
         output: A name ending in .bif (for pyAgrum, pgmpy or bnlearn) or .dot (for Graphviz).
     """
+    from keyless.infer.level_tables import LevelTables
     from keyless.io import bif
     from keyless.io.bif.graph import to_dot
     from keyless.model import load
@@ -25,7 +26,13 @@ def export(model: Path, /, *, output: Annotated[Path, Parameter(name=["--output"
         raise OptionError(f"Cannot tell which format {output} should have. End it in .bif or .dot.")
     fitted = load(model)
     if suffix == ".bif":
-        bif.write(fitted.codebook, fitted.network, output, inputs=[model])
+        bif.write(
+            fitted.codebook,
+            fitted.network,
+            output,
+            inputs=[model],
+            table_of=LevelTables(fitted.network),
+        )
     else:
         with replacing(output, [model]) as scratch:
             scratch.write_text(to_dot(fitted.codebook, fitted.network), encoding="utf-8")
