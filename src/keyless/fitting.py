@@ -24,7 +24,8 @@ from keyless.learn.checks import (
     with_defaults,
 )
 from keyless.learn.pipeline import learn
-from keyless.learn.relations.find import find_relations, with_relations
+from keyless.learn.relations.find import find_relations
+from keyless.learn.relations.handover import with_relations
 from keyless.learn.relations.relation import Linear, Relation
 from keyless.learn.relations.sample import breaks
 from keyless.learn.relations.stated import stated_relation
@@ -79,8 +80,8 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
     found = (
         find_relations(rows, codebook, settings.binned, stated.values()) if settings.is_wide else {}
     )
-    settings = with_relations(settings, [*stated.values(), *found], codebook)
     layout = lay_out(rows, population, settings.require)
+    settings = with_relations(settings, [*stated.values(), *found], codebook, rows, layout)
     check_families(settings, rows, layout, codebook)
     network, blocks, bridges, filled, gains, untied = learn(rows, codebook.sizes, layout, settings)
     check_rules(settings, conditions_of(options), rows, codebook, untied, network)
@@ -148,7 +149,8 @@ def _rule_notes(
     for relation, name in found.items():
         text = f"{name}: every row has {relation.text(codebook)}; so does every row drawn"
         yield Note(text, "relation", name)
-    for (written, rule), (name, held) in product([*rules, *stated.items()], rows.items()):
+    every: list[tuple[object, Rule | Linear]] = [*rules, *stated.items()]
+    for (written, rule), (name, held) in product(every, rows.items()):
         broken = breaks(held, codebook, rule) if isinstance(rule, Linear) else breaking(held, rule)
         if count := broken.sum() if held.counts is None else held.counts[broken].sum():
             text = f"{name}: {count:,.0f} rows break the rule {written!r}, which is kept"

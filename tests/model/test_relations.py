@@ -8,7 +8,12 @@ import pytest
 
 import keyless as kl
 from keyless.cli import main
+from keyless.learn.blocks import lay_out
+from keyless.learn.impute import completed
 from keyless.learn.relations.find import find_relations
+from keyless.learn.relations.handover import with_relations
+from keyless.learn.relations.sample import breaks
+from keyless.learn.settings import Settings
 from keyless.prepare.pipeline import prepare
 
 c = pl.col
@@ -119,6 +124,22 @@ def test_row_order_and_gaps_change_nothing():
     assert found_in(ROWS.reverse()) == found_in(blanked(ROWS, 0.15)) == set(KEPT)
 
 
+def test_filled_cells_keep_them_and_a_lone_gap_in_a_sum_is_computed():
+    holed = blanked(ROWS.with_columns(teen=c("children") > 2), 0.1)
+    codebook, rows, _ = prepare(holed)
+    relations, layout = list(find_relations(rows, codebook)), lay_out(rows, None)
+    settings = with_relations(Settings(scales=codebook.scales), relations, codebook, rows, layout)
+    (filled,) = completed(rows, codebook.sizes, settings).values()
+    assert len(relations) == len(KEPT) + 1 and settings.supports
+    assert not any(breaks(filled, codebook, relation).any() for relation in relations)
+    for column, values in filled.values.items():
+        bins = codebook.scales[column]
+        assert ((bins.lows[filled[column]] <= values) & (values < bins.highs[filled[column]])).all()
+    is_lone = holed.select(c("pay1").is_null() & c("pay").is_not_null() & c("pay2").is_not_null())
+    found = filled.values[codebook.position("pay1")].round(2)
+    assert np.isin(ROWS["pay1"].filter(is_lone.to_series()), found).all()
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_sums_of_any_signs_are_found_among_many_rounded_columns_with_gaps(seed):
     random = np.random.default_rng(seed)
@@ -166,6 +187,13 @@ def test_numbers_of_few_values_keep_inference_exact():
     assert (drawn["size"] == drawn["boys"] + drawn["girls"] + drawn["adults"]).all()
 
 
+def test_a_part_of_few_values_is_not_left_to_make_up_a_sum():
+    rows = ROWS.select("pay1", bonus=c("children") * 5000, total=c("pay1") + c("children") * 5000)
+    drawn = kl.fit(rows).sample(3000, seed=1)
+    np.testing.assert_allclose(drawn["total"], drawn["pay1"] + drawn["bonus"])
+    assert drawn["bonus"].mean() == pytest.approx(rows["bonus"].mean(), rel=0.05)
+
+
 def test_a_stored_cut_is_the_rules_and_not_a_persons_value():
     income = np.exp(np.random.default_rng(0).normal(10, 0.5, 2000)).round(2)
     band = np.array(["low", "middle", "high"])[np.digitize(income, [17_500, 31_000])]
@@ -178,7 +206,7 @@ def test_a_stored_cut_is_the_rules_and_not_a_persons_value():
 def test_a_label_for_any_amount_at_all_leaves_zero_to_the_other():
     rows = ROWS.select("pay2", earns=c("pay2") > 0)
     drawn = kl.fit(rows).sample(3000, seed=1)
-    assert ((drawn["earns"] == "true") == (drawn["pay2"] > 0)).all()
+    assert (drawn["earns"] == (drawn["pay2"] > 0)).all()
     assert (drawn["pay2"] == 0).mean() == pytest.approx(0.4, abs=0.03)
 
 

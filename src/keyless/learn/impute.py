@@ -21,6 +21,7 @@ from keyless.learn.collapse import RowForms, distinct, thinned
 from keyless.learn.conditionals.select import Selector
 from keyless.learn.conditionals.table import smoothed
 from keyless.learn.counts import count
+from keyless.learn.relations.filling import keep_relations
 from keyless.learn.settings import Settings
 
 _WANTED_COPIES = 30_000
@@ -39,11 +40,15 @@ def completed(
         stage(f"Estimating the missing cells of {name}")
         copies, turns = _copied(distinct(tables[name]), sizes)
         random = np.random.default_rng(settings.seed)
+        filled = {
+            column: copies[column].view(np.uint16) >= sizes[column] for column in copies.columns
+        }
         for column in copies.bands:
             _split(copies, column, _fine_shares(tables, sizes, column), turns, random)
         copies = replace(copies, bands={})
         if copies.codes.min() < 0:
             _Filling(name, replace(copies, values={}), sizes, shared, settings).run(random)
+        keep_relations(copies, filled, sizes, settings, random)
         return _numbered(copies, settings, random)
 
     names = [name for name, rows in tables.items() if rows.bands or rows.codes.min() < 0]

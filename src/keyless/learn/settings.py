@@ -29,6 +29,7 @@ class Settings:
         binned: Those of them that the user asked to have in bins, which enter by level alone.
         relations: Forms that are at most zero in every row; an equation is two of them.
         supports: The relations that levels alone decide, which keep inference exact.
+        computed: For each equation, the column that should come last and follow from the others.
     """
 
     population: str | None = None
@@ -44,6 +45,7 @@ class Settings:
     binned: frozenset[int] = frozenset()
     relations: tuple[LinearForm, ...] = ()
     supports: tuple[Support, ...] = ()
+    computed: frozenset[int] = frozenset()
 
     @property
     def is_wide(self) -> bool:

@@ -23,7 +23,7 @@ def with_bounds(network: Network, blocks: Mapping[Block, RowForms], settings: Se
         return network
     rank = {column: turn for turn, block in enumerate(blocks) for column in block.columns}
     free, samples = network, [forms.sample for forms in blocks.values()]
-    network = bounded(free, settings.relations, rank)
+    network = bounded(free, settings, rank)
     for child in network.order:
         node, before = network.conditionals[child], free.conditionals[child]
         if node.bounded_by == before.bounded_by or is_computed(network, child):

@@ -13,7 +13,7 @@ from keyless.core.network import Network, parents_first
 from keyless.core.partition import Partition
 from keyless.core.rows import Floats
 from keyless.errors import OptionError
-from keyless.learn.settings import Support
+from keyless.learn.settings import Settings, Support
 
 _MOST_RULE_CELLS = 1 << 16
 _MOST_IMPLIED = 12
@@ -56,20 +56,14 @@ def _extent(form: LinearForm, column: int, scales: Mapping[int, Partition]) -> F
     return np.sort(form.weights[column] * ends, axis=0)
 
 
-def bounded(network: Network, relations: Sequence[LinearForm], rank: Mapping[int, int]) -> Network:
+def bounded(network: Network, settings: Settings, rank: Mapping[int, int]) -> Network:
     """Attach relations along an order that follows the graph, and then each column's `rank`."""
-    totals = {total_of(form) for form in relations}
+    relations, computed = settings.relations, settings.computed
     graph = dict(enumerate(node.parents for node in network.conditionals))
-    order = parents_first(graph, lambda c: (rank[c], c in network.scales, c in totals, c))
+    order = parents_first(graph, lambda c: (rank[c], c in computed, c in network.scales, c))
     forms, bounds = bounds_along(relations, order)
     nodes = (replace(n, bounded_by=bounds.get(c, ())) for c, n in enumerate(network.conditionals))
     return replace(network, conditionals=tuple(nodes), relations=forms)
-
-
-def total_of(form: LinearForm) -> int | None:
-    """Return the binned column that a form sets against two or more others, if there is one."""
-    rising = [column for column, weight in form.weights.items() if weight > 0]
-    return rising[0] if len(rising) == 1 and len(form.columns) > 2 else None
 
 
 def bounds_along(

@@ -1,18 +1,15 @@
 """Finding the relations of all the tables."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import replace
 
 from keyless.codebook import Codebook
 from keyless.core.rows import Rows
 from keyless.learn.collapse import distinct
 from keyless.learn.relations.bandings import bandings
-from keyless.learn.relations.bounds import support_of
 from keyless.learn.relations.equations import equations
 from keyless.learn.relations.inequalities import inequalities
 from keyless.learn.relations.relation import Relation
 from keyless.learn.relations.sample import Sample, breaks
-from keyless.learn.settings import Settings
 
 
 def find_relations(
@@ -34,19 +31,6 @@ def find_relations(
             if relation.columns not in known and not any(broken):
                 found[relation] = name
     return found
-
-
-def with_relations(
-    settings: Settings, relations: Iterable[Relation], codebook: Codebook
-) -> Settings:
-    """Hand relations to the learner: by level where that says all, and else as forms."""
-    for relation in relations:
-        forms = relation.forms(codebook)
-        if support := support_of(forms, codebook.sizes, codebook.scales):
-            settings = replace(settings, supports=(*settings.supports, support))
-        else:
-            settings = replace(settings, relations=(*settings.relations, *forms))
-    return settings
 
 
 def _shown(rows: Rows, codebook: Codebook, skipped: Collection[int]) -> Iterator[Relation]:

@@ -32,7 +32,8 @@ def inequalities(sample: Sample, equations: Sequence[Linear]) -> list[Linear]:
     for equation in equations:
         search.assume(equation)
     # What holds of a column holds of its copy.
-    is_copy = np.isin(sample.columns, [e.subject for e in equations if len(e.weights) == 2])
+    copies = {equation.subject for equation in equations if len(equation.weights) == 2}
+    is_copy = np.array([column in copies for column in sample.columns])
     search.is_amount &= ~is_copy
     below = _never_above(sample) & ~is_copy & ~is_copy[:, None]
     for candidates in (search.sums(below), search.multiples(), search.pairs(below)):
