@@ -133,8 +133,8 @@ def test_a_shared_column_of_5000_levels_carries_its_link():
     y, z = (random.random(area.shape) < chance[area]).astype(int)
     tables = [labelled({"postcode": area[0], "y": y}), labelled({"postcode": area[1], "z": z})]
     found = figures(kl.fit(tables).query(["y", "z"]))
-    # Ten rows a postcode leave each side's shares shrunk by about a sixth.
-    assert 0.6 < (found[1, 1] - found[1].sum() * found[:, 1].sum()) / chance.var() < 1
+
+    assert 0.95 < (found[1, 1] - found[1].sum() * found[:, 1].sum()) / chance.var() < 1.05
 
 
 def test_queries_predictions_and_draws_agree():

@@ -7,11 +7,12 @@ import pytest
 from known_truth import drawn, softmax
 from scipy import linalg, optimize, special, stats
 
-from keyless.core.network import Conditional
 from keyless.core.rows import Rows
+from keyless.learn.cells import Cells
 from keyless.learn.conditionals.effects import Component, Effects
 from keyless.learn.conditionals.logit import fit_logit
 from keyless.learn.conditionals.prior import GaussianPrior
+from keyless.learn.conditionals.responses import Gaussian, Multinomial
 
 PARENT_SIZES = 3, 5
 FEATURES = {(0,): slice(0, 3), (1,): slice(3, 8), (0, 1): slice(8, 10)}
@@ -62,17 +63,19 @@ def test_the_logit_reaches_the_penalised_maximum_that_scipy_finds(
     child = drawn(softmax(design @ rng.normal(0, 0.5, (WIDTH, levels))), rng)
     weights = rng.lognormal(3, 0.7, count) if is_weighted else np.ones(count)
     mass = weights * weights.sum() / (weights**2).sum()
+    offset = rng.uniform(1, 3, (count, levels))
     codes = np.array([a, b, child], np.int16)
     rows = Rows((0, 1, 2), codes, *((weights, weights**2) if is_weighted else ()))
 
-    logit = fit_logit(rows, (*PARENT_SIZES, levels), 2, effects, rounds)
+    start = Multinomial.of(np.eye(levels)[child] * rows.mass[:, None], offset)
+    logit = fit_logit(rows, (*PARENT_SIZES, levels), start, effects, rounds)
     root = linalg.cholesky(
         dense_covariance(effects, logit.penalty.variances, logit.penalty.levels), lower=True
     )
 
     def log_shares(x):
         coefficients = (root @ x[levels:]).reshape(WIDTH, levels)
-        return special.log_softmax(x[:levels] + design @ coefficients, axis=1)
+        return special.log_softmax(np.log(offset) + x[:levels] + design @ coefficients, axis=1)
 
     def loss(x):
         return x[levels:] @ x[levels:] / 2 - mass @ log_shares(x)[np.arange(count), child]
@@ -82,9 +85,27 @@ def test_the_logit_reaches_the_penalised_maximum_that_scipy_finds(
     found = np.concatenate([logit.intercept, linalg.solve(root, coefficients.ravel())])
     # The fit stops once what is left to gain is far below sampling noise.
     assert loss(found) == pytest.approx(best.fun, abs=0.25)
-    table = Conditional(logit.terms).expanded()[a, b]
+    cells = Cells(rows, PARENT_SIZES, [group for group, _ in logit.logits])
+    table = softmax(np.log(offset) + np.vstack([v for _, v in logit.logits])[cells.codes].sum(1))
     np.testing.assert_allclose(table, np.exp(log_shares(found)), atol=1e-6)
     assert np.abs(table - np.exp(log_shares(best.x))).mean() < 0.005
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_gaussian_response_gets_the_ridge_estimate_and_its_residual_variance(seed):
+    rng, count = np.random.default_rng(seed), 800
+    effects = random_effects(1, rng)
+    a, b = (rng.integers(size, size=count) for size in PARENT_SIZES)
+    design = np.hstack([np.eye(3)[a], np.eye(5)[b], effects.bases[0, 1][a, b]])
+    seen = 3 + design @ rng.normal(0, 0.5, (WIDTH, 1)) + rng.normal(0, 0.4, (count, 1))
+    start, _ = Gaussian(np.ones(count), seen, np.ones(count), 0 * seen).centred()
+    rows = Rows((0, 1), np.array([a, b], np.int16))
+    fit = fit_logit(rows, PARENT_SIZES, start, effects, (2, 2, 2))
+    prior = dense_covariance(effects, fit.penalty.variances, fit.penalty.levels)
+    centred = design - design.mean(axis=0)
+    ridge = linalg.solve(centred.T @ centred + 0.16 * linalg.inv(prior), centred.T @ seen)
+    np.testing.assert_allclose(fit.response.fitted, seen.mean() + centred @ ridge, atol=0.01)
+    assert fit.response.variance == pytest.approx(0.16, rel=0.15)
 
 
 @dataclass(frozen=True)

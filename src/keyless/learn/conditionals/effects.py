@@ -2,14 +2,19 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import combinations
-from math import prod
+from types import MappingProxyType
 
 import numpy as np
 
 from keyless.core.rows import Floats
 from keyless.learn.cells import Group
 from keyless.learn.conditionals.profiles import Profiles, scores
+from keyless.learn.conditionals.splines import WAVES, Spline, waves
+
+RANK = 3
+"""In how many ways the levels of a column are taken to differ."""
 
 _SMOOTH_SHARE = 0.25
 _ALIKE_SHARE = 0.4
@@ -17,7 +22,7 @@ _RARITY = 0.2
 _FEW_LEVELS = 6
 _MOST_PAIR_FEATURES = 120
 # The variance from which the tuning of each kind of component starts.
-_START = {"free": 0.2, "shared": 0.03, "alike": 0.2, "index": 0.2, "smooth": 0.05, "trend": 0.2}
+_START = {"free": 0.2, "rest": 0.03, "alike": 0.2, "index": 0.2, "smooth": 0.05, "trend": 0.2}
 
 
 @dataclass(frozen=True)
@@ -40,12 +45,14 @@ class Component:
 class Effects:
     """The features of each group of parents, (*parent levels, features), and their prior.
 
-    `levels` is the covariance among the child's levels that is assumed before fitting.
+    `levels` is the covariance among the child's levels that is assumed before fitting, and
+    `curved` are the groups that stand for the knots of a number.
     """
 
     bases: Mapping[Group, Floats]
     components: tuple[Component, ...]
     levels: Floats
+    curved: frozenset[Group] = frozenset()
 
     def plus(self, kind: str, bases: Mapping[Group, Floats], variance: float) -> "Effects":
         """Add effects whose features are all free."""
@@ -54,48 +61,68 @@ class Effects:
         return replace(self, bases={**self.bases, **new}, components=(*self.components, *free))
 
 
-def main_effects(child: int, columns: Sequence[int], profiles: Profiles) -> Effects:
-    """Give each column an effect that may be free, smooth, or like its effect on other children."""
+def main_effects(
+    child: int,
+    columns: Sequence[int],
+    profiles: Profiles,
+    splines: Mapping[int, Spline] = MappingProxyType({}),
+    levels: Floats | None = None,
+) -> Effects:
+    """Give each column an effect that may be free, smooth, or like its effect on other children.
+
+    Columns with `splines` follow their numbers. `levels` is the prior among the outputs, if
+    these are not the child's own levels.
+    """
     shares = profiles.shares
     responses = {c: found for c in columns if (found := profiles.to(c, child)) is not None}
     responses = {c: found for c, found in responses.items() if found.any()}
+    groups: dict[int, Group] = {c: (splines[c].grid if c in splines else c,) for c in columns}
+
+    def component(kind: str, by_level: Mapping[int, Floats]) -> Component:
+        loadings = {
+            groups[c]: _nearest(splines[c].by_level, shares[c], part) if c in splines else part
+            for c, part in by_level.items()
+        }
+        return Component(kind, loadings, _START[kind])
 
     def components() -> Iterator[Component]:
         for column in columns:
             size = len(shares[column])
-            if column in responses and size > 2:
-                yield Component("shared", {(column,): np.eye(size)}, _START["shared"])
-                yield Component(
-                    "alike",
-                    {(column,): scores(responses[column], shares[column], 3)},
-                    _START["alike"],
-                )
-            else:
-                yield Component(
-                    "free",
-                    {(column,): np.eye(size)},
-                    _START["free" if size <= _FEW_LEVELS else "shared"],
-                )
+            if is_alike := column in responses and size > 2:
+                yield component("alike", {column: scores(responses[column], shares[column], RANK)})
+            if column in splines:
+                kinds = [kind for kind, part in splines[column].parts.items() for _ in part.T]
+                for kind in splines[column].parts:
+                    own = np.eye(len(kinds))[:, np.equal(kinds, kind)]
+                    yield Component(kind, {groups[column]: own}, _START[kind])
+                continue
+            yield component("rest" if is_alike else "free", {column: np.eye(size)})
             if size > 3:
-                yield Component("smooth", {(column,): _waves(size)}, _START["smooth"])
+                yield component("smooth", {column: _waves(size)})
             if size > _FEW_LEVELS:
-                yield Component("trend", {(column,): _trend(size)}, _START["trend"])
+                yield component("trend", {column: _trend(size)})
         if len(responses) > 1:
-            yield _indices(responses, shares)
+            yield component("index", _indices(responses, shares))
 
     return Effects(
-        {(column,): np.eye(len(shares[column])) for column in columns},
+        {groups[c]: splines[c].basis if c in splines else np.eye(len(shares[c])) for c in columns},
         tuple(c for c in components() if next(iter(c.loadings.values())).size),
-        _level_prior(shares[child], profiles.company.get(child)),
+        level_prior(shares[child], profiles.company.get(child)) if levels is None else levels,
+        frozenset(groups[column] for column in columns if column in splines),
     )
 
 
+def _nearest(basis: Floats, shares: Floats, wanted: Floats) -> Floats:
+    """Return the small coefficients with which a basis comes close to some effects by level."""
+    centred = basis - shares @ basis
+    weighted = centred.T * shares
+    ridge = np.eye(basis.shape[1]) / 100
+    return np.asarray(np.linalg.solve(weighted @ centred + ridge, weighted @ wanted))
+
+
+@cache
 def _waves(levels: int) -> Floats:
-    """Return (levels, waves) whose random sum changes little between neighbouring levels."""
-    number = np.arange(1, min(levels, 9))
-    basis = np.cos(np.pi * np.outer((np.arange(levels) + 0.5) / levels, number)) / number
-    scaled: Floats = basis / np.sqrt((basis**2).sum() / levels)
-    return scaled
+    return waves((np.arange(levels) + 0.5) / levels, min(levels - 1, WAVES))
 
 
 def _trend(levels: int) -> Floats:
@@ -104,7 +131,7 @@ def _trend(levels: int) -> Floats:
     return np.column_stack([line, 0.3 * (line**2 - 1)])
 
 
-def _level_prior(shares: Floats, company: Floats | None) -> Floats:
+def level_prior(shares: Floats, company: Floats | None) -> Floats:
     """Levels move together if they are neighbours or keep like company; rare ones move further."""
     levels = len(shares)
     if levels < 3:
@@ -118,15 +145,13 @@ def _level_prior(shares: Floats, company: Floats | None) -> Floats:
     return np.asarray(prior)
 
 
-def _indices(responses: Mapping[int, Floats], shares: Mapping[int, Floats]) -> Component:
+def _indices(responses: Mapping[int, Floats], shares: Mapping[int, Floats]) -> dict[int, Floats]:
     """The few weighted sums of all the columns that explain most about other children."""
     centred = np.vstack([values - shares[c] @ values for c, values in responses.items()])
     weights = np.concatenate([shares[column] for column in responses]) / len(responses)
-    leading = scores(centred, weights, 6) / np.sqrt(len(responses))
+    leading = scores(centred, weights, 2 * RANK) / np.sqrt(len(responses))
     parts = np.split(leading, np.cumsum([len(values) for values in responses.values()])[:-1])
-    return Component(
-        "index", {(c,): part for c, part in zip(responses, parts, strict=True)}, _START["index"]
-    )
+    return dict(zip(responses, parts, strict=True))
 
 
 def pair_bases(leading: Mapping[int, Floats]) -> dict[Group, Floats]:
@@ -139,9 +164,3 @@ def pair_bases(leading: Mapping[int, Floats]) -> dict[Group, Floats]:
         products = leading[a][:, None, :, None] * leading[b][None, :, None, :]
         bases[a, b] = products.reshape(*products.shape[:2], -1)
     return bases
-
-
-def table_basis(parents: Group, sizes: Sequence[int]) -> dict[Group, Floats]:
-    """Give every combination of some parents a feature of its own."""
-    shape = [sizes[parent] for parent in parents]
-    return {parents: np.eye(prod(shape)).reshape(*shape, -1)}

@@ -1,4 +1,4 @@
-"""A multinomial logit for one child, with its penalty tuned as it is fitted."""
+"""The joint fit of a response's small effects, with their prior tuned as they are fitted."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,67 +8,78 @@ import numpy as np
 from keyless._util.threads import cached
 from keyless.core.network import Term
 from keyless.core.rows import Floats, Rows
-from keyless.kernels.odds import crossed, scatter
-from keyless.learn.cells import BLOCK_ROWS, Cells, Group, bundled, odds_of
+from keyless.kernels.odds import crossed
+from keyless.learn.cells import BLOCK_ROWS, Cells, Group, bundled
 from keyless.learn.conditionals.effects import Effects
 from keyless.learn.conditionals.prior import GaussianPrior, Posterior
-from keyless.learn.conditionals.table import UNSEEN
+from keyless.learn.conditionals.responses import Response
 
 _MOST_STEPS = 40
 
 
 @dataclass(frozen=True)
 class Logit:
-    """A fitted logit.
+    """A fitted multinomial logit, or for a Gaussian response a linear model.
 
     Attributes:
-        score: Its log-likelihood less its effective parameters, which estimates the held-out one.
+        logits: All its effects, as (cells, outputs) for a few groups of columns.
+        response: The response with those effects added.
         features: Where each effect's coefficients lie in the posterior.
     """
 
-    terms: tuple[Term, ...]
-    score: float
+    logits: list[tuple[Group, Floats]]
+    response: Response
     intercept: Floats
     coefficients: Mapping[Group, Floats]
     penalty: GaussianPrior
     posterior: Posterior
     features: Mapping[Group, slice]
 
-    def log_bayes_factor(self, column: int) -> float:
-        """The log Bayes factor for a column's main effect."""
-        contrasts = np.diff(np.eye(len(self.coefficients[column,])), axis=1)
-        return self.posterior.log_bayes_factor(self.features[column,], contrasts)
+    def log_bayes_factor(self, group: Group, is_curved: bool) -> float:
+        """The log Bayes factor for a main effect: for its curve, or for its levels' differences."""
+        contrasts = np.eye(len(self.coefficients[group]))
+        return self.posterior.log_bayes_factor(
+            self.features[group], contrasts if is_curved else np.diff(contrasts, axis=1)
+        )
+
+
+@dataclass(frozen=True)
+class _Point:
+    """The fit at some coefficients."""
+
+    intercept: Floats
+    coefficients: Floats
+    response: Response
+    likelihood: float
+    intercept_slope: Floats
+    slope: Floats
 
 
 class _Design:
     """The features of some rows. Passes over the rows go through a few bundled tables."""
 
-    def __init__(self, rows: Rows, sizes: Sequence[int], child: int, effects: Effects) -> None:
-        homes = bundled(effects.bases, sizes, int(np.clip(len(rows) / 50, 100, 4000)))
+    def __init__(self, rows: Rows, sizes: Sequence[int], mass: Floats, effects: Effects) -> None:
+        labelled = [group for group in effects.bases if group not in effects.curved]
+        homes = bundled(labelled, sizes, int(np.clip(len(rows) / 50, 100, 4000)))
+        homes |= {group: group for group in effects.bases if group in effects.curved}
         bundles = list(dict.fromkeys(homes.values()))
         self.cells = Cells(rows, sizes, bundles)
-        self.mass = rows.mass
+        self.mass = mass
         self.bases: list[tuple[slice, Floats]] = []
         self.features: dict[Group, slice] = {}
         self.width = 0
         for bundle, shape in zip(bundles, self.cells.shapes, strict=True):
-            first, parts = self.width, []
-            for group in (group for group, home in homes.items() if home == bundle):
-                basis = Term(group, effects.bases[group]).spread(bundle)
-                parts.append(np.broadcast_to(basis, (*shape, basis.shape[-1])))
+            first = self.width
+            groups = [group for group, home in homes.items() if home == bundle]
+            joined = np.empty((*shape, sum(effects.bases[group].shape[-1] for group in groups)))
+            for group in groups:
+                basis, place = Term(group, effects.bases[group]).spread(bundle), self.width - first
+                joined[..., place : place + basis.shape[-1]] = basis
                 self.features[group] = slice(self.width, self.width + basis.shape[-1])
                 self.width += basis.shape[-1]
-            joined = np.concatenate(parts, axis=-1).reshape(-1, self.width - first)
-            self.bases.append((slice(first, self.width), joined))
-        levels = sizes[child]
-        flat = (cells * np.intp(levels) + rows[child] for cells in self.cells.codes.T)
-        sums = [np.bincount(places, self.mass, self.cells.starts[-1] * levels) for places in flat]
-        self.observed: Floats = np.sum(sums, axis=0).reshape(-1, levels)
-        self.counts = next(self.cells.split(self.observed)).sum(axis=0)
-        self.seen = np.resize(np.arange(BLOCK_ROWS) * levels, len(rows)) + rows[child]
-        self.held = self.observed.sum(axis=1, keepdims=True)
-        self.means = self.project(self.held)[:, 0] / rows.effective_size
-        self.saturated = float(self.mass @ np.log(self.mass))
+            self.bases.append((slice(first, self.width), joined.reshape(-1, self.width - first)))
+        self.held = self.cells.total(mass[:, None])
+        self.means = self.project(self.held)[:, 0] / mass.sum()
 
     def project(self, totals: Floats) -> Floats:
         """Turn sums by cell into sums by feature."""
@@ -97,73 +108,54 @@ class _Design:
             gram += np.diag(np.maximum(exact - 2 * gram.diagonal(), 0))
         return gram
 
-    def odds(self, intercept: Floats, coefficients: Floats) -> Floats:
+    def logits(self, intercept: Floats, coefficients: Floats) -> Floats:
         logits = [basis @ coefficients[features] for features, basis in self.bases]
         logits[0] += intercept
-        odds = odds_of(np.concatenate(logits))
-        odds[: len(logits[0]), self.counts == 0] = UNSEEN
-        return odds
+        return np.concatenate(logits)
 
-    def evaluate(self, intercept: Floats, coefficients: Floats) -> "_Point":
-        fitted, likelihood = np.zeros_like(self.observed), -self.saturated
-        for part, expected in self.cells.blocks(self.odds(intercept, coefficients), self.mass):
-            scatter(self.cells.codes[part], expected, fitted)
-            likelihood += float(self.mass[part] @ np.log(expected.take(self.seen[part])))
-            if not part.start:
-                first = expected
-        excess = self.observed - fitted
-        total = next(self.cells.split(excess)).sum(axis=0)
+    def point(self, intercept: Floats, coefficients: Floats, response: Response) -> _Point:
+        """Measure a response that has these effects already."""
+        excess = self.cells.total(response.slopes())
+        total = excess[: self.cells.starts[1]].sum(axis=0)
         slope = self.project(excess) - np.outer(self.means, total)
-        return _Point(intercept, coefficients, likelihood, total, slope, first)
+        return _Point(intercept, coefficients, response, response.likelihood(), total, slope)
 
-    def curvature(self, point: "_Point") -> Floats:
-        """The mean covariance of the child's levels at a point."""
-        expected, mass = point.expected, self.mass[:BLOCK_ROWS]
-        shares = (self.counts + 1e-3) / self.mass.sum()
-        curvature = (np.diag(expected.sum(axis=0)) - (expected.T / mass) @ expected) / mass.sum()
-        # A little of the margin's covariance keeps steps finite where a child is determined.
-        mixed: Floats = 0.98 * curvature + 0.02 * (np.diag(shares) - np.outer(shares, shares))
-        return mixed
-
-
-@dataclass(frozen=True)
-class _Point:
-    """The fit at some coefficients. `expected` holds the first block of rows."""
-
-    intercept: Floats
-    coefficients: Floats
-    likelihood: float
-    intercept_slope: Floats
-    slope: Floats
-    expected: Floats
+    def evaluate(self, intercept: Floats, coefficients: Floats, base: Response) -> _Point:
+        response = base.after(self.cells, self.logits(intercept, coefficients))
+        return self.point(intercept, coefficients, response)
 
 
 def fit_logit(
     rows: Rows,
     sizes: Sequence[int],
-    child: int,
+    base: Response,
     effects: Effects,
     rounds: Sequence[int],
     start: Logit | None = None,
 ) -> Logit:
-    """Fit on distinct rows. Each round retunes the penalty that many times, then refits."""
-    design = _Design(rows, sizes, child, effects)
+    """Add effects to a fit. Each round retunes the prior that many times, then refits."""
+    design = _Design(rows, sizes, base.mass, effects)
     penalty = GaussianPrior(effects, design.features, design.gram, start.penalty if start else None)
-    coefficients = np.zeros((design.width, sizes[child]))
-    for group, features in design.features.items():
-        known = start.coefficients.get(group) if start else None
-        if known is not None and known.shape == coefficients[features].shape:
-            coefficients[features] = known
-    intercept = start.intercept if start else np.log(design.counts + 0.1)
-    point = design.evaluate(intercept, coefficients)
+    coefficients = np.zeros((design.width, base.seen.shape[1]))
+    if start:
+        for group in design.features.keys() & start.coefficients.keys():
+            coefficients[design.features[group]] = start.coefficients[group]
+        point = design.evaluate(start.intercept, coefficients, base)
+    else:
+        point = design.point(np.zeros(base.seen.shape[1]), coefficients, base)
+    freedom = start.posterior.freedom if start else 0.0
     for steps in rounds:
-        curvature = design.curvature(point)
+        if (response := point.response.dispersed(freedom)) is not point.response:
+            point = design.point(point.intercept, point.coefficients, response)
+            base = base.as_noisy_as(response)
+        curvature = response.curvature()
         slope = point.slope + design.gram @ point.coefficients @ curvature
         posterior = penalty.tune(curvature, slope, steps)
-        point = _refit(design, posterior, curvature, point)
+        point, freedom = _refit(design, base, posterior, curvature, point), posterior.freedom
+    logits = design.cells.split(design.logits(point.intercept, point.coefficients))
     return Logit(
-        design.cells.terms(design.odds(point.intercept, point.coefficients)),
-        point.likelihood - posterior.freedom - (sizes[child] - 1),
+        list(zip(design.cells.groups, logits, strict=True)),
+        point.response.dispersed(freedom),
         point.intercept,
         {group: point.coefficients[features] for group, features in design.features.items()},
         penalty,
@@ -172,7 +164,9 @@ def fit_logit(
     )
 
 
-def _refit(design: _Design, posterior: Posterior, curvature: Floats, point: _Point) -> _Point:
+def _refit(
+    design: _Design, base: Response, posterior: Posterior, curvature: Floats, point: _Point
+) -> _Point:
     """Maximise the penalised likelihood, in coordinates where its Hessian is nearly identity."""
     scale = 1 / np.sqrt(posterior.precision)
     values, vectors = np.linalg.eigh(curvature * design.mass.sum())
@@ -184,7 +178,9 @@ def _refit(design: _Design, posterior: Posterior, curvature: Floats, point: _Poi
         at, moved = point, z + x[1:] * scale
         if x.any():
             coefficients = posterior.coefficients(moved)
-            at = design.evaluate(centre + shift @ x[0] - design.means @ coefficients, coefficients)
+            at = design.evaluate(
+                centre + shift @ x[0] - design.means @ coefficients, coefficients, base
+            )
         slope = (posterior.left.T @ at.slope @ posterior.right - moved) * scale
         value = at.likelihood - float((moved**2).sum()) / 2
         return value, np.vstack([at.intercept_slope @ shift, slope]), at

@@ -1,5 +1,6 @@
-"""The default method: search for a sparse graph, then widen each node that earns it."""
+"""The default method: order the columns by a sparse graph, and list what each may depend on."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,21 +9,20 @@ import numpy as np
 from keyless._util.progress import stage
 from keyless._util.threads import cached, parallel_map
 from keyless.core.network import Conditional, parents_first
-from keyless.core.rows import Rows
+from keyless.core.rows import Floats, Rows
 from keyless.learn.blocks import Block
-from keyless.learn.collapse import RowForms, grouped
-from keyless.learn.conditionals.node import Fitter, Node
-from keyless.learn.conditionals.profiles import MOST_LEVELS, Profiles, narrow, profile
+from keyless.learn.collapse import RowForms
+from keyless.learn.conditionals.node import Fitter
+from keyless.learn.conditionals.profiles import MOST_LEVELS, Profiles, profile
+from keyless.learn.conditionals.splines import Spline
+from keyless.learn.conditionals.terms import Candidates, TermLearner
 from keyless.learn.counts import WORK_WORTH_THREADS, RowCounter, count
-from keyless.learn.oversampled import OversampledStratum, against_order, oversampled_strata
+from keyless.learn.information import stabilised
 from keyless.learn.settings import Settings
 from keyless.learn.structure.screen import STRONG_EVIDENCE, Signal, is_sparse, screen, verdict
 from keyless.learn.structure.search import search_block
 
-_MOST_FEATURES = 200
-_FEW_LINKS = 4
-# Tuning flatters a logit, so one that no test asked for must win by more.
-_MARGIN, _UNASKED_MARGIN = 0.5, 3
+_FREELY_KEPT = 10
 # A sparse graph on a lone table links nothing, so it is kept unless it is plainly wrong.
 _OVERWHELMING_EVIDENCE = 100
 
@@ -47,7 +47,10 @@ class Selector:
             {child: slopes for found in known for child, slopes in found.responses.items()},
             {},
         )
-        fitted = (part.conditionals(together, self.is_sparse) for part in self._parts)
+        # Two samples' errors are independent, so the product of unshrunk effects is unbiased.
+        carriers = Counter(column for part in self._parts for column in part.carriers)
+        unshrunk = {column for column, blocks in carriers.items() if blocks > 1}
+        fitted = (part.conditionals(together, self.is_sparse, unshrunk) for part in self._parts)
         return {child: node for nodes in fitted for child, node in nodes.items()}
 
 
@@ -84,31 +87,37 @@ class _Part:
     settings: Settings
 
     @cached
+    def stable(self) -> Rows:
+        """The rows, with each level counting by its own effective size."""
+        return stabilised(self.views.rows, self.views.rows.columns)
+
+    @cached
     def counter(self) -> RowCounter:
-        return RowCounter(self.views.rows, self.sizes)
+        return RowCounter(self.stable, self.sizes)
 
     @cached
     def parents(self) -> dict[int, tuple[int, ...]]:
-        settings = self.settings
-        inward = tuple(
-            edge
-            for edge in against_order(self.block.columns, self.oversampled_strata)
-            if edge not in settings.require and edge[::-1] not in settings.forbid
-        )
-        settings = replace(settings, forbid=settings.forbid + inward)
-        return thorough_graph(self.block, self.views.rows, self.sizes, settings, self.counter)
+        return thorough_graph(self.block, self.stable, self.sizes, self.settings, self.counter)
 
     @cached
     def profiles(self) -> Profiles:
         return profile(self.views.sample, self.sizes, self.block.columns, self.block.given)
 
     @cached
-    def oversampled_strata(self) -> dict[int, OversampledStratum]:
-        return (
-            {}
-            if self.views.rows.weights is None
-            else oversampled_strata(self.views.distinct, self.sizes)
-        )
+    def numbers(self) -> set[int]:
+        """The columns that enter by their exact numbers."""
+        held = {c for c, values in self.views.rows.values.items() if not np.isnan(values).all()}
+        return held.intersection(self.settings.scales) - self.settings.binned
+
+    @cached
+    def splines(self) -> dict[int, Spline]:
+        scales, rows = self.settings.scales, self.views.distinct
+        return {c: Spline.of(rows, c, scales[c], len(self.sizes) + c) for c in self.numbers}
+
+    @cached
+    def shares(self) -> dict[int, Floats]:
+        rows = self.views.rows
+        return {c: count(rows, self.sizes, [c]) / rows.effective_size for c in rows.columns}
 
     @cached
     def earlier(self) -> dict[int, list[int]]:
@@ -116,10 +125,11 @@ class _Part:
 
         def priority(column: int) -> tuple[bool, int, bool, float]:
             explained = self.profiles.explained(column) if self.block.given else 0
+            size = max(self.sizes[column], MOST_LEVELS)
             return (
                 column not in self.shared,
-                [*self.oversampled_strata, column].index(column),
-                self.sizes[column] <= MOST_LEVELS,
+                -size,
+                not self._is_nested(column),
                 -round(explained, 9),
             )
 
@@ -133,58 +143,76 @@ class _Part:
             for place, child in enumerate(order)
         }
 
+    def _is_nested(self, column: int) -> bool:
+        """Whether a parent of many levels fixes a column, which then pools that parent's levels."""
+        wide = (parent for parent in self.parents[column] if self.sizes[parent] > MOST_LEVELS)
+        held = (np.count_nonzero(self.counter.table((p, column)), axis=1) for p in wide)
+        return any(levels.max() == 1 for levels in held)
+
     @cached
     def signals(self) -> dict[int, Signal]:
         rows, counter = self.views.rows, self.counter
 
         def signal(child: int) -> Signal:
-            return screen(counter, rows.columns, (*self.parents[child], child), self.earlier[child])
+            # Within the thin cells of a parent of many levels, nothing else could show.
+            given = [c for c in self.parents[child] if self.sizes[c] <= MOST_LEVELS]
+            return screen(counter, rows.columns, (*given, child), self.earlier[child])
 
         is_large = counter.work(len(self.earlier)) * len(self.earlier) > 20 * WORK_WORTH_THREADS
         found = (parallel_map if is_large else map)(signal, self.earlier)
         return dict(zip(self.earlier, found, strict=True))
 
-    def conditionals(self, together: Profiles, is_sparse: bool) -> dict[int, Conditional]:
+    @property
+    def carriers(self) -> set[int]:
+        """The shared columns of many levels that plainly bear on one of this table's own."""
+        return {
+            column
+            for child, found in self.signals.items()
+            for column, evidence in zip(found.columns, found.log_bayes_factor, strict=True)
+            if child not in self.shared and column in self.shared
+            if self.sizes[column] > MOST_LEVELS and evidence > STRONG_EVIDENCE
+        }
+
+    def conditionals(
+        self, together: Profiles, is_sparse: bool, unshrunk: Collection[int]
+    ) -> dict[int, Conditional]:
         """Fit the block's nodes, given the responses of the columns of all blocks."""
         stage(f"Estimating probabilities in {self.block.tables[0]}")
-        threshold, is_dense = verdict(list(self.signals.values()))
+        bar, is_dense = verdict(list(self.signals.values()))
         if is_sparse:
-            threshold = STRONG_EVIDENCE if self.shared else _OVERWHELMING_EVIDENCE
-        nodes = [self._node(c, threshold, is_dense, is_sparse) for c in reversed(self.earlier)]
-        rows, profiles, strata = self.views.rows, together, None
-        if is_tried := any(node.tried for node in nodes):
-            shares = {c: count(rows, self.sizes, [c]) / rows.effective_size for c in rows.columns}
-            profiles = replace(
-                together, shares={**together.shares, **shares}, company=self.profiles.company
-            )
-        if shared := [column for column in rows.columns if column in self.shared]:
-            strata = grouped(self.views.distinct, shared)
+            bar = STRONG_EVIDENCE if self.shared else _OVERWHELMING_EVIDENCE
         # The last nodes have the most parents, so they start first.
-        each = parallel_map if is_tried or strata or len(rows) > 50_000 else map
-        fitter = Fitter(
-            self.views,
-            self.sizes,
-            self.shared,
-            self.settings,
-            self.counter,
-            self.oversampled_strata,
-            profiles,
-            strata,
-        )
+        nodes = [self._node(c, bar, is_dense, is_sparse, unshrunk) for c in reversed(self.earlier)]
+
+        def learner(node: Candidates) -> TermLearner:
+            known = self.views.distinct, self.sizes, self.settings, self.shared
+            return TermLearner(node, *known, profiles, splines)
+
+        rows, require = self.views.rows, self.settings.require
+        fitter = Fitter(rows, self.sizes, require, self.numbers, is_sparse, learner)
+        if is_learned := not all(map(fitter.is_plain, nodes)):
+            shares, splines = {**together.shares, **self.shares}, self.splines
+            profiles = replace(together, shares=shares, company=self.profiles.company)
+        each = parallel_map if is_learned or len(rows) > 50_000 else map
         return dict(zip((node.child for node in nodes), each(fitter.fit, nodes), strict=True))
 
-    def _node(self, child: int, threshold: float, is_dense: bool, is_sparse: bool) -> Node:
-        found = self.signals[child]
-        log_bayes_factor = dict.fromkeys(self.parents[child], np.inf)
-        log_bayes_factor |= zip(found.columns, found.log_bayes_factor.tolist(), strict=True)
-        ranked = sorted(self.earlier[child], key=lambda c: (-log_bayes_factor.get(c, 0), c))
-        flagged = [c for c in ranked if c in found.columns and log_bayes_factor[c] > threshold]
-        links = [] if is_sparse else [column for column in ranked if column in self.shared]
-        tried = []
-        if 1 < self.sizes[child] <= MOST_LEVELS and (
-            flagged or (links and (is_dense or len(links) <= _FEW_LINKS))
-        ):
-            wanted = {*self.parents[child], *flagged, *links}
-            tried = narrow((c for c in ranked if c in wanted), self.sizes, _MOST_FEATURES)
-        margin = _MARGIN if is_dense or flagged or self.parents[child] else _UNASKED_MARGIN
-        return Node(child, self.parents[child], ranked, flagged, tried, links, margin)
+    def _node(
+        self, child: int, bar: float, is_dense: bool, is_sparse: bool, unshrunk: Collection[int]
+    ) -> Candidates:
+        """Rank a child's possible parents, and set the evidence that each needs.
+
+        That is the log of the odds against it. What the search or the screen found starts even.
+        Where weak effects are everywhere, a shared column's is kept, as it adds to the link.
+        """
+        found, parents = self.signals[child], self.parents[child]
+        evidence = dict(zip(found.columns, found.log_bayes_factor.tolist(), strict=True))
+        evidence |= dict.fromkeys(parents, np.inf)
+        ranked = sorted(self.earlier[child], key=lambda c: (-evidence.get(c, 0), c))
+        bars = {column: 0.0 for column in ranked if evidence.get(column, 0) > bar}
+        if not is_sparse:
+            # The screen goes by level, and so has little power for numbers.
+            links = [column for column in ranked if column in self.shared]
+            unscreened = [c for c in ranked if self.numbers.intersection((c, child))]
+            bars = dict.fromkeys([*links, *unscreened, *ranked[:_FREELY_KEPT]], bar) | bars
+            bars |= dict.fromkeys(links[:_FREELY_KEPT] if is_dense else (), -np.inf)
+        return Candidates(child, parents, ranked, bars, () if child in self.shared else unshrunk)

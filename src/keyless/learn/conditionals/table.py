@@ -2,35 +2,48 @@
 
 import numpy as np
 
+from keyless.core.ipf import Constraint, ipf
 from keyless.core.rows import Floats
+from keyless.learn.conditionals.zeros import structural_zeros
 
-# A level that a table lacks stays possible, so that other tables can still speak about it.
+# What a table lacks stays possible, so that new rows and other tables can still speak about it.
 UNSEEN = 1e-12
 _STRENGTHS = np.array([1, 2, 4, 10, 30, 100, 1000])[:, None, None]
 _FLATTENINGS = np.array([1, 0.5, 0])[:, None]
-_TIE_ROWS = 10
-_TIED = 1e-6
 
 
-def smoothed(counts: Floats) -> tuple[Floats, float]:
+def smoothed(counts: Floats, scales: Floats | None = None) -> tuple[Floats, float]:
     """Return conditional shares of (..., levels) counts, and their leave-one-out log-likelihood.
 
-    Shares are pulled toward the child's margin, or a flatter one. The pull is the one that best
-    predicts each observation from the others.
+    Shares are pulled toward the child's margin, or a flatter one, by the pull that best predicts
+    each observation from the others. They keep the structural zeros and the margin of the counts.
+    `scales` takes each cell of the parents to its effective size.
     """
-    table = counts.reshape(-1, counts.shape[-1])
+    flat = counts.reshape(-1, counts.shape[-1])
+    table = flat if scales is None else flat * scales[:, None]
     totals, margin = table.sum(axis=1), table.sum(axis=0)
     centres = np.where(margin > 0, (margin / totals.sum()) ** _FLATTENINGS, UNSEEN)
     centres /= centres.sum(axis=1, keepdims=True)
     cell, level = np.nonzero(table)
     seen = table[cell, level]
-    # A child that its parents fix in every row is a tie to keep, not a gap to smooth over.
-    is_tied = len(seen) == np.count_nonzero(totals) and seen.sum() >= _TIE_ROWS * len(seen)
     left_out = np.minimum(seen, 1)
     others = seen - left_out + _STRENGTHS * centres[:, level]
     scores = np.log(others / (totals[cell] - left_out + _STRENGTHS)) @ seen
     strength, centre = np.unravel_index(np.argmax(scores.round(9)), scores.shape)
-    pull, toward, score = _STRENGTHS[strength, 0, 0], centres[centre], float(scores.max())
-    if is_tied or len(table) == 1:
-        pull, toward, score = _TIED, centres[0], 0.0 if is_tied else score
-    return ((table + pull * toward) / (totals[:, None] + pull)).reshape(counts.shape), score
+    odds = table + _STRENGTHS[strength, 0, 0] * centres[centre]
+    if len(seen) < table.size:
+        odds[_zeros(table.reshape(counts.shape))] *= UNSEEN
+    held = flat.sum(axis=1, keepdims=True)
+    own = Constraint(np.zeros(len(flat), np.uint32), flat.sum(axis=0)[None] + UNSEEN)
+    odds *= ipf(odds * (held / odds.sum(axis=1, keepdims=True)), [own], 1e-6).factors[0]
+    return (odds / odds.sum(axis=1, keepdims=True)).reshape(counts.shape), float(scores.max())
+
+
+def _zeros(counts: Floats) -> np.ndarray:
+    """Mark, as (cells, levels), the structural zeros of a family and of each parent alone."""
+    is_zero = structural_zeros(counts.reshape(-1, counts.shape[-1])).reshape(counts.shape)
+    parents = set(range(counts.ndim - 1))
+    for parent in parents if len(parents) > 1 else ():
+        pair = counts.sum(axis=tuple(parents - {parent}), keepdims=True)
+        is_zero |= structural_zeros(pair.reshape(-1, counts.shape[-1])).reshape(pair.shape)
+    return is_zero.reshape(-1, counts.shape[-1])

@@ -1,0 +1,44 @@
+"""Structural zeros: combinations that a table lacks by more than chance."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keyless.core.rows import Floats
+
+_MANY_EXPECTED = 20
+
+
+def structural_zeros(counts: Floats) -> NDArray[np.bool_]:
+    """Mark the empty cells of a two-way table that independence would have given many rows.
+
+    Cells too thin to tell alone are judged together: all the others of a line that has only one
+    level, and all those between parts of the table that have no level in common, as postcodes
+    nested in regions or a filter question's "not asked" make.
+    """
+    is_seen = counts > 0
+    lines, levels = counts.sum(axis=1, keepdims=True), counts.sum(axis=0)
+    expected = np.where(is_seen, 0, lines * (levels / levels.sum()))
+    if expected.sum() < _MANY_EXPECTED:
+        return np.zeros(counts.shape, bool)
+    is_fixed = is_seen.sum(axis=1, keepdims=True) == 1
+    missed = np.where(is_fixed, expected.sum(axis=1, keepdims=True), expected)
+    is_zero = missed.round(6) >= _MANY_EXPECTED
+    if not (is_seen.all(axis=0).any() or is_seen.all(axis=1).any()):
+        is_zero |= _between_parts(counts)
+    found: NDArray[np.bool_] = is_zero & (expected > 0)
+    return found
+
+
+def _between_parts(counts: Floats) -> NDArray[np.bool_]:
+    """Mark the cells between a table's connected components, if chance would have joined them."""
+    line, level = np.nonzero(counts)
+    ends, part = np.array([line, level + len(counts)]), np.arange(sum(counts.shape))
+    while (part[ends[0]] != part[ends[1]]).any():
+        np.minimum.at(part, part[ends].max(axis=0), part[ends].min(axis=0))
+        part = part[part]
+    held = np.bincount(part[line], counts[line, level], len(part))
+    # A part needs a row for each line and level but one. Every further row could have left it.
+    spare = np.maximum(held - np.bincount(part, minlength=len(part)) + 1, 0) * (held > 0)
+    missed = spare * (1 - held / held.sum())
+    is_apart = round(missed.sum() - missed[held.argmax()], 6) >= _MANY_EXPECTED
+    return np.asarray((part[: len(counts), None] != part[len(counts) :]) & is_apart)
