@@ -1,17 +1,19 @@
 """The questions that a model answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import isfinite
 from numbers import Real
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
+from keyless._util.atomic import PathLike
 from keyless.answer import Answer, Profile
 from keyless.codebook import Codebook
 from keyless.codebook.column import items_of
 from keyless.core.network import Network
 from keyless.core.provenance import Provenance
 from keyless.errors import OptionError, QuestionError
+from keyless.options.checks import whole_number
 from keyless.query.ask import ask
 from keyless.query.asking import Asking
 from keyless.query.estimand import Estimand, Mean, Shares
@@ -22,6 +24,9 @@ from keyless.query.figures.ratio import Ratio
 from keyless.query.figures.total import Count, Sum
 from keyless.query.population import population_of
 from keyless.query.question import Question
+
+if TYPE_CHECKING:
+    import polars as pl
 
 Names = str | Sequence[str]
 Given = Mapping[str, object] | None
@@ -136,6 +141,29 @@ class Questions:
         question = Asking(*self._parts, given, groups, level).addable([numerator, denominator], by)
         return self._answer(Ratio(question, level=level), given, uncertainty)
 
+    def estimate(
+        self,
+        function: Callable[["pl.DataFrame"], Any],
+        given: Given = None,
+        *,
+        by: Names | None = None,
+        groups: Groups = None,
+        level: float = 0.95,
+        uncertainty: bool = True,
+        seed: int = 0,
+    ) -> Answer:
+        """Return any other figure of the population, with the options of `query`.
+
+        Args:
+            function: Takes equally weighted rows, typed as `sample` types them, and gives a number
+                or a dict of numbers. It is called many times, and must not depend on how many
+                rows there are.
+        """
+        from keyless.query.figures.function import estimate
+
+        asking, seed = Asking(*self._parts, given, groups, level), whole_number("seed", seed, 0)
+        return Answer(**vars(estimate(asking, function, by, uncertainty, seed)))
+
     def profile(
         self,
         segment: Mapping[str, object],
@@ -155,6 +183,25 @@ class Questions:
         return Profile(
             **vars(profile(Asking(*self._parts, given, groups, level), segment, columns))
         )
+
+    def tabulate(
+        self,
+        targets: Names,
+        given: Given = None,
+        *,
+        by: Names | None = None,
+        path: PathLike,
+        groups: Groups = None,
+        level: float = 0.95,
+        title: str | None = None,
+    ) -> None:
+        """Write an Excel book with a table for each target, and the `by` columns side by side."""
+        from keyless.query.crosstabs import banners_of, crosstabs
+        from keyless.report.book import check_book, write_book
+
+        asking = Asking(*self._parts, given, groups, level)
+        check_book(path, (banners := banners_of(asking, by)).values())
+        write_book(crosstabs(asking, targets, banners), path, title)
 
     @property
     def population_size(self) -> float | None:

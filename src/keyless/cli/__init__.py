@@ -23,6 +23,8 @@ _COMMANDS = {
     "init": "fit",
     "fit": "fit",
     "query": "query",
+    "profile": "query",
+    "tabulate": "query",
     "predict": "rows",
     "fuse": "rows",
     "match": "match",

@@ -32,11 +32,11 @@ def rows_behind(
 def _rows(complete: Origin, question: Question, sums: Sums, group: Total) -> Floats:
     origin = complete.answering(question.columns)
     size, factors = origin.size, {}
-    for column in (origin.inflation.keys() & question.columns) - set(question.measured):
+    for column in origin.inflation.keys() & question.columns:
         partition, inflation = question.partitions[column], origin.inflation[column]
         if column in group.axes:
             factors[column] = inflation[partition.levels, None]
-        else:
+        elif column in question.evidence:
             met = partition.by_level(question.evidence[column])
             size /= float(met @ inflation / max(met.sum(), 1e-300)) + 1e-300
     noise = sums(group * Total(factors=factors)) if factors else sums(group)

@@ -1,0 +1,303 @@
+"""Any function of the population's rows, by simulation, with ranges from a parametric bootstrap.
+
+Every varied network is drawn from with the same random numbers, so that the scatter of the function
+over them is theirs, and hardly that of the draws.
+"""
+
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import partial, reduce
+from itertools import isclose, product
+from math import isclose, prod
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy.special import stdtrit
+
+from keyless.codebook import Codebook, Column
+from keyless.codebook.labels import label_text
+from keyless.core.network import Network
+from keyless.core.notes import Note
+from keyless.core.provenance import Provenance
+from keyless.core.rows import Floats, Rows, no_evidence
+from keyless.errors import LimitError, QuestionError
+from keyless.infer.draws import draw
+from keyless.infer.particles import Conditions, meeting, parts_of
+from keyless.infer.premultiply import premultiply
+from keyless.infer.rng import streams, uniforms
+from keyless.learn.bootstrap import parametric_bootstrap
+from keyless.query import notes as wording
+from keyless.query.ask import columns_of, nobody
+from keyless.query.asking import Asking
+from keyless.query.bases import rows_behind
+from keyless.query.estimation import chance_of, estimated
+from keyless.query.footing import footing
+from keyless.query.question import Question
+from keyless.query.result import RANGES, Comparison, Result
+from keyless.query.uncertainty.influence import involved
+
+Function = Callable[[pl.DataFrame], Any]
+Values = dict[str | None, float]
+Vary = Callable[[Network, Provenance, int, Collection[int]], Network]
+
+_REPLICATES = 40
+# Simulated rows for each observed one: in a batch, and in all the batches of the estimate.
+_IN_BATCH, _IN_ALL = 4, 32
+_BATCH_ROWS, _BATCHES = (2**14, 2**16), (8, 64)
+# With fewer rows of a batch than this meeting the conditions, all are drawn to meet them.
+_ENOUGH_ROWS = 1000
+_MOST_GROUPS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class _Batches:
+    """Draws batches of `size` rows, and keeps those that meet a question's conditions."""
+
+    codebook: Codebook
+    question: Question
+    chance: float
+    seed: int
+    size: int = _BATCH_ROWS[0]
+
+    def rows(self, network: Network, columns: Collection[int], number: int) -> Rows:
+        question, keys = self.question, np.arange(self.size) + number * self.size
+        met: Conditions = {c: (question.partitions[c], m) for c, m in question.evidence.items()}
+        forced = met if self.chance * self.size < _ENOUGH_ROWS else None
+        keys = keys[: 2 * _ENOUGH_ROWS] if forced else keys
+        wanted = sorted({*columns, *question.columns})
+        rows = draw(
+            premultiply(network), wanted, no_evidence(len(keys)), self.seed, keys=keys,
+            conditions=forced,
+        )  # fmt: skip
+        kept = (rows.codes >= 0).all(axis=0) if forced else meeting(rows, met)
+        if not kept.any():
+            raise QuestionError("given is too rare to draw rows from. Loosen a condition.")
+        return rows.take(np.flatnonzero(kept))
+
+    def typed(self, rows: Rows) -> list[pl.Series]:
+        columns = self.codebook.columns
+        return [columns[c].series(rows[c], rows.values.get(c)) for c in rows.columns]
+
+    def groups(self, rows: Rows) -> Iterator[np.ndarray]:
+        """Mark the rows of each group. A part that is shared among groups is dealt out to them."""
+        axes, keys = [], streams(self.seed + 1, np.arange(len(rows)))
+        for axis in self.question.by:
+            parts = parts_of(rows, axis.column, self.question.partitions[axis.column])
+            members = np.eye(len(axis.labels)) if axis.members is None else axis.members
+            points, starts = uniforms(axis.column, keys), members.cumsum(axis=1) - members
+            pairs = zip(starts.T, members.T, strict=True)
+            axes.append([(points - start[parts]) % 1 < share[parts] for start, share in pairs])
+        return (reduce(np.logical_and, cell, np.ones(len(rows), bool)) for cell in product(*axes))
+
+
+class _Replicates(NamedTuple):
+    """The function's values, each (replicates, *cells).
+
+    Attributes:
+        batches: On separate batches from the network itself.
+        sampled, plausible: On one batch from networks with other parameters, and from ones with
+            other hidden dependence too. None if not drawn.
+    """
+
+    batches: Floats
+    sampled: Floats | None
+    plausible: Floats | None
+
+    def figures(self, level: float, is_fixed: bool) -> dict[str, Floats]:
+        """`is_fixed` says that the tables leave nothing open but sampling noise."""
+        estimate, scatter, count = _moments(self.batches)
+        found = {f"{name}_{end}": estimate * np.nan for name in RANGES for end in ("low", "high")}
+        if self.sampled is None:
+            return {"estimate": estimate} | found
+        centre = _moments(self.sampled)[0]
+
+        def ends(values: Floats) -> tuple[Floats, Floats]:
+            mean, variance, size = _moments(values)
+            reach = stdtrit(size - 1, (1 + level) / 2) * np.sqrt(variance + scatter / count)
+            return estimate + mean - centre - reach, estimate + mean - centre + reach
+
+        low, high = found["ci_low"], found["ci_high"] = ends(self.sampled)
+        unknown = (low, high) if is_fixed else (low * np.nan, high * np.nan)
+        lower, higher = unknown if self.plausible is None else ends(self.plausible)
+        found |= {"likely_low": np.minimum(low, lower), "likely_high": np.maximum(high, higher)}
+        found |= {"bound_low": estimate, "bound_high": estimate} if is_fixed else {}
+        return {"estimate": estimate} | found
+
+
+def _moments(values: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return the mean, the variance and the number of the replicates that gave a number."""
+    known = np.ma.masked_invalid(values)
+    mean, variance = known.mean(axis=0), known.var(axis=0, ddof=1)
+    return mean.filled(np.nan), variance.filled(np.nan), np.maximum(known.count(axis=0), 1e-9)
+
+
+def estimate(
+    asking: Asking, function: Function, by: object, uncertainty: bool, seed: int
+) -> Result:
+    """Estimate a function of rows in each group, where it gives a number or a dict of them."""
+    codebook, network, provenance = asking.codebook, asking.network, asking.provenance
+    if not callable(function):
+        raise QuestionError(
+            f"estimate takes a function of a polars frame, not {function!r}. "
+            "An example is lambda rows: rows['income'].std()."
+        )
+    question = asking.question(asking.positions(by))
+    if (count := prod(question.shape)) > _MOST_GROUPS:
+        raise LimitError(
+            f"A function of {count:,} groups is past the limit of {_MOST_GROUPS:,}. "
+            "Ask with fewer by columns, or join their levels with groups."
+        )
+    sums = estimated(network, provenance, question).sums
+    if not (groups := sums(question.group)[0]).any():
+        raise nobody(codebook, network, question)
+    batches = _Batches(codebook, question, chance_of(network, provenance, question).share, seed)
+    first = pl.DataFrame(batches.typed(batches.rows(network, range(len(codebook.columns)), 0)))
+    _refuse_sums(function, first)
+    used = _columns_read(function, first)
+    asked = replace(
+        question, partitions={c: network.partition(c) for c in used} | {**question.partitions}
+    )
+    rests_on, origins = (
+        footing(network, provenance, asked.columns),
+        involved(provenance, asked.columns),
+    )
+    size = max((provenance.origin_of[c].size for c in used if origins), default=0)
+    batches = replace(batches, size=int(np.clip(_IN_BATCH * size, *_BATCH_ROWS)))
+
+    def evaluated(varied: Network, number: int) -> list[Values]:
+        rows = batches.rows(varied, used or [0], number)
+        # The columns that the function does not read are not drawn again.
+        frame = first[np.arange(len(rows)) % len(first)].with_columns(batches.typed(rows))
+        return [_values(function(frame.filter(g))) if g.any() else {} for g in batches.groups(rows)]
+
+    def replicates(vary: Vary) -> list[list[Values]]:
+        seeds = range(seed * _REPLICATES, (seed + 1) * _REPLICATES)
+        return [evaluated(vary(network, provenance, each, asked.columns), 0) for each in seeds]
+
+    has_ranges = uncertainty and bool(provenance.origins)
+    numbers = range(int(np.clip(_IN_ALL * size / batches.size, *_BATCHES)))
+    found = [evaluated(network, number) for number in numbers]
+    keys = list(dict.fromkeys(key for batch in found for values in batch for key in values))
+
+    def array(runs: Sequence[Sequence[Values]]) -> Floats:
+        cells = [[[values.get(key, np.nan) for key in keys] for values in run] for run in runs]
+        return np.array(cells).reshape(len(runs), *question.shape, len(keys))
+
+    simulated = _Replicates(
+        array(found),
+        array(replicates(parametric_bootstrap)) if has_ranges else None,
+        None,
+    )
+    gaps = [o.tables[0] for o in origins for gap in o.gaps if asked.columns & set(gap.children)]
+    is_fixed = len(rests_on.tables) == 1 and not gaps
+    figures = simulated.figures(asking.level, is_fixed)
+    names = [codebook.names[column] for column in used]
+    named = [] if keys == [None] else [Column("figure", tuple(key or "" for key in keys))]
+    notes = [*map(_extrapolated, dict.fromkeys(gaps)), *[wording.EMPTY_GROUPS] * (not groups.all())]
+    behind = partial(rows_behind, provenance, asked, sums, question.group, batches.chance)
+    return Result(
+        columns=(*columns_of(codebook, question), *named),
+        subject=_subject(function, names),
+        targets=tuple(names),
+        by=tuple(codebook.names[axis.column] for axis in question.by),
+        given=dict(asking.given or {}),
+        unit="number",
+        level=asking.level,
+        figures=figures if uncertainty else {"estimate": figures["estimate"]},
+        groups=groups,
+        rows=behind()[0] if has_ranges else None,
+        draws=len(numbers) * batches.size * batches.chance,
+        basis=rests_on.basis,
+        rests_on=wording.sentence(codebook, provenance, asked, rests_on),
+        remarks=tuple(notes),
+        subtract=partial(_difference, simulated, is_fixed),
+    )
+
+
+def _difference(
+    simulated: _Replicates, is_fixed: bool, answer: Result, cells: Comparison
+) -> Result:
+    def apart(values: Floats | None) -> Any:
+        if values is None:
+            return None
+        return np.array(
+            [np.subtract(*(cells.taken(run, cell) for cell in cells)) for run in values]
+        )
+
+    def least(values: Floats) -> Floats:
+        return np.asarray(np.minimum(*(cells.taken(values, cell) for cell in cells)))
+
+    figures = _Replicates(*map(apart, simulated)).figures(answer.level, is_fixed)
+    return replace(
+        answer,
+        figures={name: figures[name] for name in answer.figures},
+        groups=least(answer.groups),
+        rows=None if answer.rows is None else least(answer.rows),
+    )
+
+
+def _refuse_sums(function: Function, frame: pl.DataFrame) -> None:
+    """Refuse a function that grows with the rows, since their number means nothing."""
+    once, twice = (_values(function(rows)) for rows in (frame, pl.concat([frame, frame])))
+    if any(v and isclose(twice.get(key, 0), 2 * v, rel_tol=1e-6) for key, v in once.items()):
+        raise QuestionError(
+            "The function doubles when the rows are doubled, as a sum or a count does, and their "
+            "number means nothing. Take a mean, and multiply it by model.population_size."
+        )
+
+
+def _columns_read(function: Function, frame: pl.DataFrame) -> list[int]:
+    """Find the columns that matter to a function, by giving all rows one value in each."""
+    base = repr(_values(function(frame)))
+
+    def matters(columns: Sequence[pl.Series]) -> bool:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                for end in (0, -1):
+                    flat = (c.sort(nulls_last=not end).gather([end]) for c in columns)
+                    changed = frame.with_columns(c.new_from_index(0, len(frame)) for c in flat)
+                    if repr(_values(function(changed))) != base:
+                        return True
+        except Exception:
+            # Such as a regression on a constant.
+            return True
+        return False
+
+    columns = frame.get_columns()
+    unread = {place for place, column in enumerate(columns) if not matters([column])}
+    is_hidden = len(unread) > 1 and matters([columns[place] for place in unread])
+    return [place for place in range(len(columns)) if is_hidden or place not in unread]
+
+
+def _values(returned: object) -> Values:
+    if isinstance(returned, pl.DataFrame) and returned.height == 1:
+        returned = returned.item() if returned.width == 1 else returned.row(0, named=True)
+    if isinstance(returned, Mapping) and returned:
+        return {label_text(key): _number(value) for key, value in returned.items()}
+    return {None: _number(returned)}
+
+
+def _number(value: object) -> float:
+    if value is None:
+        return np.nan
+    if isinstance(value, Real | Decimal | np.bool_):
+        # Sums over threads differ in their last digits.
+        return float(f"{float(value):.12g}")
+    raise QuestionError(
+        f"The function gave a {type(value).__name__}. It must give a number, or a dict of numbers."
+    )
+
+
+def _subject(function: Function, columns: Sequence[str]) -> str:
+    name = getattr(function, "__name__", "")
+    what = name if name.isidentifier() else "A function"
+    return f"{what} of {' and '.join(columns) if 0 < len(columns) < 6 else 'the rows'}"
+
+
+def _extrapolated(table: str) -> Note:
+    text = f"{table} does not cover all of the population. The answer is extrapolated for the rest"
+    return Note(f"{text}, and its ranges do not allow for that.", "extrapolated", table)
