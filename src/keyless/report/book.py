@@ -16,7 +16,7 @@ from xlsxwriter.utility import quote_sheetname, xl_col_to_name
 
 from keyless._util.atomic import PathLike, replacing
 from keyless.core.rows import Floats
-from keyless.errors import LimitError, OptionError, listed
+from keyless.errors import LimitError, OptionError
 from keyless.query.bases import THIN, is_thin
 from keyless.query.crosstabs import Banner, Crosstab, Crosstabs, Line, Panel
 from keyless.query.result import conditions_text
@@ -105,7 +105,8 @@ class _Book:
         if size:
             yield note.partition(". If")[0].removesuffix(".") + "."
         if asking.codebook.tables:
-            yield f"Sources: {listed(f'{t.name} ({t.rows:,.0f})' for t in asking.codebook.tables)}."
+            sources = (f"{t.name} ({t.rows:,.0f} rows)" for t in asking.codebook.tables)
+            yield f"Sources: {', '.join(sources)}."
 
     def table(self, number: int, table: Crosstab) -> None:
         sheet, size = self._sheet(_sheet_name(number, table)), self._found.population.size

@@ -175,7 +175,8 @@ def plot_profile(profile: Traits, path: PathLike | None, most: int) -> Figure:
     part = f"The {len(traits)} that stand out most are shown. " * (
         len(traits) < len(profile.traits)
     )
-    remarks = (part + profile.key("A filled dot"), *profile.notes)
+    shown = (note for note in profile.notes if note.kind != "population_size")
+    remarks = (part + profile.key("A filled dot"), *shown)
     remark = "\n".join(textwrap.fill(shortened(r, 600), 120) for r in remarks)
     pitch = 0.34 if any("\n" in label for label in labels) else 0.24
     figure = _picture(8.5, 1.7 + pitch * len(traits) + 0.15 * remark.count("\n"))

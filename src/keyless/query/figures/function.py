@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial, reduce
-from itertools import isclose, product
+from itertools import product
 from math import isclose, prod
 from numbers import Real
 from typing import Any, NamedTuple

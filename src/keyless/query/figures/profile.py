@@ -11,11 +11,12 @@ import numpy as np
 
 from keyless._util.threads import parallel_map
 from keyless.codebook.condition import Condition
+from keyless.core.notes import Note
 from keyless.core.rows import Floats
 from keyless.errors import QuestionError
 from keyless.query.ask import ask, nobody
 from keyless.query.asking import Asking
-from keyless.query.bases import is_thin
+from keyless.query.bases import THIN, is_thin
 from keyless.query.estimand import Interval, Shares
 from keyless.query.estimation import chance_of, estimated
 from keyless.query.figures.contrast import Cell, Index
@@ -29,6 +30,12 @@ if TYPE_CHECKING:
     import polars as pl
 
 _ENDS = [f"{name}_{end}" for name in RANGES for end in ("low", "high")]
+_LINKED = Note(
+    "Linked rows join tables through shared columns, and their ranges allow for what else may tie "
+    "them. For unlinked rows no such link was found.",
+    "linked",
+)
+_THIN = Note(f"The segment is thin: some columns have under {THIN} rows behind it.", "thin")
 
 
 class Trait(NamedTuple):
@@ -61,7 +68,7 @@ class Traits(Tabular):
     given: Mapping[str, object]
     level: float
     traits: tuple[Trait, ...]
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
     @property
     def title(self) -> str:
@@ -139,14 +146,12 @@ def profile(asking: Asking, segment: Mapping[str, object], columns: object = Non
     traits = [trait for pair in answers for trait in _traits(*pair, people)]
     is_clear = holm(np.array([trait.p_value for trait in traits]), 1 - asking.level)
     traits = [t._replace(is_clear=bool(clear)) for t, clear in zip(traits, is_clear, strict=True)]
-    notes = [f"The segment is {share_text(chance)} of the population.", population.note]
+    notes = [Note(f"The segment is {share_text(chance)} of the population.", "segment")]
+    notes.append(population.note)
     if any(trait.basis != "observed" for trait in traits):
-        notes.append(
-            "Linked rows join tables through shared columns, and their ranges allow for what else "
-            "may tie them. For unlinked rows no such link was found."
-        )
+        notes.append(_LINKED)
     if is_thin(np.array([trait.rows for trait in traits])).any():
-        notes.append("The segment is thin: for some columns it has few rows behind it.")
+        notes.append(_THIN)
     notes += dict.fromkeys(n for shares, *_ in answers for n in shares.remarks if n.table)
     ranked = sorted(traits, key=lambda trait: -round(trait.index, 6))
     return Traits(segment, asking.given or {}, asking.level, tuple(ranked), tuple(notes))
