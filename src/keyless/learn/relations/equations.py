@@ -36,12 +36,13 @@ def equations(sample: Sample) -> list[Linear]:
 
 
 def _with_extremes(sample: Sample) -> Floats:
-    """Add each column's greatest row, so that a part which is rarely above zero shows."""
+    """Add a row of each column's top level, so that a part which is rarely above zero shows."""
     rows, codebook = sample.rows, sample.codebook
     if len(rows) <= len(sample.drawn):
         chosen = rows
     else:
-        tops = [np.nanargmax(numbers_in(rows, codebook, column)) for column in sample.columns]
+        levels = {c: codebook.columns[c].require_numbers().size for c in sample.columns}
+        tops = [(rows[column] == count - 1).argmax() for column, count in levels.items()]
         chosen = rows.take(np.union1d(tops, np.arange(len(sample.drawn))))
     return np.array([numbers_in(chosen, codebook, column) for column in sample.columns])
 
@@ -121,7 +122,8 @@ def _equation(sample: Sample, places: Indices, values: Floats) -> Linear | None:
     equation = Linear(by_position, subject=sample.columns[places[-1]])
     if high <= low:
         return replace(equation, low=(constant := roundest(high, low)[0]), high=constant)
-    if (width := high - low) > np.abs(weights) @ sample.steps[places]:
+    # A month is 30.4 days only roughly, which is not rounding.
+    if (width := high - low) > np.abs(weights) @ (sample.steps[places] * (is_binned | is_plain)):
         return None
     return replace(
         equation, low=roundest(low - width / 8, low)[0], high=roundest(high, high + width / 8)[0]
@@ -130,7 +132,7 @@ def _equation(sample: Sample, places: Indices, values: Floats) -> Linear | None:
 
 def _round(slope: float, error: float) -> float:
     """Return the simplest number within some error: 12, or 1/12."""
-    if abs(abs(slope) - 1) <= error:
+    if abs(abs(slope) - 1) <= max(error, 1e-3):
         return float(np.sign(slope))
     if abs(slope) < 1 and abs(1 / round(1 / slope) - slope) <= error:
         return 1 / round(1 / slope)

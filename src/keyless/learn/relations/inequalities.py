@@ -64,8 +64,8 @@ class _Search:
     def __init__(self, sample: Sample) -> None:
         self.sample, self.found = sample, list[Linear]()
         self.needed = SURPRISE + 2 * log(len(sample.columns))
-        is_flag = sample.most - sample.least <= sample.steps
-        self.is_amount = (sample.least >= 0) & ~sample.is_date & ~is_flag
+        self.is_flag = sample.most - sample.least <= sample.steps
+        self.is_amount = (sample.least >= 0) & ~sample.is_date & ~self.is_flag
         self._broken: dict[int, list[Flags]] = {place: [] for place in range(len(sample.columns))}
 
     def assume(self, relation: Linear) -> None:
@@ -121,6 +121,7 @@ class _Search:
         """Yield a <= b, unless some column lies between them."""
         sample, control = self.sample, self.sample.control
         likely = below & (sample.most[:, None] > sample.least)
+        likely &= self.is_flag[:, None] == self.is_flag
         for place in np.flatnonzero(likely.any(axis=1) & ~sample.is_date):
             rates = (control[place] > control[likely[place]]).mean(axis=1)
             likely[place, likely[place]] = rates * len(sample.drawn) >= self.needed
@@ -147,9 +148,12 @@ class _Search:
     def _multiple(self, capped: Floats, units: Floats) -> float | None:
         is_held = (units > 0) & ~np.isnan(capped)
         ratios, units = capped[is_held] / units[is_held], units[is_held]
+        if len(ratios) < self.needed:
+            return None
         top, near = np.sort(ratios)[[-1, -_FEW_ROWS]]
-        # One top code, over the least of the units, is no multiple.
-        if top <= 0 or np.ptp(units[ratios >= near * (1 - 1e-9)]) == 0:
+        # One top code is no multiple, so the units must vary, and do so among the top ratios.
+        is_varied = units.max() >= 2 * units.min() and np.ptp(units[ratios >= near * (1 - 1e-9)])
+        if top <= 0 or not is_varied:
             return None
         width = 2 * (top - near) + 1e-9 * top
         multiple, step = roundest(top * (1 - 1e-9), top + width)
