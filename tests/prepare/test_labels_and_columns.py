@@ -259,12 +259,13 @@ def test_limits_are_refused():
 def test_the_kind_and_order_of_a_frame_change_nothing(rows, random):
     schema = {"x": pl.String, "n": pl.Int64, "f": pl.Float64, "w": pl.Int64}
     table = pl.DataFrame([*rows, ("a", 1, 0.5, 1)], schema, orient="row")
-    expected = prepare(Table(table, weight="w"))
+    # Without as_is, a label followed by blanks may hold for the rows below it.
+    expected = prepare(Table(table, weight="w", as_is=True))
     order = random.sample(range(table.height), table.height)
     shuffled = table[order].select(reversed(table.columns))
     others = [shuffled.lazy(), shuffled.to_pandas(), shuffled.to_arrow()]
     for source in [*others, shuffled.cast({"x": pl.Categorical})]:
-        prepared = prepare(Table(source, weight="w"))
+        prepared = prepare(Table(source, weight="w", as_is=True))
         assert as_saved(prepared.codebook) == as_saved(expected.codebook)
         assert np.array_equal(
             prepared.rows["table1"].codes, expected.rows["table1"].codes[:, order]

@@ -31,10 +31,9 @@ def test_times_at_a_half_hour_offset_are_read_on_their_own_clock(kind):
     assert kl.fit(kind(PLAIN.assign(day=TIMES))).levels("day") == ["2020-01-01", "2020-01-02"]
 
 
-def test_a_file_with_such_times_is_refused_with_the_cause(tmp_path):
+def test_a_file_with_such_times_is_read_on_their_own_clock(tmp_path):
     PLAIN.assign(day=TIMES).to_parquet(tmp_path / "rows.parquet")
-    with pytest.raises(kl.KeylessError, match=r"zone '\+05:30'"):
-        kl.fit(tmp_path / "rows.parquet")
+    assert kl.fit(tmp_path / "rows.parquet").levels("day") == ["2020-01-01", "2020-01-02"]
 
 
 def test_codes_too_long_for_a_float_are_not_merged():

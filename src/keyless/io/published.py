@@ -71,7 +71,11 @@ class Printed:
             written, is_written = cells.drop_nulls(), cells.is_not_null()
             is_stub = (
                 name in self._open
-                and kind_of(cells.dtype) != "other"
+                and (
+                    cells.dtype.is_integer()
+                    or kind_of(cells.dtype) in ("text", "date")
+                    or (cells.dtype.is_float() and (written % 1 == 0).all())
+                )
                 and 2 <= len(written) <= 0.6 * len(cells)
                 and is_written[0]
                 and (written != written.shift()).all()

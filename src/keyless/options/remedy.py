@@ -21,8 +21,12 @@ class Remedy(NamedTuple):
         return "".join(f"\n  {place} {text}" for place, text in zip(places, self, strict=True))
 
 
-def remedy(option: str, value: Any, table: str | None = None) -> Remedy:
-    """Spell an option of `fit`, or of a table. Without `table`, its flag is for every table."""
+def remedy(option: str, value: Any, table: str | None = None, held: Any = None) -> Remedy:
+    """Spell an option of `fit`, or of a table. Without `table`, its flag is for every table.
+
+    `held` is what the option has already. A flag or a line adds to that, but an argument must
+    repeat it.
+    """
     declared = (FIT_OPTIONS | TABLE_OPTIONS)[option]
     form = declared.form
     start = "" if table is None else table + (":" if form.by_column else "=")
@@ -33,4 +37,5 @@ def remedy(option: str, value: Any, table: str | None = None) -> Remedy:
     entries = value if isinstance(value, Mapping) else {}
     lines = [f"{toml_key(option, column)} = {toml(entry)}" for column, entry in entries.items()]
     study = f"\n{' ' * 19}".join(lines) or f"{option} = {toml(value)}"
-    return Remedy(f"{option}={value!r}", " ".join(flags), study)
+    whole = held | value if form.by_column and held else value
+    return Remedy(f"{option}={whole!r}", " ".join(flags), study)

@@ -57,7 +57,9 @@ def undeclared_count(opened: OpenTable, shared: Collection[str]) -> Iterator[Sus
     groups = [c for c in groups if summaries[c].distinct + bool(summaries[c].missing) > 1]
     repeating = [c for c in groups if summaries[c].distinct < rows]
     lone = [c for c in groups if c not in repeating and not names_an_id(c)]
-    of_people = any(c in shared or _sorts_people(c, summaries[c]) for c in groups)
+    of_people = any(
+        (c in shared and not summaries[c].dated) or _sorts_people(c, summaries[c]) for c in groups
+    )
     found = [c for c in figures if _could_count(c, summaries[c], of_people)]
     others = [c for c in figures if c not in found and not _goes_with_counts(c)]
     if (
@@ -66,12 +68,18 @@ def undeclared_count(opened: OpenTable, shared: Collection[str]) -> Iterator[Sus
         or (others and not (of_people and max(map(_naming, found)) > 1))
     ):
         return
-    measures = [c for c in groups if summaries[c].groups.size > _FEW and not _is_time(c)]
+    measures = [
+        c for c in groups if summaries[c].groups.size > min(_FEW, rows / 2) and not _is_time(c)
+    ]
     if not of_people:
         # Under a name such as `value`, a series in time or a table of measurements is no census.
         is_worded = any(summaries[c].words for c in groups) and not measures
         is_panel = any(_AMOUNT.fullmatch(word) for c in measures for word in words_of(c))
-        if is_panel or not (is_worded or max(map(_naming, found)) > 1):
+        if (
+            is_panel
+            or all(map(_is_time, groups))
+            or not (is_worded or max(map(_naming, found)) > 1)
+        ):
             return
     # A column with a value for each row classifies them, unless it only names records.
     classifying = [c for c in lone if c in shared or _sorts_people(c, summaries[c])]

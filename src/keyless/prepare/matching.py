@@ -91,7 +91,7 @@ def _shares_nothing(
             chosen[column] = near
     if chosen:
         renames = linking_renames(opened, dict(list(chosen.items())[:6]))
-        mend = remedy("rename", opened.table.rename | renames, opened.name)
+        mend = remedy("rename", renames, opened.name, opened.table.rename)
         return f"{message} If these are the same, rename them:{mend}"
     return (
         f"{message} It has {listed(own)}; they have {listed(others)}. "

@@ -84,8 +84,7 @@ def prepare(
             for s in sure
         ]
         open_tables = [
-            o.retaken(o.table.replace(**mended(o.table, [s for s in sure if s.table == o.name])))
-            for o in open_tables
+            o.retaken(mended(o.table, [s for s in sure if s.table == o.name])) for o in open_tables
         ]
     notes, differing = list(joined), []
     for column, holders in zip(coded.columns, held.values(), strict=True):

@@ -122,9 +122,7 @@ def _mend(open_tables: list[OpenTable], sections: Mapping[str, _Section]) -> lis
             own = [each for each in fresh if each.table == opened.name]
             taken = [each for each in own if _write(each, opened, sections[opened.name])]
             if taken:
-                open_tables[place] = opened.retaken(
-                    opened.table.replace(**mended(opened.table, taken))
-                )
+                open_tables[place] = opened.retaken(mended(opened.table, taken))
 
 
 def _write(found: Suspicion, opened: OpenTable, section: _Section) -> bool:
@@ -291,11 +289,16 @@ def _suggest(
     by_labels: dict[frozenset[str], list[str]] = {}
     for column, summary in earlier.items():
         by_labels.setdefault(_label_set(summary), []).append(column)
-    for column in free[:200]:
+    offered = set()
+    # Of a code and its label, only the label is offered.
+    for column in sorted(
+        free[:200], key=lambda c: -max(map(len, opened.summaries[c].words), default=0)
+    ):
         summary = opened.summaries[column]
         twins = by_labels.get(_label_set(summary), []) if _label_set(summary) else []
         near = twins[0] if len(twins) == 1 else near_name(column, list(earlier), 0.85)
-        if near and agree(summary, earlier[near]):
+        if near and near not in offered and agree(summary, earlier[near]):
+            offered.add(near)
             section.ask(
                 "DECIDE",
                 f" whether {column!r} means the same as {near!r} in {earlier[near].table}.",

@@ -15,7 +15,13 @@ _LOW = re.compile(r"-([1-9]|9+[6-9]|8{2,}|7{2,}|6{2,}|9+\.9+)")
 def missing_codes(summary: ColumnSummary) -> list[float]:
     """Return codes such as -1 and 999 that stand apart from a column's other numbers."""
     groups = summary.groups
-    if summary.dated or summary.categorical or summary.bands or groups.size < 3:
+    if (
+        summary.dated
+        or summary.categorical
+        or summary.bands
+        or groups.size < 3
+        or summary.rows < 10
+    ):
         return []
     low = _run(groups, range(groups.size - 2), _LOW)
     high = _run(groups, range(groups.size - 1, low + 1, -1), _HIGH)
@@ -50,21 +56,17 @@ def _stands_above(groups: NumberGroups, low: int, count: int) -> bool:
     if rest.rows[rest.highs <= 0].sum() > rest.rows.sum() / 2 and first > 1e4:
         # The tail of an amount that few have is thin, and a rare 99999 there is its top code.
         return bool(first > 10 * last or rows > 0.015 * groups.rows.sum())
-    is_heap = rows >= 5 and coded.rows.max() >= 4 * rest.rows[-5:].mean() and rest.size > 12
-    # Ages that are common up to 85 do not resume at 98.
-    is_heap |= (
-        rows >= 5
-        and rest.size > 12
-        and rest.highs[-1] - rest.lows[-5] == 4
-        and rest.rows[-5:].min() >= 8
-        and first > last + 5
-    )
+    share = rows / groups.rows.sum()
+    is_common = (rows >= 5 and share > 0.003) or (rows >= 2 and share > 0.02)
+    if is_common and rest.size > 12:
+        # Ages that are common up to 85 do not resume at 98.
+        ends_full = last - rest.lows[-5] == 4 and rest.rows[-5:].min() >= 8
+        is_heap = rows >= 5 and coded.rows.max() >= 4 * rest.rows[-5:].mean()
+        if (ends_full and first > last + 5) or (is_heap and first > 1.03 * last):
+            return True
+    # A rare value is a code only if it is far beyond where the tail was heading.
     middle = rest.means[rest.rows.cumsum().searchsorted(rest.rows.sum() / 2)]
-    # One large value is a code only if it is far beyond where the tail was heading.
-    reach = 1.5 * last if rows > 2 else last + 3 * (last - middle) + last / 2
-    return bool(
-        first > (last + 2 if is_heap and first < 100 else 1.05 * last if is_heap else reach)
-    )
+    return bool(first > 1.5 * last + (0 if is_common else 3 * (last - middle)))
 
 
 def _stands_below(groups: NumberGroups, count: int, high: int) -> bool:
@@ -75,12 +77,20 @@ def _stands_below(groups: NumberGroups, count: int, high: int) -> bool:
     if last < 0 or rest.size < 2 or coded.rows.sum() < 3:
         return False
     # A scale such as -2 to 2, a contrast of -1 and 1, and a change all run through zero.
-    mirrored = (
-        rest.highs[-1] <= 3 * -coded.lows[0] and first == -1 and (last == 0 or coded.size > 1)
+    is_run = last == 0 and coded.lows[0] == -coded.size
+    mirrored = is_run and rest.highs[-1] <= 3 * coded.size
+    mirrored |= np.array_equal(-coded.lows[::-1], rest.lows[rest.lows > 0])
+    # Years of experience, reckoned from age, dwindle as they pass below zero.
+    rows = np.r_[coded.rows, rest.rows[: 1 if coded.size > 2 else 2]]
+    thins_out = is_run and (np.diff(rows) >= 0).all()
+    # Temperatures just go on, with no heap.
+    goes_on = (
+        coded.size > 2
+        and first >= -2
+        and last <= 1
+        and coded.rows.mean() <= rest.rows[:5].mean() + 1
     )
-    mirrored |= bool(np.isin(-coded.lows, rest.lows).all() and rest.size <= coded.size + 1)
-    thins_out = last == 0 and first == -1 and coded.rows[-1] <= rest.rows[0] < rest.rows[1]
-    return not (mirrored or (thins_out and rest.size > 8))
+    return not (mirrored or (goes_on and rest.size > 12) or (thins_out and rest.size > 8))
 
 
 def top_code(summary: ColumnSummary, others: Sequence[ColumnSummary]) -> float | None:

@@ -32,18 +32,23 @@ class Suspicion(NamedTuple):
         return Note(text, self.kind, self.table, self.columns[0])
 
 
-def mended(table: Table, suspicions: Sequence[Suspicion]) -> dict[str, Any]:
-    """Return the options that mend some suspicions, with what the table already has in them."""
+def _options(suspicions: Sequence[Suspicion]) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for name, value in (item for found in suspicions for item in found.options.items()):
-        held = options.get(name, getattr(table, name))
-        options[name] = held | value if isinstance(held, dict) and name != "count" else value
+        options[name] = options[name] | value if name in options else value
     return options
 
 
+def mended(table: Table, suspicions: Sequence[Suspicion]) -> Table:
+    """Return a table with the remedies of some suspicions added to its options."""
+    options = _options(suspicions)
+    held = {name: getattr(table, name) for name in options}
+    return table.replace(**{n: held[n] | v if held[n] else v for n, v in options.items()})
+
+
 def _remedies(suspicions: Sequence[Suspicion], table: Table) -> str:
-    options = mended(table, suspicions).items()
-    return "".join(str(remedy(name, value, suspicions[0].table)) for name, value in options)
+    name, options = suspicions[0].table, _options(suspicions).items()
+    return "".join(str(remedy(o, value, name, getattr(table, o))) for o, value in options)
 
 
 def refusal(suspicions: Sequence[Suspicion], tables: Mapping[str, Table]) -> TableError:

@@ -231,8 +231,9 @@ class OpenTable:
                     > (held := self.summarise(profile, column).groups).rows[held.lows >= 0].sum()
                     > 0
                 ):
-                    where = self.table.where | {self.selection.names[column]: ">=0"}
-                    raise error.reworded(f"{error}{remedy('where', where, self.name)}") from None
+                    where = {self.selection.names[column]: ">=0"}
+                    mend = remedy("where", where, self.name, self.table.where)
+                    raise error.reworded(f"{error}{mend}") from None
             raise
 
     def _note_removed(self) -> None:
