@@ -75,16 +75,19 @@ def test_means_by_group_keep_their_tails_and_allow_for_who_is_missing():
     rows = pl.DataFrame({"group": group, "rich": is_rich, "spend": spend})
 
     def gap(held, reference, **options):
+        """Return the largest gap from a table's own means, in their standard errors."""
         found = figures(kl.fit(kl.Table(held, **options)).mean("spend", by="group"))
-        wanted = reference.drop_nulls().group_by("group").mean().sort("group")["spend"]
-        return np.abs(found / wanted.to_numpy() - 1).max()
+        error = pl.std("spend") / pl.len().sqrt()
+        table = reference.drop_nulls().group_by("group").agg(mean=pl.mean("spend"), error=error)
+        wanted, errors = table.sort("group").select("mean", "error").to_numpy().T
+        return np.abs((found - wanted) / errors).max()
 
     few = blanked(blanked(rows, "spend", 0.01), "group", 0.01, seed=1)
-    assert gap(few, few) < 0.005
-    assert gap(few.fill_null(-9), few, missing={"spend": [-9], "group": [-9]}) < 0.005
+    assert gap(few, few) < 2
+    assert gap(few.fill_null(-9), few, missing={"spend": [-9], "group": [-9]}) < 2
     skewed = blanked(rows, "spend", 0.5 * is_rich)
     assert skewed["spend"].mean() < 0.9 * spend.mean()
-    assert gap(skewed, rows) < 0.05
+    assert gap(skewed, rows) < 2
 
 
 def test_a_question_put_to_a_tenth_of_the_sample_keeps_its_link_and_gets_a_wider_interval():

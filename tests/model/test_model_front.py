@@ -193,11 +193,13 @@ def test_means_by_group_are_those_of_the_population_table():
     rows = pl.DataFrame({"group": group, "spend": spend, "w": random.lognormal(size=3000)})
     model = kl.fit(kl.Table(rows, weight="w"))
     mean = (pl.col("spend") * pl.col("w")).sum() / pl.col("w").sum()
-    expected = rows.group_by("group").agg(mean).sort("group")["spend"].to_list()
-    assert figures(model.mean("spend", by="group")) == pytest.approx(expected, rel=0.002)
-    for conditions, kept in (({}, rows), ({"group": ">=5"}, rows.filter(pl.col("group") >= 5))):
-        found = model.mean("spend", conditions).to_polars()["estimate"].item()
-        assert found == pytest.approx(kept.select(mean).item(), rel=0.01)
+    error = ((pl.col("w") * (pl.col("spend") - mean)) ** 2).sum().sqrt() / pl.col("w").sum()
+    table = rows.group_by("group").agg(mean=mean, error=error).sort("group")
+    gaps = (figures(model.mean("spend", by="group")) - table["mean"]) / table["error"]
+    assert gaps.abs().max() < 2
+    wanted, allowed = rows.filter(pl.col("group") >= 5).select(mean=mean, error=error).row(0)
+    assert figures(model.mean("spend", {"group": ">=5"})) == pytest.approx([wanted], abs=allowed)
+    assert figures(model.mean("spend")) == pytest.approx([rows.select(mean).item()], rel=0.001)
 
 
 def test_a_drawn_number_lies_in_its_drawn_band():

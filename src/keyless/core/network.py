@@ -64,6 +64,19 @@ class Product:
 
 
 @dataclass(frozen=True, eq=False)
+class Anchor:
+    """A value that a number may lie close to, such as last month's: score = its score + residual.
+
+    Attributes:
+        residuals: Rising quantiles, with the same number of steps in each of its `classes`.
+    """
+
+    form: LinearForm
+    residuals: Floats
+    classes: int
+
+
+@dataclass(frozen=True, eq=False)
 class Regression:
     """Where a binned number lies, given its parents: score = location + scale * residual.
 
@@ -73,8 +86,9 @@ class Regression:
         moments: Its two outputs are exp(location) and the scale.
         residuals: Rising quantiles of the residual: the same number of steps in each of its
             classes, each step with an equal share of its class.
-        classes: The odds of each class of residuals, and then of each atom.
+        classes: The odds of each class of residuals, of each anchor's classes, then of each atom.
         atoms: Values that the number may equal exactly, such as another column.
+        anchors: Like atoms, they count only in rows where they are a number inside a bin.
     """
 
     positions: Floats
@@ -83,10 +97,17 @@ class Regression:
     residuals: Floats
     classes: Product
     atoms: tuple[LinearForm, ...] = ()
+    anchors: tuple[Anchor, ...] = ()
+
+    @property
+    def own_classes(self) -> int:
+        """How many classes `residuals` has."""
+        return self.classes.width - len(self.atoms) - sum(a.classes for a in self.anchors)
 
     @property
     def columns(self) -> set[int]:
-        return self.moments.columns.union(self.classes.columns, *(a.columns for a in self.atoms))
+        forms = (*self.atoms, *(anchor.form for anchor in self.anchors))
+        return self.moments.columns.union(self.classes.columns, *(form.columns for form in forms))
 
 
 @dataclass(frozen=True, eq=False)

@@ -103,6 +103,14 @@ class Numbers:
         positions = segments.starts[segment] + np.diff(segments.starts)[segment] * part
         return np.where(limits > self.most, self.size, positions)
 
+    def stretch(self, values: Floats) -> Floats:
+        """Return (2, values): the positions at which each value starts and ends."""
+        return self.below(np.array([values, np.nextafter(values, np.inf)]))
+
+    def middle(self, values: Floats) -> Floats:
+        """Return the position in the middle of each value's stretch."""
+        return np.asarray(self.stretch(values).mean(axis=0))
+
     @cached
     def _segments(self) -> _Segments:
         level, low, high, _, share = self.pieces.T

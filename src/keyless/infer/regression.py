@@ -1,7 +1,10 @@
 """A regression on some rows: how much of a number's base measure lies in any range."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from keyless.core.linear import LinearForm
 from keyless.core.network import Regression
 from keyless.core.numbers import Numbers
 from keyless.core.odds import evaluate, normalised
@@ -49,62 +52,114 @@ class BaseMeasure:
         return self.numbers.draw(levels, np.maximum(positions - levels, 0))
 
 
+class _Spread(NamedTuple):
+    """Scores that are location + scale * residual, as `kernels.residuals` takes them."""
+
+    moments: Floats
+    quantiles: Floats
+    ends: Floats
+
+    def below(self, scores: Floats) -> Floats:
+        mass = np.empty((len(self.ends), scores.shape[1]))
+        below(scores, *self, mass)
+        return mass
+
+
+def inside_bins(numbers: Numbers, form: LinearForm, rows: Rows) -> Floats:
+    """Return a form's value in each row, or NaN if that is not within a level of several values."""
+    values, (least, most) = np.round(form(rows), 9), numbers.extents
+    is_inside = (numbers.least <= values) & (values <= numbers.most)
+    return np.where(is_inside & ~np.isin(values, least[least == most]), values, np.nan)
+
+
 class RegressionMeasure(BaseMeasure):
     """1 in each level that is a single value, and 1 in all among the others."""
 
     def __init__(self, numbers: Numbers, regression: Regression, rows: Rows) -> None:
         self.numbers, self._regression = numbers, regression
-        self._moments = evaluate(regression.moments, rows)
-        self._moments[:, 0] = np.log(self._moments[:, 0])
-        shares = normalised(evaluate(regression.classes, rows))
-        classes = shares.shape[1] - len(regression.atoms)
-        self._ends = shares[:, :classes] @ np.triu(np.ones((classes, classes + 1)), 1)
+        anchors, moments = regression.anchors, evaluate(regression.moments, rows)
+        moments[:, 0] = np.log(moments[:, 0])
+        forms = (*(anchor.form for anchor in anchors), *regression.atoms)
+        values = [inside_bins(numbers, form, rows) for form in forms]
+        widths = [
+            regression.own_classes,
+            *(a.classes for a in anchors),
+            *[1] * len(regression.atoms),
+        ]
+        is_open = np.column_stack([np.ones(len(rows), bool), *map(np.isfinite, values)])
+        self._shares = normalised(
+            evaluate(regression.classes, rows) * is_open.repeat(widths, axis=1)
+        )
+        shares = np.split(self._shares, np.cumsum(widths)[:-1], axis=1)
+        self._spreads = [_Spread(moments, regression.residuals, _ends(shares[0]))]
+        for anchor, found, own in zip(anchors, values, shares[1:], strict=False):
+            middle = numbers.middle(np.nan_to_num(found))
+            location = np.interp(middle, regression.positions, regression.scores)
+            moments = np.column_stack([location, np.ones(len(rows))])
+            self._spreads.append(_Spread(moments, anchor.residuals, _ends(own)))
+        self.atoms = [(v, s[:, 0]) for v, s in zip(values, shares[1:], strict=True)][len(anchors) :]
         least, most = numbers.extents
         self._spikes = least[least == most]
         self._is_spike = least == most
-        self._atoms = [
-            (np.round(atom(rows), 9), share)
-            for atom, share in zip(regression.atoms, shares.T[classes:], strict=True)
-        ]
 
     def below(self, limits: Floats) -> Floats:
-        mass = self._continuous(self.numbers.below(limits)) + self._spikes.searchsorted(limits)
-        for values, share in self._atoms:
+        mass = self.spread_below(self.numbers.below(limits)) + self._spikes.searchsorted(limits)
+        for values, share in self.atoms:
             mass += share[:, None] * (values[:, None] < limits)
         return np.asarray(mass)
 
     def around(self, levels: np.ndarray, lows: Floats, highs: Floats) -> Floats:
         width, first, last = self._window(levels, lows, highs)
-        density = (self._continuous(last) - self._continuous(first)) / (last - first)
+        density = (self.spread_below(last) - self.spread_below(first)) / (last - first)
         mass = np.where(self._is_spike[levels], 1, density + 1e-9) * width
-        for values, share in self._atoms:
+        for values, share in self.atoms:
             mass += share[:, None] * ((lows <= values[:, None]) & (values[:, None] < highs))
         return np.asarray(mass)
 
     def draw(self, levels: np.ndarray, lows: Floats, highs: Floats, uniforms: Floats) -> Floats:
-        regression = self._regression
-        ends = self.numbers.below(np.column_stack([lows, highs]))
-        start, end = self._continuous(ends).T
-        inside = [share * ((lows <= values) & (values < highs)) for values, share in self._atoms]
-        point = uniforms * sum(inside, end - start)
-        scores = np.empty(len(uniforms))
-        invert(start + point, self._moments, regression.residuals, self._ends, scores)
+        regression, ends = self._regression, self.numbers.below(np.column_stack([lows, highs]))
+        reached = [spread.below(self._scores(ends)).T for spread in self._spreads]
+        masses = [end - start for start, end in reached]
+        inside = [share * ((lows <= values) & (values < highs)) for values, share in self.atoms]
+        point, scores = uniforms * sum(masses + inside), np.zeros(len(uniforms))
+        for spread, (start, _), mass in zip(self._spreads, reached, masses, strict=True):
+            found = np.empty(len(uniforms))
+            invert(start + point, *spread, found)
+            scores, point = np.where((point >= 0) & (mass > 0), found, scores), point - mass
         positions = np.interp(scores, regression.scores, regression.positions)
         # Other terms can call for a level that the regression does not reach.
         evenly = ends[:, 0] + uniforms * (ends[:, 1] - ends[:, 0])
-        positions = np.where(end - start > 1e-12, positions.clip(*ends.T), evenly)
-        drawn, point = self._at(levels, positions), point - (end - start)
-        for (values, _), share in zip(self._atoms, inside, strict=True):
+        drawn = self._at(levels, np.where(sum(masses) > 1e-12, positions.clip(*ends.T), evenly))
+        for (values, _), share in zip(self.atoms, inside, strict=True):
             drawn = np.where((point >= 0) & (share > 0), values, drawn)
             point = point - share
         return drawn
 
-    def _continuous(self, positions: Floats) -> Floats:
+    def spread_below(self, positions: Floats) -> Floats:
+        """Return the mass under each position, without that of atoms and single values."""
+        scores = self._scores(positions)
+        return np.asarray(sum(spread.below(scores) for spread in self._spreads))
+
+    def classes_within(self, lows: Floats, highs: Floats) -> Floats:
+        """Return (rows, classes): the share of each class and atom that lies in a row's range."""
+        scores, parts = self._scores(self.numbers.below(np.column_stack([lows, highs]))), []
+        for spread in self._spreads:
+            # Counted in classes, the mass below a score says how far into which class it lies.
+            classes = np.arange(spread.ends.shape[1], dtype=float)
+            ranks = spread._replace(ends=np.tile(classes, (len(lows), 1))).below(scores)
+            parts.append(np.diff((ranks[:, :, None] - classes[:-1]).clip(0, 1), axis=1)[:, 0])
+        parts += [(lows <= values) & (values < highs) for values, _ in self.atoms]
+        return np.asarray(np.column_stack(parts) * (self._shares > 0))
+
+    def _scores(self, positions: Floats) -> Floats:
         regression = self._regression
-        scores = np.interp(positions, regression.positions, regression.scores)
+        scores: Floats = np.interp(positions, regression.positions, regression.scores)
         # The ends of the column take whatever lies beyond them.
         scores[scores <= regression.scores[0]] = -1e9
         scores[scores >= regression.scores[-1]] = 1e9
-        mass = np.empty((len(self._ends), positions.shape[1]))
-        below(scores, self._moments, regression.residuals, self._ends, mass)
-        return mass
+        return scores
+
+
+def _ends(shares: Floats) -> Floats:
+    classes = shares.shape[1]
+    return shares @ np.triu(np.ones((classes, classes + 1)), 1)

@@ -158,16 +158,18 @@ def _rises(values: Floats) -> bool:
 
 
 def _regression_fits(regression: Regression, codebook: Codebook) -> bool:
-    classes = regression.classes.width - len(regression.atoms)
+    spreads = [(anchor.residuals, anchor.classes) for anchor in regression.anchors]
+    forms = (*regression.atoms, *(anchor.form for anchor in regression.anchors))
     return (
         _rises(regression.positions)
         and regression.scores.shape == regression.positions.shape
-        and _rises(regression.residuals)
-        and classes > 0
-        and (len(regression.residuals) - 1) % classes == 0
+        and all(
+            _rises(quantiles) and classes > 0 and (len(quantiles) - 1) % classes == 0
+            for quantiles, classes in [(regression.residuals, regression.own_classes), *spreads]
+        )
         and _product_fits(regression.moments, 2, codebook)
         and _product_fits(regression.classes, regression.classes.width, codebook)
-        and all(_form_fits(atom, codebook) for atom in regression.atoms)
+        and all(_form_fits(form, codebook) for form in forms)
     )
 
 

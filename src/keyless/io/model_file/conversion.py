@@ -40,6 +40,7 @@ COUNTERPARTS: list[tuple[type[Any], type[schema.Record], dict[str, str]]] = [
     (network.Curve, schema.Curve, {"values": "odds"}),
     (network.Product, schema.Product, {}),
     (LinearForm, schema.LinearForm, {"weights": "coefficients"}),
+    (network.Anchor, schema.Anchor, {"residuals": "residual_quantiles"}),
     (
         network.Regression,
         schema.Regression,

@@ -116,6 +116,12 @@ class LinearForm(Record):
     constant: float
 
 
+class Anchor(Record):
+    form: LinearForm
+    residual_quantiles: Finite
+    classes: Annotated[int, Meta(ge=1)]
+
+
 class Regression(Record):
     positions: Finite
     scores: Finite
@@ -123,6 +129,7 @@ class Regression(Record):
     residual_quantiles: Finite
     classes: Product
     atoms: tuple[LinearForm, ...] = ()
+    anchors: tuple[Anchor, ...] = ()
 
 
 class Conditional(Product):

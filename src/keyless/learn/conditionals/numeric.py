@@ -1,10 +1,143 @@
-"""The conditional of a binned number."""
+"""The conditional of a binned number: a regression on its normal scores, tilted level by level.
 
-from keyless.core.network import Conditional
+docs/numbers.md describes the model. Every term in it is chosen and shrunk by the `TermLearner`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from keyless.core.linear import LinearForm
+from keyless.core.network import Anchor, Conditional, Product, Regression, Term, uniform
+from keyless.core.numbers import FEWEST, Numbers
+from keyless.core.odds import evaluate
+from keyless.core.rows import Floats, Indices
+from keyless.infer.regression import RegressionMeasure
+from keyless.learn.calibrate import calibrate
+from keyless.learn.conditionals.anchors import Nearness, assigned, common_rates
+from keyless.learn.conditionals.bounds import Bounded
+from keyless.learn.conditionals.residuals import residuals_of
+from keyless.learn.conditionals.scores import Scores, recalibrated
 from keyless.learn.conditionals.terms import TermLearner
+
+_FEWEST_ROWS = 6 * FEWEST
+# A residual counts towards the scale as no more than this many times the mean one.
+_LARGEST_RESIDUAL = 4
 
 
 def fit_number(learner: TermLearner) -> Conditional:
-    """Fit a binned child whose rows hold its exact numbers."""
-    odds = learner.levels()
-    return Conditional(odds.terms, odds.curves)
+    """Fit a binned child. Rows that lack its exact number inform the odds of its levels alone."""
+    rows, child, sizes = learner.rows, learner.child, learner.sizes
+    numbers = learner.settings.scales[child].numbers
+    assert numbers
+    bounded = Bounded(learner)
+    node = replace(uniform(sizes[child]), bounded_by=bounded.by)
+    equation = bounded.equation()
+    found = _equal_to(equation, numbers) if equation else _regression(learner, numbers, bounded)
+    node = replace(node, regression=found)
+    if equation and numbers.size == sizes[child]:
+        return node
+    if not (node.regression or bounded.relations):
+        odds = learner.levels()
+        return Conditional(odds.terms, odds.curves)
+    base = bounded.base(node, rows)
+    odds = learner.levels(base)
+    node = replace(node, terms=odds.terms, curves=odds.curves)
+    fitted = bounded.fitted(node, rows)
+    if node.regression and not equation:
+        tilts = fitted / (base + 1e-300)
+        regression = recalibrated(numbers, node.regression, rows, tilts, bounded.range(rows))
+        node = replace(node, regression=regression)
+    counts = np.bincount(rows[child], rows.mass, sizes[child])[None] + 1e-3
+    return calibrate(node, fitted, rows, sizes, {(): counts}, 1e-4)[0]
+
+
+def _equal_to(form: LinearForm, numbers: Numbers) -> Regression:
+    """Return an atom at a sum, so that what its relations allow for rounding is not used."""
+    scores = Scores(numbers, np.ones(numbers.size))
+    moments, classes = (Product((Term((), np.array(v), "logit"),)) for v in ([1.0, 1], [1e-6, 1]))
+    return Regression(*scores.map, moments, scores.map[1][[0, -1]], classes, (form,))
+
+
+def _regression(learner: TermLearner, numbers: Numbers, bounded: Bounded) -> Regression | None:
+    """Fit the rows whose number lies in a bin. Return None if nothing is seen to move it."""
+    child, rows = learner.child, learner.rows
+    is_in_bin = np.isin(rows[child], np.flatnonzero(np.not_equal(*numbers.extents)))
+    rows = rows.take(np.flatnonzero(is_in_bin & ~np.isnan(rows.values[child])))
+    if len(rows) < _FEWEST_ROWS or not learner.earlier:
+        return None
+    random = np.random.default_rng([learner.settings.seed % 2**63, child])
+    scores = Scores(numbers, np.bincount(rows[child], rows.mass, numbers.size))
+    values = rows.values[child]
+    score, width = scores.spread(values, random.random(len(rows)))
+    location = learner.gaussian(rows, score)
+
+    parents = sorted(location.columns.intersection(rows.values) - learner.settings.binned)
+    rates = ((c, rate) for c in parents for rate in common_rates(values, rows.values[c]))
+    forms = [*bounded.ends(), *(LinearForm({column: rate}) for column, rate in rates)]
+    nearness = [Nearness.of(scores, form, rows, values, score, width) for form in forms]
+    residual = score - np.log(evaluate(location, rows)[:, 0])
+    parts = assigned(residual, nearness, rows.mass, random.random(len(rows)))
+
+    own = np.flatnonzero((parts == 0) | (np.count_nonzero(parts == 0) < _FEWEST_ROWS))
+    held = rows.take(own)
+    if len(own) < len(rows):
+        location = learner.gaussian(held, score[own], location.columns)
+        residual = score[own] - np.log(evaluate(location, held)[:, 0])
+    sizes = np.abs(residual) / (np.average(np.abs(residual), weights=held.mass) + 1e-12)
+    scale = learner.gaussian(held, np.minimum(sizes, _LARGEST_RESIDUAL) - 1)
+    if not (location.columns or scale.columns or parts.any()):
+        return None
+    shape = residuals_of(residual / evaluate(scale, held)[:, 0], held.mass)
+    codes = np.zeros(len(rows), np.int64)
+    codes[own] = shape.codes
+    classes = Product(uniform(shape.classes).terms)
+    plain = Regression(*scores.map, _side_by_side(location, scale), shape.quantiles, classes)
+    found, codes = _anchored(plain, codes, parts, forms, nearness, rows.mass)
+
+    # Given how much of each class a row's relations leave, the cut does not bias their odds.
+    offset = None
+    if bounded.relations or parts.any():
+        offset = RegressionMeasure(numbers, found, rows).classes_within(*bounded.range(rows))
+        offset = np.maximum(offset, 0.01 * np.eye(found.classes.width)[codes])
+    among = found.columns.union(bounded.by)
+    return replace(found, classes=learner.classes(rows, codes, found.classes.width, offset, among))
+
+
+def _anchored(
+    regression: Regression,
+    codes: Indices,
+    parts: Indices,
+    forms: Sequence[LinearForm],
+    nearness: Sequence[Nearness],
+    mass: Floats,
+) -> tuple[Regression, Indices]:
+    """Add the anchors and atoms that rows were `assigned` to, and give those rows their classes."""
+    codes, count, anchors, atoms = codes.copy(), regression.classes.width, [], []
+    for place, (form, near) in enumerate(zip(forms, nearness, strict=True)):
+        if (is_near := parts == 2 * place + 1).any():
+            shape = residuals_of(near.gaps[is_near], mass[is_near])
+            anchors.append(Anchor(form, shape.quantiles, shape.classes))
+            codes[is_near], count = count + shape.codes, count + shape.classes
+    for place, form in enumerate(forms):
+        if (is_tied := parts == 2 * place + 2).any():
+            atoms.append(form)
+            codes[is_tied], count = count, count + 1
+    classes = Product(uniform(count).terms)
+    return replace(regression, classes=classes, atoms=tuple(atoms), anchors=tuple(anchors)), codes
+
+
+def _side_by_side(first: Product, second: Product) -> Product:
+    """Join two products of one output each into one of two."""
+    terms, curves = {}, {}
+    for place, product in enumerate((first, second)):
+        is_own = np.arange(2) == place
+        for term in product.terms:
+            before = terms[term.parents].values if term.parents in terms else 1
+            terms[term.parents] = replace(term, values=np.where(is_own, term.values, 1) * before)
+        for curve in product.curves:
+            key = curve.parent, curve.knots.tobytes()
+            before = curves[key].values if key in curves else 1
+            curves[key] = replace(curve, values=np.where(is_own, curve.values, 1) * before)
+    return Product(tuple(terms.values()), tuple(curves.values()))

@@ -1,0 +1,107 @@
+"""Finding the values that a number equals, or lies close to, more often than a regression says.
+
+A mixture of the regression, an atom at each value and narrow normal halves on either side of it is
+fitted by expectation-maximisation. Each row is then drawn into one part of it.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from keyless.core.linear import LinearForm
+from keyless.core.numbers import FEWEST, roundest
+from keyless.core.odds import quantile_levels
+from keyless.core.rows import Floats, Indices, Rows
+from keyless.infer.regression import inside_bins
+from keyless.learn.conditionals.scores import Scores
+
+# In units of the regression's own residual.
+_WIDTHS = np.array([0.01, 0.05, 0.25])
+_ROUNDS = 20
+_MOST_KEPT = 3
+
+
+class Nearness(NamedTuple):
+    """How a number stands to one value in each row.
+
+    Attributes:
+        gaps: Its score less the value's; NaN where there is no such value.
+        ties: Where it equals the value, the density that an atom there amounts to; otherwise 0.
+    """
+
+    gaps: Floats
+    ties: Floats
+
+    @classmethod
+    def of(
+        cls,
+        scores: Scores,
+        form: LinearForm,
+        rows: Rows,
+        values: Floats,
+        score: Floats,
+        width: Floats,
+    ) -> "Nearness":
+        found = inside_bins(scores.numbers, form, rows)
+        gaps = np.where(np.isnan(found), np.nan, score - scores.middle(np.nan_to_num(found)))
+        return cls(gaps, (found == values.round(9)) / width)
+
+
+def common_rates(values: Floats, others: Floats) -> list[float]:
+    """Return 1, and the round ratio of values to others about which a twentieth lie closest."""
+    is_positive = (values > 0) & (others > 0)
+    ratios = np.sort(values[is_positive] / others[is_positive])
+    count = max(len(ratios) // 20, 4 * FEWEST)
+    starts, ends = ratios[:-count], ratios[count:]
+    widths = np.where((ends < 0.8) | (starts > 1.25), ends / starts, np.inf)
+    if not np.isfinite(widths).any():
+        return [1.0]
+    (best,) = widths.argmin(keepdims=True)
+    return [1.0, roundest(starts[[best]] * (1 - 1e-9), ends[[best]] * (1 + 1e-9)).item()]
+
+
+def assigned(
+    residuals: Floats, candidates: Sequence[Nearness], mass: Floats, uniforms: Floats
+) -> Indices:
+    """Return each row's part: 0 for the regression, 2k + 1 near value k, and 2k + 2 at it."""
+    spread = np.sqrt(mass @ residuals**2 / mass.sum()) + 1e-9
+    kept, parts = _normal(residuals, spread)[:, None] + 1e-4, np.zeros(1, np.int64)
+    # Schwarz's penalty, for the shares that one more value brings.
+    penalty = (len(_WIDTHS) + 0.5) * np.log(mass.sum())
+    options = {place: _densities(near, spread) for place, near in enumerate(candidates)}
+    for _ in range(_MOST_KEPT):
+        fit = kept.sum(axis=1, keepdims=True)
+        trials = {k: _mixed(np.hstack([fit, option]), mass) for k, option in options.items()}
+        gains = {k: round(mass @ np.log(t.sum(axis=1) / fit[:, 0]), 6) for k, t in trials.items()}
+        options = {place: options[place] for place, gain in gains.items() if gain > penalty}
+        if not options:
+            break
+        best = max(options, key=gains.__getitem__)
+        found = trials[best]
+        near = found[:, 1:-1].sum(axis=1)
+        kept = np.column_stack([kept * found[:, :1] / fit, near, found[:, -1]])
+        parts = np.append(parts, [2 * best + 1, 2 * best + 2])
+        del options[best]
+    drawn = parts[quantile_levels(kept / kept.sum(axis=1, keepdims=True), uniforms)[0]]
+    return np.where(np.bincount(drawn)[drawn] < 4 * FEWEST, 0, drawn)
+
+
+def _densities(near: Nearness, spread: float) -> Floats:
+    """Return (rows, parts) for the halves below and above a value, and then for its atom."""
+    gaps = np.nan_to_num(near.gaps, nan=1e9)[:, None]
+    halves = 2 * _normal(gaps, spread * _WIDTHS)
+    return np.column_stack([halves * (gaps < 0), halves * (gaps >= 0), near.ties])
+
+
+def _normal(values: Floats, spread: Floats | float) -> Floats:
+    squares = np.minimum((values / spread) ** 2, 100)
+    return np.asarray(np.exp(-squares / 2) / (spread * np.sqrt(2 * np.pi)))
+
+
+def _mixed(densities: Floats, mass: Floats) -> Floats:
+    """Return the densities times the shares of the likeliest mixture."""
+    shares = np.append(densities.shape[1], np.ones(densities.shape[1] - 1))
+    for _ in range(_ROUNDS):
+        shares = shares * ((mass / (densities @ shares + 1e-300)) @ densities) / mass.sum() + 1e-12
+    return np.asarray(densities * shares)

@@ -1,0 +1,83 @@
+"""The map from a column's positions to the scores on which its regression is fitted."""
+
+from dataclasses import replace
+from statistics import NormalDist
+
+import numpy as np
+
+from keyless.core.network import Regression
+from keyless.core.numbers import Numbers
+from keyless.core.rows import Floats, Rows
+from keyless.infer.regression import RegressionMeasure
+
+# The normal scores that are knots, as are the ends of levels.
+_GRID = np.linspace(-4.4, 4.4, 45)
+_BATCH = 20_000
+
+
+class Scores:
+    """Normal scores among the levels of several values, given the rows of each level.
+
+    Attributes:
+        map: Positions, and their scores.
+    """
+
+    def __init__(self, numbers: Numbers, counts: Floats) -> None:
+        normal, is_bin = NormalDist(), np.not_equal(*numbers.extents)
+        reached = np.append(0, ((counts + 1e-3) * is_bin + 1e-12).cumsum())
+        reached /= reached[-1]
+        edges = np.arange(len(reached), dtype=float)
+        inner = np.interp([normal.cdf(score) for score in _GRID], reached, edges)
+        positions = np.unique(np.append(inner, edges).round(9))
+        shares = np.interp(positions, edges, reached).round(10).clip(1e-7, 1 - 1e-7)
+        self.numbers, self._farthest = numbers, -normal.inv_cdf(0.5 / max(counts.sum(), 2))
+        self.map = positions, np.array([normal.inv_cdf(s) for s in shares.tolist()]).round(9)
+
+    def spread(self, values: Floats, uniforms: Floats) -> tuple[Floats, Floats]:
+        """Return a score for each value, and the width of the stretch of scores that it has.
+
+        The rows of a heap are spread over its stretch (Dunn and Smyth, 1996).
+        """
+        start, end = self.numbers.stretch(values)
+        found = np.interp([start + uniforms * (end - start), start, end], *self.map)
+        return found[0].clip(-self._farthest, self._farthest), (found[2] - found[1]).clip(1e-6)
+
+    def middle(self, values: Floats) -> Floats:
+        return np.asarray(np.interp(self.numbers.middle(values), *self.map))
+
+
+def recalibrated(
+    numbers: Numbers,
+    regression: Regression,
+    rows: Rows,
+    tilts: Floats,
+    limits: tuple[Floats, Floats],
+) -> Regression:
+    """Move the scores inside each level, so that over all rows it has the shape of `numbers`.
+
+    `tilts` is (rows, levels): the fitted counts for each unit of the base measure.
+    """
+    positions, scores = regression.positions, regression.scores.copy()
+    levels = positions[:-1].astype(int)
+    fitted, atoms = np.zeros((2, len(levels)))
+    for batch in np.array_split(np.arange(len(rows)), len(rows) // _BATCH + 1):
+        measure = RegressionMeasure(numbers, regression, rows.take(batch))
+        reached = measure.spread_below(positions[None])
+        if np.isfinite(limits).any():
+            ends = measure.spread_below(numbers.below(np.column_stack(limits)[batch]))
+            reached = reached.clip(ends[:, :1], ends[:, 1:])
+        fitted += np.einsum("rc,rc->c", np.diff(reached), tilts[batch][:, levels])
+        for values, share in measure.atoms:
+            cells = positions[1:-1].searchsorted(numbers.middle(np.nan_to_num(values)), "right")
+            atoms += np.bincount(cells, share * tilts[batch, levels[cells]], len(atoms))
+    even = np.diff(positions) * np.bincount(levels, fitted + atoms)[levels]
+    wanted = np.maximum(even - atoms, 0.01 * even)
+    for level in np.flatnonzero(np.bincount(levels, fitted) > 1e-9):
+        (cells,) = np.nonzero(levels == level)
+        held, goal = (
+            np.append(0, mass[cells].cumsum()) / mass[cells].sum()
+            for mass in (fitted + 1e-6 * even, wanted)
+        )
+        own = slice(cells[0], cells[-1] + 2)
+        scores[own] = np.interp(goal, held, regression.scores[own])
+    return replace(regression, scores=scores)
