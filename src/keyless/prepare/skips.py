@@ -15,7 +15,6 @@ from keyless.prepare.recode import MISSING_LABEL
 
 _MOST_ANSWERS = 40
 _LEAST_ROWS = 10
-_GLANCE = 96
 # The logarithms of the odds against a whole pattern, and one answer of it, being chance.
 _PATTERN, _ANSWER = 14, 4.6
 
@@ -63,11 +62,15 @@ def _could_filter(codes: Codes, blank: np.ndarray, answered: np.ndarray) -> np.n
 
     def bits(chosen: np.ndarray, most: int) -> np.ndarray:
         places = np.flatnonzero(chosen)
-        held = codes[:, places[:: max(len(places) // most, 1)]].astype(np.int64)
+        held = codes[np.ix_(kept, places[:: max(len(places) // most, 1)])].astype(np.int64)
         return np.where(held >= 0, 1 << held.clip(0, 62), 0)
 
-    seen = np.bitwise_or.reduce(bits(answered, 4 * _GLANCE), axis=1)
-    return np.asarray((bits(blank, _GLANCE) & ~seen[:, None] != 0).mean(axis=1) > 0.15)
+    # Most columns of a wide table are ruled out by the first, smaller look.
+    kept = np.arange(len(codes))
+    for blanks, answers, share in ((24, 24, 0.0), (96, 384, 0.15)):
+        seen = np.bitwise_or.reduce(bits(answered, answers), axis=1)
+        kept = kept[(bits(blank, blanks) & ~seen[:, None] != 0).mean(axis=1) > share]
+    return np.isin(np.arange(len(codes)), kept)
 
 
 def _skipped(
