@@ -184,6 +184,18 @@ def test_ticks_in_one_cell_get_a_column_each(rng, separator):
     assert (model.fuse(table.drop("green"), "green")["green"] == table["green"]).mean() > 0.98
 
 
+def test_donors_hand_on_their_ticks(rng):
+    donors = frame(
+        x=rng.integers(0, 2, 300),
+        travel=rng.choice(["Bike", "Bus", "Bike;Bus"], 300),
+        box=["Yes", None, None] * 100,
+        flag=[True, None, None] * 100,
+    )
+    matched = kl.fit(donors).match(donors.select("x"), donors)
+    assert matched["travel"].equals(donors["travel"].gather(matched["donor"]))
+    assert (set(matched["box"]), set(matched["flag"])) == ({"Yes", "No"}, {True, False})
+
+
 def test_a_comma_in_a_label_is_no_list():
     labels = ["Yes", "Yes, often", "Yes, sometimes", "No", "No, never", "Black, not Hispanic"]
     assert column_of(prepare(frame(x=labels * 20)), "x").size == 6

@@ -38,7 +38,13 @@ class Reader:
     def names(self) -> dict[str, str]:
         """What each column is called in a result, by its name in the table."""
         known = self.encoder.codebook.names
-        return self.selection.names | {name: known[p] for p, name in self.encoder.names.items()}
+        return self.selection.names | {name: known[p] for p, name in self._modelled.items()}
+
+    @property
+    def _modelled(self) -> dict[int, str]:
+        """A cell of several ticks is handed on whole, so it is none of its options' columns."""
+        names, readings = self.encoder.names, self.encoder.readings
+        return {p: name for p, name in names.items() if not any(r.tick for r in readings[p])}
 
     def find(self, name: str, option: str) -> str:
         """Return a column's name in the table."""
@@ -55,7 +61,7 @@ class Reader:
         )
 
     def position(self, name: str) -> int | None:
-        return next((p for p, held in self.encoder.names.items() if held == name), None)
+        return next((p for p, held in self._modelled.items() if held == name), None)
 
     def cells(self, batch: Batch, name: str) -> pl.Series:
         """Return a column with its labels and recodes applied, and its missing codes blank."""
@@ -63,6 +69,12 @@ class Reader:
         readings = [self.selection.readings[name]]
         if position is not None:
             readings = list(self.encoder.readings[position])
+        if blank := next((rules.blank for rules in readings if rules.blank), None):
+            if not series.dtype.is_numeric() and series.dtype != pl.Boolean:
+                series = series.cast(pl.String)
+            series = series.fill_null(
+                blank if series.dtype == pl.String else pl.lit(0, series.dtype)
+            )
         if all(rules.is_plain for rules in readings) or series.dtype.is_nested():
             return series
         is_number = series.dtype.is_numeric() or series.dtype.is_temporal()
