@@ -40,7 +40,7 @@ def ask(
     """
     question = estimand.question
     has_ranges = uncertainty and bool(provenance.origins)
-    refuse_large(question, has_ranges)
+    refuse_large(estimand, has_ranges)
     engine, sums, draws = estimated(network, provenance, question, simulate)
     groups = reduce(np.minimum, map(sums, estimand.groups))
     if not groups.any():
@@ -51,7 +51,7 @@ def ask(
     if has_ranges:
         spans = ranges(engine, provenance, estimand.pivot, rests_on, sums, draws)
         for name in RANGES:
-            span = estimand.inverted(getattr(spans, name), sums, name == "bound")
+            span = estimand.inverted(getattr(spans, name), name == "bound")
             figures |= {f"{name}_low": span.low, f"{name}_high": span.high}
         chance = chance_of(network, provenance, question).share
         behind = (rows_behind(provenance, question, sums, g, chance) for g in estimand.groups)

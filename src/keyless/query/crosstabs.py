@@ -1,7 +1,8 @@
 """Many columns, each by the same banners, with the groups that differ significantly."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -15,15 +16,18 @@ from keyless.query.ask import nobody
 from keyless.query.asking import Asking
 from keyless.query.bases import is_thin, rows_behind
 from keyless.query.estimand import Estimand, Mean, Shares, Sums
-from keyless.query.estimation import chance_of, estimated, refuse_large
+from keyless.query.estimation import Estimate, chance_of, estimated, refuse_large
 from keyless.query.figures.quantile import Quantile
 from keyless.query.footing import Basis, footing
+from keyless.query.inference import EFFORT
 from keyless.query.population import Population, population_of
 from keyless.query.question import Question
 from keyless.query.uncertainty.influence import involved
 from keyless.query.uncertainty.intervals import ranges
 
 Flags = NDArray[np.bool_]
+
+_MOST_ASKED_AFRESH = 40
 
 
 class Line(NamedTuple):
@@ -90,46 +94,61 @@ def crosstabs(asking: Asking, targets: object, banners: dict[int | None, Banner]
     codebook = asking.codebook
     if not (asked := list(dict.fromkeys(asking.positions(targets)))):
         raise QuestionError(f"Name a column, from {listed(codebook.names)}.")
+    chance, is_long = float(banners[None].shares[0]), len(asked) * len(banners) > _MOST_ASKED_AFRESH
 
     def table(target: int) -> Crosstab:
-        lines = tuple(line for e in _estimands(asking, target, None) for line in _lines(e))
-        chance = float(banners[None].shares[0])
-        panels = (None if by == target else _panel(asking, target, by, chance) for by in banners)
-        return Crosstab(codebook.names[target], lines, tuple(panels))
+        lines = [line for figures in _estimands(asking, target, None) for line in _lines(figures)]
+        panels = (
+            None if by == target else _panel(asking, target, by, chance, is_long) for by in banners
+        )
+        return Crosstab(codebook.names[target], tuple(lines), tuple(panels))
 
     tables, population = parallel_map(table, asked), population_of(codebook, asking.provenance)
     return Crosstabs(asking, tuple(banners.values()), tuple(tables), population)
 
 
-def _estimands(asking: Asking, target: int, banner: int | None) -> Iterator[Estimand]:
+def _estimands(asking: Asking, target: int, banner: int | None) -> Iterator[list[Estimand]]:
+    """Yield a column's figures, together where they come from one question."""
     by, column = [] if banner is None else [banner], asking.codebook.columns[target]
-    yield Shares(asking.question(by, [target]), level=asking.level)
+    is_amount = column.numeric and column.binned
+    if target in asking.groupings or not is_amount:
+        yield [Shares(asking.question(by, [target]), level=asking.level)]
     if column.numeric:
-        yield Mean(asking.question(by, (), [target]), level=asking.level)
-    if column.numeric and column.binned:
-        yield Quantile(asking.question(by, (), [target], True), (0.5,), level=asking.level)
+        question = asking.question(by, (), [target], is_fine=True)
+        median = Quantile(question, (0.5,), level=asking.level)
+        yield [Mean(question, level=asking.level), *[median] * is_amount]
 
 
-def _lines(estimand: Estimand) -> list[Line]:
-    labels = [label for axis in estimand.question.targets for label in axis.labels]
-    return [Line(label, estimand.unit) for label in labels or [estimand.name]]
+def _lines(estimands: Sequence[Estimand]) -> Iterator[Line]:
+    for estimand in estimands:
+        labels = [label for axis in estimand.question.targets for label in axis.labels]
+        yield from (Line(label, estimand.unit) for label in labels or [estimand.name])
 
 
-def _panel(asking: Asking, target: int, banner: int | None, chance: float) -> Panel:
-    estimands = list(_estimands(asking, target, banner))
-    provenance, columns = asking.provenance, estimands[0].question.columns
-    values, exceeds, rows = zip(*(_tested(asking, e, chance) for e in estimands), strict=True)
-    gaps = (gap for origin in involved(provenance, columns) for gap in origin.gaps)
+def _panel(asking: Asking, target: int, banner: int | None, chance: float, is_long: bool) -> Panel:
+    network, provenance = asking.network, asking.provenance
+    parts = list[tuple[Floats, Flags, Floats]]()
+    for estimands in _estimands(asking, target, banner):
+        refuse_large(estimands[0], True)
+        question = estimands[0].question
+        # In a long book, the simulated population answers whatever would be dear to sum.
+        work = prod(network.sizes[column] for column in network.ancestry(question.columns))
+        found = estimated(network, provenance, question, is_long and work > EFFORT)
+        parts += (_tested(asking, estimand, found, chance) for estimand in estimands)
+    values, exceeds, rows = zip(*parts, strict=True)
+    gaps = (gap for origin in involved(provenance, question.columns) for gap in origin.gaps)
     return Panel(
         np.concatenate(values),
         np.concatenate(exceeds),
         rows[0],
-        footing(asking.network, provenance, columns).basis,
-        any(columns.intersection(gap.children) for gap in gaps),
+        footing(network, provenance, question.columns).basis,
+        any(question.columns.intersection(gap.children) for gap in gaps),
     )
 
 
-def _tested(asking: Asking, estimand: Estimand, chance: float) -> tuple[Floats, Flags, Floats]:
+def _tested(
+    asking: Asking, estimand: Estimand, found: Estimate, chance: float
+) -> tuple[Floats, Flags, Floats]:
     """Return a figure's part of a panel.
 
     Two groups differ if they do as independent samples of their effective sizes (Newcombe, 1998).
@@ -137,8 +156,7 @@ def _tested(asking: Asking, estimand: Estimand, chance: float) -> tuple[Floats, 
     second test takes time, so it waits for the first.
     """
     network, provenance, question = asking.network, asking.provenance, estimand.question
-    refuse_large(question, True)
-    engine, sums, draws = estimated(network, provenance, question)
+    engine, sums, draws = found
     groups, estimate = sums(question.group), estimand.value(sums)
 
     def by_line(values: Floats) -> Floats:
@@ -161,7 +179,7 @@ def _tested(asking: Asking, estimand: Estimand, chance: float) -> tuple[Floats, 
     has_gaps = any(origin.gaps for origin in involved(provenance, question.columns))
     if exceeds.any() and (len(rests_on.tables) > 1 or has_gaps):
         likely = ranges(engine, provenance, estimand.pivot, rests_on, sums, draws).likely
-        low, high = map(by_line, estimand.inverted(likely, sums, False))
+        low, high = map(by_line, estimand.inverted(likely, False))
         exceeds &= low[:, :, None] > high[:, None, :]
     return values, exceeds, rows.ravel()
 
@@ -171,7 +189,7 @@ def _as_independent(estimand: Estimand, sums: Sums, rows: Floats) -> tuple[Float
     pivot = estimand.pivot
     square = pivot.influence(sums).square(lambda _, __, both: sums(both))
     variance = square * sums(pivot.question.group) / np.maximum(rows, 1e-100)
-    return estimand.inverted(pivot.interval(pivot.value(sums), variance, lambda: rows), sums, False)
+    return estimand.inverted(pivot.interval(pivot.value(sums), variance, lambda: rows), False)
 
 
 def _design_effect(asking: Asking, question: Question) -> float:

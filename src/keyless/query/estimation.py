@@ -10,7 +10,7 @@ from keyless.core.provenance import Provenance
 from keyless.core.rows import Floats
 from keyless.errors import LimitError
 from keyless.query.controls import calibrated
-from keyless.query.estimand import Sums
+from keyless.query.estimand import Estimand, Sums
 from keyless.query.inference import LevelEngine
 from keyless.query.question import Axis, Question, Total
 from keyless.query.simulation import SimulationEngine
@@ -76,11 +76,14 @@ def chance_of(network: Network, provenance: Provenance, question: Question) -> C
     return Chance(share, noise)
 
 
-def refuse_large(question: Question, has_ranges: bool) -> None:
+def refuse_large(estimand: Estimand, has_ranges: bool) -> None:
     """Refuse a question whose table would not fit in memory, before any of it is made."""
+    question, last = estimand.question, estimand.last_axis
     parts = {c: len(question.partitions[c]) for c in (*question.axes, *question.amounts)}
-    cells = max(prod(parts.values()), prod(question.shape))
-    if cells > _MOST_CELLS[has_ranges]:
+    cells = max(prod(parts.values()), prod(question.shape)) * (last.size if last else 1)
+    # Ranges tabulate some of the evidence too, though in fewer arrays.
+    met = prod(len(question.partitions[c]) for c in question.evidence if c not in parts)
+    if cells * (max(min(met, 500) / 5, 1) if has_ranges else 1) > _MOST_CELLS[has_ranges]:
         alone = ", or for the estimate alone (uncertainty=False, --no-uncertainty)"
         raise LimitError(
             f"The answer would take a table of {cells:,} cells, which is too many to hold in 2 GB. "

@@ -19,6 +19,7 @@ from keyless.codebook.spans import just_above, parse_condition, span_text, value
 from keyless.core.partition import Partition
 from keyless.core.rows import Floats
 from keyless.errors import QuestionError, listed
+from keyless.infer.exact import refuse_cells
 from keyless.query.figures.quantile import quantiles
 from keyless.query.question import Axis, Grouping
 
@@ -108,7 +109,8 @@ class NamedGroups:
         is_left &= partition.shares > 0
         is_first = np.append(True, (np.diff(partition.levels) != 0) | np.diff(is_left))
         runs = is_first.cumsum()
-        for run in np.unique(runs[is_left]):
+        refuse_cells(len(partition) * (len(self.sets) + len(left := np.unique(runs[is_left]))))
+        for run in left:
             (parts,) = (runs == run).nonzero()
             label = self.column.labels[partition.levels[parts[0]]]
             if partition.shares[parts].sum() < 1 - 1e-6:

@@ -7,12 +7,13 @@ the question's axes, and a last one for totals that are taken several at a time.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
 
 from keyless._util.threads import cached
-from keyless.codebook import Codebook
+from keyless.codebook import Codebook, Column
 from keyless.codebook.condition import Condition
 from keyless.core.network import Network
 from keyless.core.partition import Partition
@@ -117,7 +118,7 @@ class Question:
             cuts = conditions[position].cuts if position in conditions else []
             fine = column.partition().fine_cuts if is_fine and position in amounts else []
             cuts += groups[position].cuts if position in groups else []
-            partitions[position] = column.partition([*cuts, *fine])
+            partitions[position] = _partition(column, (*cuts, *fine))
         evidence = {c: condition.mask(partitions[c]) for c, condition in conditions.items()}
         for position in amounts:
             # A word, such as "refused", has no number to count.
@@ -182,6 +183,12 @@ class Question:
         if (members := self.axes[column].members) is None:
             return array
         return np.moveaxis(np.moveaxis(array, dimension, -1) @ members, -1, dimension)
+
+
+@lru_cache(maxsize=256)
+def _partition(column: Column, cuts: tuple[float, ...]) -> Partition:
+    """Questions cut a column in the same places, and finding its parts' means takes time."""
+    return column.partition(cuts)
 
 
 def product(arrays: Iterable[Floats]) -> Floats:

@@ -29,9 +29,8 @@ def quantiles(partition: Partition, below: Floats, shares: Floats) -> Floats:
 def _located(below: Floats, shares: Floats) -> tuple[np.ndarray, Floats]:
     """Return the part in which each share is reached, and how far into it."""
     parts = (below[..., None, :] < shares[:, None] - 1e-9).sum(axis=-1)
-    ends = np.concatenate([below[..., :1] * 0, below, below[..., :1] * 0 + 1], axis=-1)
-    if not below.shape[-1]:
-        return parts, np.broadcast_to(shares, parts.shape)
+    nobody = np.zeros((*below.shape[:-1], 1))
+    ends = np.concatenate([nobody, below, nobody + 1], axis=-1)
     start, end = (np.take_along_axis(ends, parts + step, axis=-1) for step in (0, 1))
     return parts, ((shares - start) / np.maximum(end - start, 1e-300)).clip(0, 1)
 
@@ -71,11 +70,11 @@ class Quantile(OfAmount):
     def value(self, sums: Sums) -> Floats:
         return self._at(self.pivot.value(sums), self.shares)
 
-    def inverted(self, span: Interval, sums: Sums, is_bound: bool) -> Interval:
+    def inverted(self, span: Interval, is_bound: bool) -> Interval:
         """The more that may lie below each value, the lower a quantile may be."""
         most = np.maximum.accumulate(span.high, axis=-1)
         least = np.minimum.accumulate(span.low[..., ::-1], axis=-1)[..., ::-1]
-        ends = [self._at(below, self.shares) for below in (most, least)]
+        ends = self._at(np.array([most, least]), self.shares)
         if is_bound:
             # Where bounds are open, nothing says where in a part a group's members lie.
             is_open = (span.high - span.low).max(axis=-1, keepdims=True) > 1e-9
@@ -83,13 +82,13 @@ class Quantile(OfAmount):
                 extents = self.amount.partition.extents[end]
                 parts = _located(below, np.array(self.shares))[0].clip(0, len(extents) - 1)
                 ends[end] = np.where(is_open, extents[parts], ends[end])
-        return Interval(*ends).around(self.value(sums))
+        return Interval(*ends)
 
     def influence(self, sums: Sums) -> Influence:
         """The influence on the share below the quantile, over the density there."""
         shares, below = np.array(self.shares), self.pivot.value(sums)
         step = _BANDWIDTH * np.minimum(shares, 1 - shares)
-        rise = self._at(below, shares + step) - self._at(below, shares - step)
+        rise = np.subtract(*np.split(self._at(below, [*shares + step, *shares - step]), 2, -1))
         slope = rise / np.maximum(2 * step * sums(self.question.group), 1e-100)
         # Each quantile is taken to the nearest end of a part, so that groups share their totals.
         nearest = np.abs(below[..., None, :] - shares[:, None]).argmin(axis=-1)
@@ -101,8 +100,7 @@ class Quantile(OfAmount):
         return Influence([*totals, self.question.group], [*coefficients, slope * reached])
 
     def bounds(self, frechet: "Frechet") -> Interval:
-        span = self.pivot.bounds(frechet)
-        return Interval(self._at(span.high, self.shares), self._at(span.low, self.shares))
+        return self.inverted(self.pivot.bounds(frechet), is_bound=True)
 
     def _at(self, below: Floats, shares: Sequence[float] | Floats) -> Floats:
         return quantiles(self.amount.partition, below, np.asarray(shares))
