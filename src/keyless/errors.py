@@ -53,7 +53,7 @@ class LimitError(KeylessError):
 
 def listed(items: Iterable[object], most: int = 12) -> str:
     """Quote items for a message, cutting a long list short."""
-    quoted = [repr(item) for item in items]
+    quoted = [text if len(text) <= 200 else f"{text[:200]}..." for text in map(repr, items)]
     rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
 

@@ -169,7 +169,8 @@ def as_times(days: pl.Series) -> pl.Series:
     """Turn days since 1970 into times, to the second."""
     import polars as pl
 
-    return ((days * 86400).round().cast(pl.Int64) * 10**6).cast(pl.Datetime("us"))
+    seconds = (days * 86400).round().clip(upper_bound=253_402_300_799)  # The end of 9999.
+    return (seconds.cast(pl.Int64) * 10**6).cast(pl.Datetime("us"))
 
 
 def labelled(codes: np.ndarray, labels: Sequence[str]) -> pl.Series:

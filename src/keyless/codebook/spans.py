@@ -158,7 +158,9 @@ def value_text(value: float, unit: Unit = "number") -> str:
     """Write a number, or the date or time that it stands for."""
     if unit == "number":
         return label_text(0 if abs(value) < 1e-200 else float(f"{value:.12g}"))
-    return label_text(_EPOCH + timedelta(seconds=round(value * 86400)))
+    # Databases write "no end" as the last moment of 9999, which would round into the year 10000.
+    first, last = ((end - _EPOCH) // timedelta(seconds=1) for end in (datetime.min, datetime.max))
+    return label_text(_EPOCH + timedelta(seconds=min(max(round(value * 86400), first), last)))
 
 
 def span_text(span: Span, integral: bool, unit: Unit = "number") -> str:

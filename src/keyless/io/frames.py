@@ -174,6 +174,7 @@ def file_fields(file: FileTable) -> dict[str, Field]:
             missing=tuple(missing),
             description=file.column_labels.get(name, ""),
             refusal=file.ambiguous.get(name, ""),
+            is_weight=name == file.weight,
         )
     return fields
 

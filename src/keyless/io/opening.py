@@ -9,6 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
+from keyless._util.connections import is_postgresql
 from keyless._util.forks import require_polars_threads
 from keyless.codebook.column import items_of
 from keyless.codebook.labels import matches
@@ -22,8 +23,6 @@ from keyless.io.memory import FrameSource, reading_rows
 from keyless.io.source import Field, Source
 from keyless.io.stream import StreamSource, is_large
 from keyless.options import Table
-
-_POSTGRESQL = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
 
 
 def open_source(table: Table) -> Source:
@@ -73,7 +72,7 @@ def _database(table: Table) -> Source | None:
         with needing("spark"):
             from keyless.io.sql.spark import open_frame
         return open_frame(source)
-    if isinstance(source, str) and _POSTGRESQL.match(source):
+    if isinstance(source, str) and is_postgresql(source):
         with needing("postgresql"):
             from keyless.io.sql.postgres import open_url
         return open_url(source, table.table)

@@ -40,6 +40,7 @@ class Field:
         levels: The labels that its type declares, in order.
         missing: The codes, and ranges such as "[97, 99]", that are declared missing.
         refusal: Why the column cannot be used, if it cannot.
+        is_weight: Whether the file says that it is weighted by this column.
     """
 
     kind: Kind
@@ -50,6 +51,7 @@ class Field:
     missing: tuple[Value, ...] = ()
     description: str = ""
     refusal: str = ""
+    is_weight: bool = False
 
 
 @dataclass(frozen=True)

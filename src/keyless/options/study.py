@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from keyless._util.atomic import PathLike
+from keyless._util.connections import is_connection
 from keyless.errors import FileError, OptionError
 from keyless.options.fit import FIT_OPTIONS
 from keyless.options.option import Option, unknown_option
@@ -84,7 +85,7 @@ def _table(section: Any, folder: Path) -> tuple[Table | None, list[str]]:
         return None, mistakes
     try:
         return Table(
-            source if "://" in source else folder / Path(source).expanduser(), **options
+            source if is_connection(source) else folder / Path(source).expanduser(), **options
         ), []
     except OptionError as error:
         return None, [str(error)]

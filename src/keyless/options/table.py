@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY
 from pathlib import PurePath
 from typing import Any
 
+from keyless._util.connections import is_connection
 from keyless.errors import OptionError, listed
 from keyless.options import forms
 from keyless.options.option import Option, declared, options_of
@@ -209,7 +210,7 @@ def _given_name(name: object) -> str:
 def _name(table: Table, place: int) -> str:
     if table.table:
         return str(table.table)
-    if not isinstance(table.source, str | os.PathLike) or "://" in str(table.source):
+    if not isinstance(table.source, str | os.PathLike) or is_connection(table.source):
         return f"table{place}"
     path = PurePath(table.source)
     plain = [part for part in path.parts if not set(part) & set("*?")] or [f"table{place}"]

@@ -11,6 +11,7 @@ from keyless.codebook.labels import as_number, label_key, label_text, natural_or
 from keyless.codebook.ordinal import NOT_ASKED, is_no_answer, scale_order
 from keyless.codebook.spans import Unit, parse_condition
 from keyless.errors import TableError, listed
+from keyless.io.files.spellings import is_outline
 from keyless.prepare.names import names_a_code
 from keyless.prepare.recode import MISSING_LABEL
 from keyless.prepare.scales import (
@@ -151,6 +152,8 @@ def _by_rows(summary: ColumnSummary) -> list[str]:
 def label_matcher(summaries: Sequence[ColumnSummary]) -> Callable[[str], str]:
     """Return what tells labels apart: case counts only where a table declares both spellings."""
     for summary in summaries:
+        if is_outline(summary.words):
+            return label_text
         if summary.closed and len(set(map(label_key, summary.declared))) < len(summary.declared):
             return label_text
     return label_key

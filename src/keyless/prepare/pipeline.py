@@ -21,6 +21,8 @@ from keyless.prepare.levels import MOST_BINS, UNBINNED
 from keyless.prepare.lookalikes import lookalikes
 from keyless.prepare.matching import Holders, check_shared, match_columns
 from keyless.prepare.notes import column_notes, table_notes
+from keyless.prepare.personal import stand_ins
+from keyless.prepare.reasons import ID
 from keyless.prepare.recode import MISSING_LABEL
 from keyless.prepare.selection import Names
 from keyless.prepare.suspicion import mended, refusal
@@ -108,8 +110,11 @@ def usable_columns(
 ) -> dict[str, Holders]:
     """Match the columns, leaving out ids and the like unless their name key is `wanted`."""
     usable = {}
+    aliases = {opened.name: stand_ins(opened.summaries) for opened in open_tables}
     for name, holders in match_columns(open_tables).items():
         reason = reason_to_leave(name, [opened.summaries[column] for opened, column in holders])
+        if not reason and any(column in aliases[opened.name] for opened, column in holders):
+            reason = ID
         if reason and name_key(name) not in wanted:
             for opened, column in holders:
                 opened.left_out[column] = reason

@@ -81,6 +81,11 @@ def select_columns(table: Table, fields: Mapping[str, Field]) -> Selection:
         count=table.count_column and in_file.require(table.count_column, "count"),
         cluster=tuple(in_file.require(name, "cluster") for name in table.cluster),
     )
+    if not (scope.weight or scope.count):
+        # SPSS's WEIGHT BY holds unless the user asks for that column as an ordinary one.
+        chosen = set(map(in_file.find, table.columns or ()))
+        declared = (name for name, held in fields.items() if held.is_weight and name not in chosen)
+        scope = replace(scope, weight=next(declared, None))
     scope = replace(scope, replicates=_replicates(table, in_file, scope.weight))
     if scope.weight and scope.weight == scope.count:
         raise OptionError(f"{scope.weight!r} is given as both weight and count. Choose one.")

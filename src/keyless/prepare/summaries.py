@@ -12,6 +12,7 @@ from keyless.codebook.labels import as_number, label_text, natural_order
 from keyless.codebook.ordinal import NOT_ASKED
 from keyless.codebook.spans import Span, is_point, parse_bands, parse_span, value_text
 from keyless.core.rows import Floats
+from keyless.io.files.spellings import is_outline
 from keyless.io.source import Field, Profile, TableProfile, Value
 from keyless.prepare.recode import MISSING_LABEL, RecodeRules
 
@@ -197,6 +198,8 @@ def _are_codes(profile: Profile) -> bool:
 
 def _take_numbers(summary: ColumnSummary) -> list[tuple[float, ...]]:
     """Move the words that spell numbers, or that all spell dates, out of the words."""
+    if is_outline(summary.words):
+        return []
     found = {word: value for word in summary.words if (value := as_number(word)) is not None}
     if not found and all(map(_DATE.fullmatch, summary.words)):
         spans = {word: parse_span(word, "date") for word in summary.words}

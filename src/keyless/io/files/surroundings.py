@@ -8,7 +8,7 @@ from itertools import accumulate, product
 from unicodedata import normalize
 
 from keyless.codebook.labels import as_number
-from keyless.errors import FileError, listed
+from keyless.errors import FileError
 from keyless.io.files.spellings import is_no_value
 
 # The stripped cells of a row; a blank cell is "". The rows of one table are equally long.
@@ -207,8 +207,7 @@ def _refuse_if_a_record(names: Row, below: Sequence[Row]) -> None:
         or repeated
     ):
         raise FileError(
-            f"its first row ({listed(names, 5)}) holds values, not column names. "
-            "Add a row of names above the records."
+            "its first row holds values, not column names. Add a row of names above the records."
         )
 
 
