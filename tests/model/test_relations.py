@@ -189,9 +189,19 @@ def test_numbers_of_few_values_keep_inference_exact():
 
 def test_a_part_of_few_values_is_not_left_to_make_up_a_sum():
     rows = ROWS.select("pay1", bonus=c("children") * 5000, total=c("pay1") + c("children") * 5000)
-    drawn = kl.fit(rows).sample(3000, seed=1)
+    drawn = kl.fit(rows.with_columns(rich=c("total") >= 33_000)).sample(3000, seed=1)
+    assert (drawn["rich"] == (drawn["total"] >= 33_000)).all()
     np.testing.assert_allclose(drawn["total"], drawn["pay1"] + drawn["bonus"])
     assert drawn["bonus"].mean() == pytest.approx(rows["bonus"].mean(), rel=0.05)
+
+
+def test_a_rule_that_cuts_a_small_tables_column_leaves_its_mean():
+    random = np.random.default_rng(0)
+    children = random.integers(1, 14, 400)
+    rows = pl.DataFrame({"children": children, "birth_order": random.integers(1, children + 1)})
+    drawn = kl.fit(rows).sample(30_000, seed=1)
+    assert (drawn["birth_order"] <= drawn["children"]).all()
+    np.testing.assert_allclose(drawn[rows.columns].mean(), rows.mean(), rtol=0.02)
 
 
 def test_a_stored_cut_is_the_rules_and_not_a_persons_value():

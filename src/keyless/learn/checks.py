@@ -53,7 +53,7 @@ def settings_of(options: Mapping[str, Any], codebook: Codebook) -> Settings:
         options["score"],
         edges if is_fixed else None,
         require,
-        forbid,
+        frozenset(forbid),
         options["smoothing"],
         tuple(_rule(rule, codebook) for rule in conditions_of(options)),
         options["seed"],

@@ -17,7 +17,7 @@ from keyless.learn.conditionals.select import thorough_graph
 from keyless.learn.impute import completed
 from keyless.learn.recount import recounted
 from keyless.learn.refit import constrained_refit, stand_in_rows
-from keyless.learn.relations.attach import with_bounds
+from keyless.learn.relations.attach import restored, with_bounds
 from keyless.learn.rules import rule_terms, supports_of, with_rules
 from keyless.learn.settings import Settings
 from keyless.learn.structure.search import search_published
@@ -56,6 +56,9 @@ def learn(
     free, network = network, with_bounds(network, blocks, settings)
     network, gains = recounted(network, tables, filled, list(blocks), layout, settings)
     tied, bridges = _tied(network, filled, layout, settings)
+    cut = {column for support in settings.supports for column in support.columns}
+    # A rule of the user's may overrule the rows.
+    tied = restored(network, tied, cut.difference(*settings.rules), blocks, settings.seed)
     return Learned(tied, blocks, bridges, filled, gains, free if settings.relations else network)
 
 

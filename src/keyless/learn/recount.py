@@ -15,7 +15,7 @@ from keyless.learn.calibrate import calibrate, fitted_counts, rake, totals
 from keyless.learn.cells import Group, bundled
 from keyless.learn.conditionals.plain import holders, table_of
 from keyless.learn.counts import count
-from keyless.learn.relations.attach import is_computed
+from keyless.learn.relations.attach import is_settled
 from keyless.learn.settings import Settings
 
 _MOST_FAMILY_CELLS = 1 << 15
@@ -45,7 +45,6 @@ def recounted(
         families = {child: (*node.parents, child) for child, node in enumerate(nodes)}
         homes = {c: holders(tables, layout, settings.population, f) for c, f in families.items()}
     homes = {c: names for c, names in homes.items() if any(tables[n].full for n in names)}
-    computed = {child for child in homes if is_computed(network, child)}
     wanted = {child: _groups(child, nodes[child], sizes) for child in homes}
     counters = {}
     for name in sorted({name for names in homes.values() for name in names}):
@@ -56,8 +55,6 @@ def recounted(
         """Return the new node, and the share of it that still rests on the sample."""
         node, own = nodes[child], [counters[name] for name in homes[child]]
         counts = {g[:-1]: np.sum([c.count(g) for c in own], axis=0) for g in wanted[child]}
-        if child in computed:
-            return node, 1.0
         if len(counts) > 1 or not node.is_by_level:
             rows = pooled([counter.filled for counter in own], (*node.parents, child))
             return _matched(network, child, _raked(rows, sizes, counts), counts), 1.0
@@ -175,6 +172,8 @@ def _matched(
 ) -> Conditional:
     """Tilt a conditional until, on some rows, each group's cells have the child's exact shares."""
     sizes, fitted, targets = network.sizes, fitted_counts(network, child, rows), {}
+    if network.conditionals[child].bounded_by and is_settled(fitted):
+        return network.conditionals[child]
     for group, before in totals(rows, sizes, counts, fitted).items():
         exact, held = counts[group].reshape(before.shape), before.sum(axis=1, keepdims=True)
         shares = exact / (exact.sum(axis=1, keepdims=True) + 1e-300)

@@ -30,6 +30,7 @@ class Settings:
         relations: Forms that are at most zero in every row; an equation is two of them.
         supports: The relations that levels alone decide, which keep inference exact.
         computed: For each equation, the column that should come last and follow from the others.
+        derived: The columns that other relations tie to a computed one, which come after it.
     """
 
     population: str | None = None
@@ -37,7 +38,7 @@ class Settings:
     score: str | None = None
     edges: tuple[Edge, ...] | None = None
     require: tuple[Edge, ...] = ()
-    forbid: tuple[Edge, ...] = ()
+    forbid: frozenset[Edge] = frozenset()
     smoothing: float | None = None
     rules: tuple[Rule, ...] = ()
     seed: int = 0
@@ -46,6 +47,7 @@ class Settings:
     relations: tuple[LinearForm, ...] = ()
     supports: tuple[Support, ...] = ()
     computed: frozenset[int] = frozenset()
+    derived: frozenset[int] = frozenset()
 
     @property
     def is_wide(self) -> bool:

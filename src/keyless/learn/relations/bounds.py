@@ -58,10 +58,10 @@ def _extent(form: LinearForm, column: int, scales: Mapping[int, Partition]) -> F
 
 def bounded(network: Network, settings: Settings, rank: Mapping[int, int]) -> Network:
     """Attach relations along an order that follows the graph, and then each column's `rank`."""
-    relations, computed = settings.relations, settings.computed
+    late = dict.fromkeys(settings.computed, 1) | dict.fromkeys(settings.derived, 2)
     graph = dict(enumerate(node.parents for node in network.conditionals))
-    order = parents_first(graph, lambda c: (rank[c], c in computed, c in network.scales, c))
-    forms, bounds = bounds_along(relations, order)
+    order = parents_first(graph, lambda c: (rank[c], late.get(c, 0), c in network.scales, c))
+    forms, bounds = bounds_along(settings.relations, order)
     nodes = (replace(n, bounded_by=bounds.get(c, ())) for c, n in enumerate(network.conditionals))
     return replace(network, conditionals=tuple(nodes), relations=forms)
 

@@ -1,13 +1,14 @@
 """Putting relations in the terms that the learner takes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
 from keyless.codebook import Codebook
 from keyless.core.rows import Rows
-from keyless.learn.blocks import Edge, TableOrder
+from keyless.learn.blocks import TableOrder
 from keyless.learn.relations.bounds import support_of
 from keyless.learn.relations.relation import Linear, Relation
 from keyless.learn.settings import Settings
@@ -28,14 +29,12 @@ def with_relations(
             settings = replace(settings, supports=(*settings.supports, support))
             continue
         settings = replace(settings, relations=(*settings.relations, *forms))
-        if not isinstance(relation, Linear) or relation.subject is None:
-            continue
-        total = _computed(relation, codebook, rank, settings.computed)
-        settings = replace(settings, computed=settings.computed | {total})
-        if settings.is_wide and any(relation.columns <= set(t.columns) for t in tables.values()):
-            needless = set(_needless_edges(total, relation, relations, codebook, rank))
-            needless = needless.difference(settings.require).union(settings.forbid)
-            settings = replace(settings, forbid=tuple(sorted(needless)))
+        if isinstance(relation, Linear) and relation.subject is not None:
+            total = _computed(relation, codebook, rank, settings.computed)
+            settings = replace(settings, computed=settings.computed | {total})
+            is_within = any(relation.columns <= set(rows.columns) for rows in tables.values())
+            if settings.is_wide and is_within:
+                settings = _put_last(total, relation, relations, codebook, rank, settings)
     return settings
 
 
@@ -52,17 +51,22 @@ def _computed(
     return max(equation.columns, key=fitness)
 
 
-def _needless_edges(
+def _put_last(
     total: int,
     equation: Linear,
     relations: Sequence[Relation],
     codebook: Codebook,
     rank: Mapping[int, int],
-) -> Iterator[Edge]:
-    """Yield the edges that would put a computed column before its parts, or merely predict it."""
+    settings: Settings,
+) -> Settings:
+    """Forbid the edges that could put a computed column before its parts, or merely predict it."""
+    equations = [r.columns for r in relations if isinstance(r, Linear) and r.subject is not None]
     related = {c for relation in relations if total in relation.columns for c in relation.columns}
+    derived = {c for c in related.difference(*equations) if rank[c] == rank[total]}
     peers = {column for column, turn in rank.items() if turn <= rank[total]} - {total}
-    yield from ((total, column) for column in peers - (related - equation.columns))
+    needless = set(product({total, *derived}, peers - derived)) | set(product(derived, [total]))
     # Where a part is a word, such as "refused", the total must still be predicted.
     if not any(np.isnan(codebook.columns[column].means).any() for column in equation.columns):
-        yield from ((column, total) for column in peers)
+        needless.update(product(peers, [total]))
+    forbid = settings.forbid | needless.difference(settings.require)
+    return replace(settings, forbid=forbid, derived=settings.derived | derived)
