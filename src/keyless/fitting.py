@@ -81,7 +81,7 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
         find_relations(rows, codebook, settings.binned, stated.values()) if settings.is_wide else {}
     )
     layout = lay_out(rows, population, settings.require)
-    settings = with_relations(settings, [*stated.values(), *found], codebook, rows, layout)
+    settings = with_relations(settings, [*stated.values(), *found], codebook, layout)
     check_families(settings, rows, layout, codebook)
     network, blocks, bridges, filled, gains, untied = learn(rows, codebook.sizes, layout, settings)
     check_rules(settings, conditions_of(options), rows, codebook, untied, network)

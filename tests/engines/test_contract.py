@@ -127,12 +127,12 @@ def test_means_by_group_pass_over_missing_numbers(stored):
         np.testing.assert_allclose(found, wanted, rtol=1e-7)
 
 
-def test_a_few_equal_rows_keep_their_count_and_their_sums(stored):
+def test_a_few_equal_rows_keep_their_count_and_their_numbers(stored):
     frame = chain(3000, 6).with_columns(x=np.random.default_rng(0).lognormal(size=3000))
-    frame = pl.concat([frame, frame[:500].with_columns(pl.col("x") * 1.001)])
-    ours = kl.fit({"t": stored(frame)})
+    frame = pl.concat([frame, frame[:300], frame[:500].with_columns(pl.col("x") * 1.001)])
+    ours = kl.fit({"t": (table := stored(frame))})
     assert_same_answers(ours, kl.fit({"t": frame}))
-    assert ours.mean("x").to_polars()["estimate"][0] == pytest.approx(frame["x"].mean(), rel=1e-3)
+    assert_same_rows(table, frame)
 
 
 def test_numbers_among_words_keep_their_values(stored):

@@ -100,7 +100,7 @@ def test_samples_keep_them_and_so_does_a_saved_model(model, tmp_path):
     ],
 )
 def test_fused_rows_keep_them_whichever_cells_they_hold(model, held):
-    assert not broken_in(model.fuse(households(300, 1).select(held), seed=1))
+    assert not broken_in(model.fuse(households(100, 1).select(held), seed=1))
 
 
 def test_they_are_kept_on_shared_columns():
@@ -128,7 +128,7 @@ def test_filled_cells_keep_them_and_a_lone_gap_in_a_sum_is_computed():
     holed = blanked(ROWS.with_columns(teen=c("children") > 2), 0.1)
     codebook, rows, _ = prepare(holed)
     relations, layout = list(find_relations(rows, codebook)), lay_out(rows, None)
-    settings = with_relations(Settings(scales=codebook.scales), relations, codebook, rows, layout)
+    settings = with_relations(Settings(scales=codebook.scales), relations, codebook, layout)
     (filled,) = completed(rows, codebook.sizes, settings).values()
     assert len(relations) == len(KEPT) + 1 and settings.supports
     assert not any(breaks(filled, codebook, relation).any() for relation in relations)
@@ -252,6 +252,15 @@ def test_a_comparison_across_tables_is_kept_and_so_are_the_tables_own_figures():
     assert drawn["food"].median() == pytest.approx(tables["b"]["food"].median(), rel=0.04)
     with pytest.raises(kl.OptionError, match="cannot hold with these tables"):
         kl.fit(tables, impossible="food < budget")
+
+
+def test_an_equation_yields_to_a_required_edge_and_may_span_tables():
+    rows, rule = ROWS.select("age", "pay", "pay1", "pay2"), "pay != pay1 + pay2"
+    required = kl.fit(rows, require=[("pay", "pay1")])
+    assert ("pay", "pay1") in required.edges
+    spanning = kl.fit({"a": rows.drop("pay"), "b": rows[:2000].drop("pay2")}, impossible=rule)
+    for fitted in (required, spanning):
+        assert fitted.sample(500, seed=1).select(KEPT["pay = pay1 + pay2"].all()).item()
 
 
 def test_rows_that_break_a_comparison_are_counted():

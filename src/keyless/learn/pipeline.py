@@ -27,7 +27,7 @@ class Learned(NamedTuple):
     """A network, the complete rows of each block and table, and what each bridge gave.
 
     `gains` are those of `recounted`, for the columns that were searched on a sample. `untied` is
-    the network before any bridge, rule or relation.
+    the network before any bridge or rule, with only the bounds that the learner set.
     """
 
     network: Network
@@ -52,7 +52,7 @@ def learn(
         network = plain_network(
             filled, sizes, layout, settings.population, parents, settings.smoothing
         )
-    network = replace(network, scales=settings.scales)
+    network = replace(network, scales=settings.scales, relations=settings.relations)
     free, network = network, with_bounds(network, blocks, settings)
     network, gains = recounted(network, tables, filled, list(blocks), layout, settings)
     tied, bridges = _tied(network, filled, layout, settings)

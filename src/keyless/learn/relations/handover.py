@@ -7,7 +7,6 @@ from itertools import product
 import numpy as np
 
 from keyless.codebook import Codebook
-from keyless.core.rows import Rows
 from keyless.learn.blocks import TableOrder
 from keyless.learn.relations.bounds import support_of
 from keyless.learn.relations.relation import Linear, Relation
@@ -18,23 +17,24 @@ def with_relations(
     settings: Settings,
     relations: Sequence[Relation],
     codebook: Codebook,
-    tables: Mapping[str, Rows],
     layout: TableOrder,
 ) -> Settings:
     """State relations by level where that says all, and else as forms."""
     rank = {column: turn for turn, block in enumerate(layout.blocks) for column in block.columns}
-    for relation in relations:
+    equations = [r for r in relations if isinstance(r, Linear) and r.subject is not None]
+    # The learner takes the first pair of forms on a computed column to be its equation.
+    for relation in dict.fromkeys([*equations, *relations]):
         forms = relation.forms(codebook)
         if support := support_of(forms, codebook.sizes, codebook.scales):
             settings = replace(settings, supports=(*settings.supports, support))
             continue
         settings = replace(settings, relations=(*settings.relations, *forms))
-        if isinstance(relation, Linear) and relation.subject is not None:
+        if isinstance(relation, Linear) and relation in equations:
             total = _computed(relation, codebook, rank, settings.computed)
-            settings = replace(settings, computed=settings.computed | {total})
-            is_within = any(relation.columns <= set(rows.columns) for rows in tables.values())
-            if settings.is_wide and is_within:
-                settings = _put_last(total, relation, relations, codebook, rank, settings)
+            tied = {c for other in relations if total in other.columns for c in other.columns}
+            derived = tied.difference(*(equation.columns for equation in equations))
+            has_words = any(np.isnan(codebook.columns[c].means).any() for c in relation.columns)
+            settings = _put_last(total, derived, has_words, rank, settings)
     return settings
 
 
@@ -52,21 +52,22 @@ def _computed(
 
 
 def _put_last(
-    total: int,
-    equation: Linear,
-    relations: Sequence[Relation],
-    codebook: Codebook,
-    rank: Mapping[int, int],
-    settings: Settings,
+    total: int, derived: set[int], has_words: bool, rank: Mapping[int, int], settings: Settings
 ) -> Settings:
     """Forbid the edges that could put a computed column before its parts, or merely predict it."""
-    equations = [r.columns for r in relations if isinstance(r, Linear) and r.subject is not None]
-    related = {c for relation in relations if total in relation.columns for c in relation.columns}
-    derived = {c for c in related.difference(*equations) if rank[c] == rank[total]}
+    derived = {column for column in derived if rank[column] == rank[total]}
     peers = {column for column, turn in rank.items() if turn <= rank[total]} - {total}
-    needless = set(product({total, *derived}, peers - derived)) | set(product(derived, [total]))
+    later = rank.keys() - peers - {total}
+    needless = {*product({total, *derived, *later}, peers - derived), *product(derived, [total])}
+    if not needless.isdisjoint(settings.require):
+        return settings
     # Where a part is a word, such as "refused", the total must still be predicted.
-    if not any(np.isnan(codebook.columns[column].means).any() for column in equation.columns):
-        needless.update(product(peers, [total]))
-    forbid = settings.forbid | needless.difference(settings.require)
-    return replace(settings, forbid=forbid, derived=settings.derived | derived)
+    needless.update(product(later if has_words else peers | later, [total]))
+    return replace(
+        settings,
+        forbid=settings.forbid.union(
+            needless.difference(settings.require) if settings.is_wide else ()
+        ),
+        computed=settings.computed | {total},
+        derived=settings.derived | derived,
+    )
