@@ -26,7 +26,8 @@ Cells = tuple[Codes, Floats | None]
 Conditions = Mapping[int, tuple[Partition, Floats]]
 """By column, some parts and 1 for each of them that meets a condition."""
 
-_BLOCK = 16_384
+_BLOCK = 8192
+_MOST_KEPT_SHARES = 2**24
 
 
 class Restriction(NamedTuple):
@@ -170,6 +171,7 @@ class Particles:
         self.enumerated: dict[int, Partition] = {}
         self.typical = np.empty(0)
         self._cells: dict[int, Cells] = {}
+        self._shares: dict[int, NDArray[np.float32]] = {}
 
     def __len__(self) -> int:
         return len(self.logs)
@@ -201,7 +203,8 @@ class Particles:
         Threads that race here only repeat the work.
         """
         if column not in self._cells and column not in self._evidence.drawn:
-            for each in (c for c in self.network.order if c in self.network.ancestry([column])):
+            above = self.network.ancestry([column])
+            for each in (c for c in self.network.order if c in above):
                 if each not in self._cells and each not in self._evidence.drawn:
                     self._cells.setdefault(each, self._free(each))
         if column not in self._cells:
@@ -220,7 +223,24 @@ class Particles:
         parents = self.network.conditionals[column].parents
         return distribution(self.network, column, self.rows(parents, index))
 
-    def blocks(self) -> list[slice]:
+    def shares(self, column: int, partition: Partition) -> NDArray[np.float32]:
+        """Return (particles, parts): the probabilities of a column's parts, given its parents."""
+        if (found := None if partition.is_cut else self._shares.get(column)) is not None:
+            return found
+        shares = np.empty((len(self), len(partition)), np.float32)
+        self.rows(self.network.conditionals[column].parents, slice(0))
+
+        def fill(block: slice) -> None:
+            shares[block] = self.distribution(column, block).shares(partition)
+
+        parallel_map(fill, self._blocks())
+        if not partition.is_cut:
+            if sum(kept.size for kept in list(self._shares.values())) > _MOST_KEPT_SHARES:
+                self._shares.clear()
+            self._shares[column] = shares
+        return shares
+
+    def _blocks(self) -> list[slice]:
         """Cut the particles into runs that stay in the processor's cache."""
         return [slice(start, start + _BLOCK) for start in range(0, len(self), _BLOCK)]
 
@@ -255,7 +275,7 @@ class Particles:
         def draw(block: slice) -> None:
             _put((codes, values), block, self.distribution(column, block).draw(uniforms[block]))
 
-        parallel_map(draw, self.blocks())
+        parallel_map(draw, self._blocks())
         return codes, values
 
     def _step(self, column: int) -> None:

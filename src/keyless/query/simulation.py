@@ -19,13 +19,13 @@ from keyless.infer.by_value import posterior_by_value
 from keyless.infer.exact import refuse_cells
 from keyless.infer.particles import Conditions, Evidence, Particles, meeting, parts_of
 from keyless.infer.rng import streams
-from keyless.kernels.odds import scatter
+from keyless.kernels.forward import tally
 from keyless.query.inference import LevelEngine, Strata, Table
 
 Kept = TypeVar("Kept")
 
 # The population has this many rows for each one observed, within limits, as powers of two.
-_ROWS_PER_OBSERVATION = 16
+_ROWS_PER_OBSERVATION = 8
 _POPULATION_BITS = 16, 18
 _FRESH_BITS = 15
 _STRATA, _MEMBERS_BITS = 512, 14
@@ -44,7 +44,7 @@ class SimulationEngine(LevelEngine):
     size: float = 0
 
     def population(self) -> Particles:
-        bits = int(np.clip(np.log2(_ROWS_PER_OBSERVATION * self.size + 1) + 1, *_POPULATION_BITS))
+        bits = int(np.clip(_bits(_ROWS_PER_OBSERVATION * self.size), *_POPULATION_BITS))
         return self._kept(("population", bits), lambda: self._particles((), {}, bits))
 
     def table(self, controlled: Sequence[int] = ()) -> Table:
@@ -105,13 +105,8 @@ class SimulationEngine(LevelEngine):
             column for column in columns if column != self._summed(columns, (), rows.columns)
         ]
         seen = particles.rows(counted)
-        is_thin = any(
-            np.bincount(parts_of(seen, c, self.partition(c)), None, len(self.partition(c)))[
-                self.partition(c).shares > 0
-            ].min()
-            < _ENOUGH_IN_GROUP / 4
-            for c in counted
-        )
+        asked = [column for column in counted if column not in self.question.amounts]
+        is_thin = any(self._fewest(seen, column) < _ENOUGH_IN_GROUP / 4 for column in asked)
         if is_thin and len(rows) * self._cells(counted) <= _MOST_BRANCHES:
             bits = max(0, bits + 2 - _bits(self._cells(counted)))
             return posterior_by_value(
@@ -133,7 +128,10 @@ class SimulationEngine(LevelEngine):
         One column is summed over and not counted, which removes most of the simulation error.
         """
         amounts = [column for column in amounts if column in self.network.scales]
-        summed = self._summed(columns, [*amounts, *particles.enumerated, *particles.known], known)
+        # Shares of whole levels are kept. Those of other parts would take too long for many rows.
+        cut = [c for c in columns if self.partition(c).is_cut and len(particles) > 2**_FRESH_BITS]
+        drawn = [*amounts, *cut, *particles.enumerated, *particles.known]
+        summed = self._summed(columns, drawn, known)
         counted = [column for column in columns if column != summed]
         refuse_cells(cells * self._cells(columns))
         rows, index = (
@@ -147,16 +145,12 @@ class SimulationEngine(LevelEngine):
         order = [*counted, *([] if summed is None else [summed])]
         width = self._cells(order[len(counted) :])
         sums = np.zeros((1 + len(amounts), cells * self._cells(counted), width))
-        for block in particles.blocks():
-            places = index[block].astype(np.uint32)[:, None]
-            mass = np.ones((len(places), 1))
-            if summed is not None:
-                mass = particles.distribution(summed, block).shares(self.partition(summed))
-            mass = mass if weights is None else mass * weights[block, None]
-            scatter(places, np.ascontiguousarray(mass), sums[0])
-            for column, total in zip(amounts, sums[1:], strict=True):
-                weighted = mass * np.nan_to_num(rows.values[column][block, None])
-                scatter(places, np.ascontiguousarray(weighted), total)
+        mass = np.ones((len(index), 1), np.float32)
+        if summed is not None:
+            mass = particles.shares(summed, self.partition(summed))
+        weights = np.ones(len(index)) if weights is None else weights
+        for total, by in zip(sums, [1, *(rows.values[c] for c in amounts)], strict=True):
+            tally(index, np.nan_to_num(weights * by), mass, total)
         sums = sums.reshape(-1, cells, *(len(self.partition(column)) for column in order))
         sums = sums.transpose(0, 1, *(2 + order.index(column) for column in columns))
         means = {
@@ -179,14 +173,16 @@ class SimulationEngine(LevelEngine):
 
     def _is_common(self, groups: Rows, is_met: np.ndarray) -> bool:
         """Whether enough simulated rows meet the evidence, in every level that is asked by."""
-        least = min(
-            (
-                np.bincount(groups[c][is_met], None, self.network.sizes[c]).min()
-                for c in groups.columns
-            ),
-            default=_ENOUGH_IN_GROUP,
-        )
-        return bool(is_met.sum() >= _ENOUGH_ROWS and least >= _ENOUGH_IN_GROUP)
+        met = groups.take(np.flatnonzero(is_met))
+        is_spread = all(self._fewest(met, column) >= _ENOUGH_IN_GROUP for column in met.columns)
+        return len(met) >= _ENOUGH_ROWS and is_spread
+
+    def _fewest(self, rows: Rows, column: int) -> int:
+        """Count the rows in a column's emptiest part, of those that its condition leaves."""
+        partition = self.partition(column)
+        is_open = partition.shares * self.question.evidence.get(column, 1) > 0
+        counts = np.bincount(parts_of(rows, column, partition), None, len(partition))
+        return int(counts[is_open].min(initial=len(rows)))
 
     def _cells(self, columns: Sequence[int]) -> int:
         return prod(len(self.partition(column)) for column in columns)
