@@ -83,7 +83,7 @@ def refuse_large(estimand: Estimand, has_ranges: bool) -> None:
     cells = max(prod(parts.values()), prod(question.shape)) * (last.size if last else 1)
     # Ranges tabulate some of the evidence too, though in fewer arrays.
     met = prod(len(question.partitions[c]) for c in question.evidence if c not in parts)
-    if cells * (max(min(met, 500) / 5, 1) if has_ranges else 1) > _MOST_CELLS[has_ranges]:
+    if cells * (max(min(met, 500) / 2, 1) if has_ranges else 1) > _MOST_CELLS[has_ranges]:
         alone = ", or for the estimate alone (uncertainty=False, --no-uncertainty)"
         raise LimitError(
             f"The answer would take a table of {cells:,} cells, which is too many to hold in 2 GB. "
