@@ -35,7 +35,9 @@ def test_a_function_gets_typed_rows_of_its_group_and_may_give_several_numbers(mo
 
 
 def test_rare_conditions_and_equal_groups_select_the_rows(model):
-    least = model.estimate(lambda rows: rows["income"].min(), {"income": ">6000"}, uncertainty=False)
+    least = model.estimate(
+        lambda rows: rows["income"].min(), {"income": ">6000"}, uncertainty=False
+    )
     assert least.to_polars()["estimate"].item() > 6000
     options = {"by": "rating", "groups": {"rating": 4}, "uncertainty": False}
     found = model.estimate(lambda rows: rows.select(pl.mean("rating")), **options)

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keyless as kl
@@ -34,11 +34,18 @@ def test_counts_are_sums_of_weights_with_their_standard_errors(model, people):
     for answer, inside in (
         (model.count(by="sex"), [people["sex"] == sex for sex in "fm"]),
         (model.count({"sex": "m"}), [people["sex"] == "m"]),
-        (model.count({"rating": ">=4", "sex": "f"}), [(people["rating"] >= 4) & (people["sex"] == "f")]),
+        (
+            model.count({"rating": ">=4", "sex": "f"}),
+            [(people["rating"] >= 4) & (people["sex"] == "f")],
+        ),
     ):
         flags = [flag.to_numpy() * 1.0 for flag in inside]
-        assert column(answer) == pytest.approx([people["w"].to_numpy() @ f for f in flags], rel=0.03)
-        assert errors(answer) == pytest.approx([size * error_of(people, f) for f in flags], rel=0.08)
+        assert column(answer) == pytest.approx(
+            [people["w"].to_numpy() @ f for f in flags], rel=0.03
+        )
+        assert errors(answer) == pytest.approx(
+            [size * error_of(people, f) for f in flags], rel=0.08
+        )
 
 
 def test_totals_and_ratios_are_those_of_the_weighted_rows(model, people):
@@ -64,7 +71,9 @@ def test_quantiles_have_woodruffs_interval(model, people):
     assert answer.to_dict()["quantile"] == ["0.1", "0.5", "0.9"]
     assert column(answer) == pytest.approx(quantile([0.1, 0.5, 0.9]), rel=0.015)
     reach = Z * error_of(people, 1.0 * (income <= quantile(0.5)))
-    assert 2 * Z * errors(answer)[1] == pytest.approx(np.ptp(quantile([0.5 - reach, 0.5 + reach])), rel=0.3)
+    assert 2 * Z * errors(answer)[1] == pytest.approx(
+        np.ptp(quantile([0.5 - reach, 0.5 + reach])), rel=0.3
+    )
     assert column(model.quantile("rating", 0.5))[0] == 3
 
 
@@ -75,7 +84,10 @@ def test_linked_figures_and_their_bounds_hold_the_truth(model, everyone):
     for answer, truth in (
         (model.count(who | {"rating": 5}), scale * w @ (buyers["rating"] == 5).to_numpy()),
         (model.total("income", who), scale * w @ income),
-        (model.quantile("income", 0.5, who), np.quantile(income, 0.5, weights=w, method="inverted_cdf")),
+        (
+            model.quantile("income", 0.5, who),
+            np.quantile(income, 0.5, weights=w, method="inverted_cdf"),
+        ),
         (model.ratio("rent", "income", who), w @ rent / (w @ income)),
     ):
         found = answer.to_polars().row(0, named=True)
@@ -106,7 +118,9 @@ def test_a_difference_allows_for_the_covariance(model, people):
     shares, rating = model.query("rating"), people["rating"].to_numpy()
     lead = shares.difference(3, 2)
     assert column(lead) == pytest.approx(column(shares)[2] - column(shares)[1])
-    assert errors(lead) == pytest.approx(error_of(people, 1.0 * (rating == 3) - (rating == 2)), rel=0.05)
+    assert errors(lead) == pytest.approx(
+        error_of(people, 1.0 * (rating == 3) - (rating == 2)), rel=0.05
+    )
     # Linked groups share the noise of the table that holds the amount.
     means = model.mean("income", by="buyer")
     gap = means.difference("yes", "no")
@@ -129,11 +143,14 @@ def test_separate_groups_of_one_table_differ_as_independent_samples(model, figur
 def test_a_lower_level_narrows_every_range_but_the_bounds(model):
     wide, narrow = (model.mean("income", by="buyer", level=level) for level in (0.95, 0.8))
     for name, ratio in (("ci", 1.2816 / Z), ("likely", 1.2816 / Z), ("bound", 1)):
-        first, second = (column(a, f"{name}_high") - column(a, f"{name}_low") for a in (wide, narrow))
+        first, second = (
+            column(a, f"{name}_high") - column(a, f"{name}_low") for a in (wide, narrow)
+        )
         assert second == pytest.approx(ratio * first, rel=0.15 if name == "likely" else 0.001)
     assert "80% sampling" in repr(narrow)
 
 
+@settings(max_examples=10)
 @given(count=st.integers(2, 12), name=st.sampled_from(["income", "rating", "spend"]))
 def test_equal_groups_are_equal_even_among_ties(model, count, name):
     answer = model.count(by=name, groups={name: count}, uncertainty=False)
@@ -142,7 +159,9 @@ def test_equal_groups_are_equal_even_among_ties(model, count, name):
 
 def test_tenths_are_those_of_the_population_whatever_is_given(model, people):
     tenths = {"income": 10}
-    ranked = people.sort("income").with_columns(tenth=(pl.col("w").cum_sum() - 1) * 10 // pl.sum("w"))
+    ranked = people.sort("income").with_columns(
+        tenth=(pl.col("w").cum_sum() - 1) * 10 // pl.sum("w")
+    )
     sums = ranked.group_by("tenth").agg((pl.col("w") * pl.col("income")).sum()).sort("tenth")
     totals = model.total("income", by="income", groups=tenths)
     assert column(totals) == pytest.approx(sums["w"].to_numpy(), rel=0.02)

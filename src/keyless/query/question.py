@@ -147,8 +147,11 @@ class Question:
 
     @cached
     def measured(self) -> tuple[int, ...]:
-        """The columns that are asked about, as against those that say of whom."""
-        return (*(axis.column for axis in self.targets), *self.amounts)
+        """The columns that are asked about, as against those that say of whom.
+
+        A count asks about nothing but whom.
+        """
+        return (*(axis.column for axis in self.targets), *self.amounts) or tuple(self.partitions)
 
     @cached
     def group(self) -> Total:
