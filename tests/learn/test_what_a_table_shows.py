@@ -20,6 +20,19 @@ def beside(model, rows, target, by):
     return found.join(seen, [target, by], how="left").with_columns(pl.col("seen").fill_null(0))
 
 
+def test_one_way_shares_are_exact_given_the_tables_own_parents():
+    random = np.random.default_rng(0)
+    trait = random.normal(size=1500)
+    cuts = [-2.8, -1, 0, 0.3, 2.5]
+    rows = words(**{c: np.digitize(trait + random.normal(size=1500), cuts) for c in "ab"})
+    weights = random.lognormal(0.3 * trait, 0.5)
+    model = kl.fit(kl.Table(rows.with_columns(w=weights), weight="w"))
+    for column in rows.columns:
+        found = model.query(column, uncertainty=False).to_polars()
+        own = [weights @ (rows[column] == level).to_numpy() for level in found[column]]
+        assert found["estimate"].to_numpy() == pytest.approx(own / weights.sum(), abs=1e-5)
+
+
 @pytest.fixture(scope="module")
 def postcodes():
     """A thousand postcodes in ten regions. Floods go by postcode, and more so in two regions."""

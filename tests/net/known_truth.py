@@ -52,7 +52,9 @@ class World:
 
     def table(self, children, count, rng):
         shared = self.shared(count, rng)
-        return labelled(shared | {f"y{i}": drawn(self.shares(i, shared), rng) for i in children})
+        rows = labelled(shared | {f"y{i}": drawn(self.shares(i, shared), rng) for i in children})
+        # Listed labels are taken as meant, where many numbered ones would pass for ids.
+        return kl.Table(rows, levels={x: rows[x].unique().sort().to_list() for x in shared})
 
     def fit(self, count, rng):
         own = range(len(self.children))

@@ -10,12 +10,11 @@ import numpy as np
 
 from keyless.core.rows import Floats, Rows
 from keyless.learn.cells import Cells, Group
+from keyless.learn.conditionals.prior import LOOSENING
 from keyless.learn.conditionals.responses import Response
 from keyless.learn.structure.screen import STRONG_EVIDENCE
 
 _STEPS = 5
-# A link multiplies two tables' effects, so what is best for each alone shrinks it twice over.
-_LOOSENING = 5
 # A prior variance that shrinks next to nothing, and still leaves every level possible.
 _FLAT = 1000.0
 
@@ -82,7 +81,7 @@ def _fit(
         response, intercept = response.dispersed(freedom.sum()), intercept + shift
         if turn < _STEPS:
             squares, determined = (np.sum(v, where=least <= prior) for v in (logits**2, freedom))
-            prior = float(np.clip(squares / (determined + 1e-12), 1e-8, _FLAT / _LOOSENING))
+            prior = float(np.clip(squares / (determined + 1e-12), 1e-8, _FLAT / LOOSENING))
         if turn == _STEPS - 1:
-            prior, scale = (_FLAT, 1) if is_unshrunk else (prior, _LOOSENING)
+            prior, scale = (_FLAT, 1) if is_unshrunk else (prior, LOOSENING)
     return logits + intercept, response

@@ -16,13 +16,8 @@ from keyless.learn.conditionals.splines import WAVES, Spline, waves
 RANK = 3
 """In how many ways the levels of a column are taken to differ."""
 
-_SMOOTH_SHARE = 0.25
-_ALIKE_SHARE = 0.4
-_RARITY = 0.2
-_FEW_LEVELS = 6
-_MOST_PAIR_FEATURES = 120
-# The variance from which the tuning of each kind of component starts.
-_START = {"free": 0.2, "rest": 0.03, "alike": 0.2, "index": 0.2, "smooth": 0.05, "trend": 0.2}
+# The variance from which the tuning of a main effect's components starts.
+_START = 0.1
 
 
 @dataclass(frozen=True)
@@ -83,7 +78,7 @@ def main_effects(
             groups[c]: _nearest(splines[c].by_level, shares[c], part) if c in splines else part
             for c, part in by_level.items()
         }
-        return Component(kind, loadings, _START[kind])
+        return Component(kind, loadings, _START)
 
     def components() -> Iterator[Component]:
         for column in columns:
@@ -94,12 +89,11 @@ def main_effects(
                 kinds = [kind for kind, part in splines[column].parts.items() for _ in part.T]
                 for kind in splines[column].parts:
                     own = np.eye(len(kinds))[:, np.equal(kinds, kind)]
-                    yield Component(kind, {groups[column]: own}, _START[kind])
+                    yield Component(kind, {groups[column]: own}, _START)
                 continue
             yield component("rest" if is_alike else "free", {column: np.eye(size)})
             if size > 3:
                 yield component("smooth", {column: _waves(size)})
-            if size > _FEW_LEVELS:
                 yield component("trend", {column: _trend(size)})
         if len(responses) > 1:
             yield component("index", _indices(responses, shares))
@@ -132,17 +126,15 @@ def _trend(levels: int) -> Floats:
 
 
 def level_prior(shares: Floats, company: Floats | None) -> Floats:
-    """Levels move together if they are neighbours or keep like company; rare ones move further."""
+    """Levels move alone, with their neighbours and with those in like company, in equal parts."""
     levels = len(shares)
     if levels < 3:
         return np.eye(levels)
-    rarity = (shares + 0.002) ** -_RARITY
-    prior = (1 - _SMOOTH_SHARE - _ALIKE_SHARE) * np.diag(rarity**2 / (rarity**2).mean())
-    prior += _SMOOTH_SHARE * _waves(levels) @ _waves(levels).T
+    prior = np.eye(levels) + _waves(levels) @ _waves(levels).T
     if company is not None:
         alike = scores(company, shares, levels)
-        prior += _ALIKE_SHARE * alike @ alike.T / max(shares @ (alike**2).sum(axis=1), 1)
-    return np.asarray(prior)
+        prior += alike @ alike.T / max(shares @ (alike**2).sum(axis=1), 1)
+    return np.asarray(prior / 3)
 
 
 def _indices(responses: Mapping[int, Floats], shares: Mapping[int, Floats]) -> dict[int, Floats]:
@@ -154,11 +146,11 @@ def _indices(responses: Mapping[int, Floats], shares: Mapping[int, Floats]) -> d
     return dict(zip(responses, parts, strict=True))
 
 
-def pair_bases(leading: Mapping[int, Floats]) -> dict[Group, Floats]:
-    """Let the leading scores of each pair of columns multiply: fewer of them, if there are many."""
+def pair_bases(leading: Mapping[int, Floats], most: int) -> dict[Group, Floats]:
+    """Let the leading scores of each pair of columns multiply: fewer, past `most` features."""
     widths = [found.shape[1] for found in leading.values()]
-    if sum(a * b for a, b in combinations(widths, 2)) > _MOST_PAIR_FEATURES:
-        leading = {column: found[:, :2] for column, found in leading.items()}
+    if sum(a * b for a, b in combinations(widths, 2)) > most:
+        leading = {column: found[:, : RANK - 1] for column, found in leading.items()}
     bases: dict[Group, Floats] = {}
     for a, b in combinations(sorted(c for c in leading if leading[c].size), 2):
         products = leading[a][:, None, :, None] * leading[b][None, :, None, :]

@@ -132,8 +132,12 @@ def fit_logit(
     effects: Effects,
     rounds: Sequence[int],
     start: Logit | None = None,
+    loosening: float = 1,
 ) -> Logit:
-    """Add effects to a fit. Each round retunes the prior that many times, then refits."""
+    """Add effects to a fit. Each round retunes the prior that many times, then refits.
+
+    The refit is under `loosening` times the tuned variance.
+    """
     design = _Design(rows, sizes, base.mass, effects)
     penalty = GaussianPrior(effects, design.features, design.gram, start.penalty if start else None)
     coefficients = np.zeros((design.width, base.seen.shape[1]))
@@ -150,7 +154,7 @@ def fit_logit(
             base = base.as_noisy_as(response)
         curvature = response.curvature()
         slope = point.slope + design.gram @ point.coefficients @ curvature
-        posterior = penalty.tune(curvature, slope, steps)
+        posterior = penalty.tune(curvature, slope, steps).loosened(loosening)
         point, freedom = _refit(design, base, posterior, curvature, point), posterior.freedom
     logits = design.cells.split(design.logits(point.intercept, point.coefficients))
     return Logit(

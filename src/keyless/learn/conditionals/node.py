@@ -9,9 +9,10 @@ from keyless.core.network import Conditional, Term
 from keyless.core.rows import Rows
 from keyless.learn.blocks import Edge
 from keyless.learn.cells import Cells
+from keyless.learn.conditionals.design import Candidates
 from keyless.learn.conditionals.numeric import fit_number
 from keyless.learn.conditionals.table import smoothed
-from keyless.learn.conditionals.terms import Candidates, TermLearner
+from keyless.learn.conditionals.terms import TermLearner
 from keyless.learn.counts import count
 from keyless.learn.information import cell_scales, is_even
 
@@ -29,13 +30,11 @@ class Fitter:
     sizes: Sequence[int]
     require: Collection[Edge]
     numbers: Collection[int]
-    is_sparse: bool
     learner: Callable[[Candidates], TermLearner]
 
     def is_plain(self, node: Candidates) -> bool:
         """Whether the search's table is all that a node needs."""
-        is_whole = node.bars.keys() == set(node.parents) and (self.is_sparse or not node.parents)
-        return is_whole and not any(c in self.numbers for c in (*node.parents, node.child))
+        return not node.bars and node.child not in self.numbers
 
     def fit(self, node: Candidates) -> Conditional:
         child, sizes = node.child, self.sizes

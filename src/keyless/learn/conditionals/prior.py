@@ -16,6 +16,9 @@ from keyless.core.rows import Floats
 from keyless.learn.cells import Group
 from keyless.learn.conditionals.effects import Effects
 
+LOOSENING = 5
+"""What is best for one effect alone shrinks a link, which multiplies several, many times over."""
+
 _LEVELS_PRIOR_WEIGHT = 2.0
 
 
@@ -33,6 +36,12 @@ class Posterior:
 
     def coefficients(self, z: Floats) -> Floats:
         return self.left @ z @ self.right.T
+
+    def loosened(self, factor: float) -> "Posterior":
+        """Return what a prior with `factor` times the variance would have given."""
+        root, precision = np.sqrt(factor), 1 + factor * (self.precision - 1)
+        mean = root * self.mean * self.precision / precision
+        return Posterior(root * self.left, self.right, precision, mean)
 
     @property
     def freedom(self) -> float:

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 
 from keyless.core.ipf import Constraint, ipf
+from keyless.core.numbers import FEWEST
 from keyless.core.rows import Floats, Indices
 from keyless.learn.cells import Cells, odds_of
-from keyless.learn.conditionals.splines import FEWEST_OBSERVATIONS
 from keyless.learn.conditionals.table import UNSEEN
 
 
@@ -131,7 +131,7 @@ class Gaussian:
 
     def moments(self, cells: Cells) -> tuple[Floats, Floats, float]:
         sums = cells.total(np.column_stack([self.slopes(), self.mass / self.variance, self.counts]))
-        sums *= sums[:, 2:].round(6) >= FEWEST_OBSERVATIONS
+        sums *= sums[:, 2:].round(6) >= FEWEST
         return sums[:, :1], sums[:, 1:2], 1.0
 
     def step(self, cells: Cells, logits: Floats, prior: Floats) -> tuple[Floats, Floats]:
@@ -142,7 +142,7 @@ class Gaussian:
     def is_private(self, cells: Cells) -> np.ndarray:
         """Mark the cells that hold someone, but too few to have an effect of their own."""
         counts = cells.total(self.counts[:, None])[:, 0].round(6)
-        return np.asarray((counts > 0) & (counts < FEWEST_OBSERVATIONS))
+        return np.asarray((counts > 0) & (counts < FEWEST))
 
 
 Response = Multinomial | Gaussian

@@ -12,10 +12,11 @@ from keyless.core.network import Conditional, parents_first
 from keyless.core.rows import Floats, Rows
 from keyless.learn.blocks import Block
 from keyless.learn.collapse import RowForms
+from keyless.learn.conditionals.design import Candidates
 from keyless.learn.conditionals.node import Fitter
 from keyless.learn.conditionals.profiles import MOST_LEVELS, Profiles, profile
 from keyless.learn.conditionals.splines import Spline
-from keyless.learn.conditionals.terms import Candidates, TermLearner
+from keyless.learn.conditionals.terms import TermLearner
 from keyless.learn.counts import WORK_WORTH_THREADS, RowCounter, count
 from keyless.learn.information import stabilised
 from keyless.learn.settings import Settings
@@ -189,7 +190,7 @@ class _Part:
             return TermLearner(node, *known, profiles, splines)
 
         rows, require = self.views.rows, self.settings.require
-        fitter = Fitter(rows, self.sizes, require, self.numbers, is_sparse, learner)
+        fitter = Fitter(rows, self.sizes, require, self.numbers, learner)
         if is_learned := not all(map(fitter.is_plain, nodes)):
             shares, splines = {**together.shares, **self.shares}, self.splines
             profiles = replace(together, shares=shares, company=self.profiles.company)
@@ -203,16 +204,20 @@ class _Part:
 
         That is the log of the odds against it. What the search or the screen found starts even.
         Where weak effects are everywhere, a shared column's is kept, as it adds to the link.
+        Nothing is tried where the search's table leaves nothing to find.
         """
         found, parents = self.signals[child], self.parents[child]
         evidence = dict(zip(found.columns, found.log_bayes_factor.tolist(), strict=True))
         evidence |= dict.fromkeys(parents, np.inf)
         ranked = sorted(self.earlier[child], key=lambda c: (-evidence.get(c, 0), c))
         bars = {column: 0.0 for column in ranked if evidence.get(column, 0) > bar}
+        links = [] if is_sparse else [column for column in ranked if column in self.shared]
+        # The screen goes by level, so it has little power for numbers and for many levels.
+        unscreened = [c for c in (bars if is_sparse else ranked) if self.numbers & {c, child}]
+        unscreened += [c for c in ranked if self.sizes[c] > MOST_LEVELS and not is_sparse]
+        if bars.keys() == set(parents) and not links and not unscreened:
+            return Candidates(child, parents, ranked, {})
         if not is_sparse:
-            # The screen goes by level, and so has little power for numbers.
-            links = [column for column in ranked if column in self.shared]
-            unscreened = [c for c in ranked if self.numbers.intersection((c, child))]
             bars = dict.fromkeys([*links, *unscreened, *ranked[:_FREELY_KEPT]], bar) | bars
             bars |= dict.fromkeys(links[:_FREELY_KEPT] if is_dense else (), -np.inf)
         return Candidates(child, parents, ranked, bars, () if child in self.shared else unshrunk)

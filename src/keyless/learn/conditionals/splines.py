@@ -6,11 +6,9 @@ import numpy as np
 
 from keyless._util.threads import cached
 from keyless.core.network import Curve
+from keyless.core.numbers import FEWEST
 from keyless.core.partition import Partition
 from keyless.core.rows import Codes, Floats, Indices, Rows
-
-FEWEST_OBSERVATIONS = 5
-"""A Gaussian effect fitted to fewer would give away a person's value."""
 
 _KNOTS = 96
 WAVES = 9
@@ -46,7 +44,7 @@ class Spline:
             return np.asarray(values / np.sqrt(mass @ values**2 + 1e-12))
 
         # Waves run along the ranks, stretched in the tails as far as enough rows lie beyond.
-        tail = min(2 * FEWEST_OBSERVATIONS / rows.effective_size, 0.25)
+        tail = min(2 * FEWEST / rows.effective_size, 0.25)
         ranks = (mass.cumsum() - mass / 2).clip(tail, 1 - tail)
         place = (ranks + (1 + np.log(ranks / (1 - ranks)) / np.log(1 / tail - 1)) / 2) / 2
         lines = [standard(np.arcsinh(knots / unit)), standard(place) / 2]

@@ -41,9 +41,9 @@ def smoothed(counts: Floats, scales: Floats | None = None) -> tuple[Floats, floa
 
 def _zeros(counts: Floats) -> np.ndarray:
     """Mark, as (cells, levels), the structural zeros of a family and of each parent alone."""
-    is_zero = structural_zeros(counts.reshape(-1, counts.shape[-1])).reshape(counts.shape)
-    parents = set(range(counts.ndim - 1))
+    flat, parents = counts.reshape(-1, counts.shape[-1]), set(range(counts.ndim - 1))
+    is_zero = structural_zeros(flat, len(parents) == 1).reshape(counts.shape)
     for parent in parents if len(parents) > 1 else ():
         pair = counts.sum(axis=tuple(parents - {parent}), keepdims=True)
         is_zero |= structural_zeros(pair.reshape(-1, counts.shape[-1])).reshape(pair.shape)
-    return is_zero.reshape(-1, counts.shape[-1])
+    return is_zero.reshape(flat.shape)

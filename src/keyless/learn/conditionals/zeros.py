@@ -8,25 +8,22 @@ from keyless.core.rows import Floats
 _MANY_EXPECTED = 20
 
 
-def structural_zeros(counts: Floats) -> NDArray[np.bool_]:
+def structural_zeros(counts: Floats, is_pair: bool = True) -> NDArray[np.bool_]:
     """Mark the empty cells of a two-way table that independence would have given many rows.
 
-    Cells too thin to tell alone are judged together: all the others of a line that has only one
-    level, and all those between parts of the table that have no level in common, as postcodes
-    nested in regions or a filter question's "not asked" make.
+    Cells too thin to tell alone are judged together, if they lie between parts of the table that
+    have no level in common, as postcodes nested in regions or a filter's "not asked" make. Only
+    those are marked unless the table is a pair of columns: given several parents, many a rare
+    level is missing by chance.
     """
     is_seen = counts > 0
     lines, levels = counts.sum(axis=1, keepdims=True), counts.sum(axis=0)
-    expected = np.where(is_seen, 0, lines * (levels / levels.sum()))
-    if expected.sum() < _MANY_EXPECTED:
-        return np.zeros(counts.shape, bool)
-    is_fixed = is_seen.sum(axis=1, keepdims=True) == 1
-    missed = np.where(is_fixed, expected.sum(axis=1, keepdims=True), expected)
-    is_zero = missed.round(6) >= _MANY_EXPECTED
-    if not (is_seen.all(axis=0).any() or is_seen.all(axis=1).any()):
-        is_zero |= _between_parts(counts)
-    found: NDArray[np.bool_] = is_zero & (expected > 0)
-    return found
+    expected = np.where(is_seen, 0, lines * (levels / levels.sum())).round(6)
+    is_zero = (expected >= _MANY_EXPECTED) & is_pair
+    is_joined = is_seen.all(axis=0).any() or is_seen.all(axis=1).any()
+    if not is_joined and expected.sum() >= _MANY_EXPECTED:
+        is_zero |= _between_parts(counts) & (lines > 0) & (levels > 0)
+    return np.asarray(is_zero)
 
 
 def _between_parts(counts: Floats) -> NDArray[np.bool_]:
