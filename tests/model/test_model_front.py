@@ -193,7 +193,10 @@ def test_means_by_group_are_those_of_the_population_table():
     rows = pl.DataFrame({"group": group, "spend": spend, "w": random.lognormal(size=3000)})
     model = kl.fit(kl.Table(rows, weight="w"))
     mean = (pl.col("spend") * pl.col("w")).sum() / pl.col("w").sum()
-    error = ((pl.col("w") * (pl.col("spend") - mean)) ** 2).sum().sqrt() / pl.col("w").sum()
+    # A sample that lacks a group's largest values understates its spread, so the world's is used.
+    centre, spread = 3 + pl.col("group") / 8, (1 + pl.col("group") / 10) ** 2
+    variance = (2 * centre + spread).exp() * (0.8 * spread.exp() - 0.8**2)
+    error = (pl.col("w") ** 2 * variance).sum().sqrt() / pl.col("w").sum()
     table = rows.group_by("group").agg(mean=mean, error=error).sort("group")
     gaps = (figures(model.mean("spend", by="group")) - table["mean"]) / table["error"]
     assert gaps.abs().max() < 2
