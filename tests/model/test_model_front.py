@@ -193,16 +193,19 @@ def test_means_by_group_are_those_of_the_population_table():
     rows = pl.DataFrame({"group": group, "spend": spend, "w": random.lognormal(size=3000)})
     model = kl.fit(kl.Table(rows, weight="w"))
     mean = (pl.col("spend") * pl.col("w")).sum() / pl.col("w").sum()
-    # A sample that lacks a group's largest values understates its spread, so the world's is used.
+    # A sample that misses the largest values understates its spread, so the true one is a floor.
     centre, spread = 3 + pl.col("group") / 8, (1 + pl.col("group") / 10) ** 2
     variance = (2 * centre + spread).exp() * (0.8 * spread.exp() - 0.8**2)
-    error = (pl.col("w") ** 2 * variance).sum().sqrt() / pl.col("w").sum()
+    squares = (
+        (pl.col("w") ** 2 * each).sum() for each in (variance, (pl.col("spend") - mean) ** 2)
+    )
+    error = pl.max_horizontal(*squares).sqrt() / pl.col("w").sum()
     table = rows.group_by("group").agg(mean=mean, error=error).sort("group")
     gaps = (figures(model.mean("spend", by="group")) - table["mean"]) / table["error"]
     assert gaps.abs().max() < 2
     wanted, allowed = rows.filter(pl.col("group") >= 5).select(mean=mean, error=error).row(0)
-    assert figures(model.mean("spend", {"group": ">=5"})) == pytest.approx([wanted], abs=allowed)
-    assert figures(model.mean("spend")) == pytest.approx([rows.select(mean).item()], rel=0.001)
+    assert figures(model.mean("spend", {"group": ">=5"})) == pytest.approx(wanted, abs=allowed)
+    assert figures(model.mean("spend")) == pytest.approx(rows.select(mean).item(), rel=0.001)
 
 
 def test_a_drawn_number_lies_in_its_drawn_band():

@@ -13,6 +13,7 @@ from keyless.prepare.summaries import ColumnSummary, NumberGroups
 
 _LEAST_ROWS = 20
 _HEAP_ROWS = 50
+_END_ROWS = 400
 _CALENDAR = [
     ("Y", 10),
     ("Y", 5),
@@ -61,7 +62,11 @@ def choose_edges(
     for step in range(1, bins):
         edges.append(cutter.cut(step / bins, slack, edges))
     if bins > 2 and not wanted:
-        edges += cutter.tail(max(edges), 1 / bins)
+        top = cutter.tail(max(edges), 1 / bins)
+        # Other columns change fastest at a number's ends, which a large table can show.
+        outer = [1 / bins / part for part in (3, 9) if size / bins / part >= _END_ROWS]
+        ends = [*outer, *(1 - share for share in outer[len(top) :])]
+        edges += top + [cutter.cut(end, min(end, 1 - end) / 2, edges) for end in ends]
     for summary in () if wanted else (h for h in summaries if not h.counted and h.numbers.size):
         edges += _oversampled(summary.numbers, [*fixed, *edges], 0.5 / bins, dated)
     kept = _well_filled(edges, [*fixed, *spikes], groups)
