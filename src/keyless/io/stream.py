@@ -78,7 +78,9 @@ class StreamSource(LargeSource):
             batch = held.add(batch) if held else batch
             expected = (_priorities(batch, sampling) * sampling.rate).astype(np.float32)
             np.add.at(bounds, _hashes(batch, parts, sampling) % len(bounds), expected)
-            held = held if held and held.at_least <= sampling.most else None
+            # Buckets in use show that there are too many rows before a costly merge does.
+            if held and max(held.at_least, int(np.count_nonzero(bounds))) > sampling.most:
+                held = None
         if held and len(whole := held.of([])) <= sampling.most:
             return whole, False
 
