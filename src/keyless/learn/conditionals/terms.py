@@ -113,9 +113,8 @@ class TermLearner:
         first = pattern = np.arange(len(rows))
         if offset is None:
             first, pattern = grouped(gridded, gridded.columns)
-        kept, factors = systematic_sample(
-            np.bincount(pattern, stable.mass) * 1.0, MOST_FITTED // count
-        )
+        held = np.bincount(pattern, stable.mass).astype(np.float64)
+        kept, factors = systematic_sample(held, MOST_FITTED // count)
         place = np.full(len(first), len(kept))
         place[kept] = np.arange(len(kept))
 
@@ -176,5 +175,5 @@ class TermLearner:
                 continue
             cells = Cells(rows, self.sizes, [group]).codes[:, 0].astype(np.intp)
             counts = np.bincount(cells * count + codes, rows.mass, size).reshape(-1, count)
-            if (is_zero := structural_zeros(counts * 1.0, len(group) == 1)).any():
+            if (is_zero := structural_zeros(counts.astype(np.float64), len(group) == 1)).any():
                 yield group, is_zero * np.log(UNSEEN)
