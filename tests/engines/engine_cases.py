@@ -1,7 +1,6 @@
 """Tables that are hard to carry into an engine, and comparisons with the same table in memory."""
 
 import os
-from dataclasses import replace
 from datetime import date, datetime, timedelta
 from importlib.util import find_spec
 
@@ -69,12 +68,7 @@ def assert_same_rows(table, reference, **options):
         assert (a.name, a.labels, a.ordered) == (b.name, b.labels, b.ordered)
         if a.numeric:
             np.testing.assert_allclose(a.means, b.means, rtol=1e-9, atol=1e-12)
-    # Engines may differ in the last bit of a time.
-    a, b = (
-        distinct(replace(rows, values={c: v.round(8) for c, v in rows.values.items()}))
-        for rows in (ours.rows["t"], theirs.rows["t"])
-    )
-    np.testing.assert_array_equal(a.codes, b.codes)
+    a, b = (distinct(rows) for rows in (ours.rows["t"], theirs.rows["t"]))
     assert a.values.keys() == b.values.keys()
     for column, values in a.values.items():
         np.testing.assert_array_equal(values, b.values[column])

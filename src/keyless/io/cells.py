@@ -75,7 +75,9 @@ class NumberCells:
         """The numbers, with NaN for null."""
         series = self.series
         if isinstance(series.dtype, pl.Datetime):
-            series = series.dt.replace_time_zone(None).dt.epoch("us") / 1e6 / 86400
+            # NumPy divides as SQL does, where polars multiplies by the inverse.
+            ticks = series.dt.replace_time_zone(None).dt.epoch("us").to_numpy()
+            series = pl.Series(ticks / 1e6 / 86400)
         elif isinstance(series.dtype, pl.Duration):
             series = series.dt.total_microseconds() / 1e6
         elif series.dtype == pl.Time:
