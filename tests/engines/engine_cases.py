@@ -69,6 +69,7 @@ def assert_same_rows(table, reference, **options):
         if a.numeric:
             np.testing.assert_allclose(a.means, b.means, rtol=1e-9, atol=1e-12)
     a, b = (distinct(rows) for rows in (ours.rows["t"], theirs.rows["t"]))
+    np.testing.assert_array_equal(a.codes, b.codes)
     assert a.values.keys() == b.values.keys()
     for column, values in a.values.items():
         np.testing.assert_array_equal(values, b.values[column])
