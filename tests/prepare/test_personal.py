@@ -105,3 +105,8 @@ def test_nothing_private_leaves_the_fit_but_fuse_carries_it(tmp_path):
     shown += f"{model} {model.notes} {model.sample(50).rows()} {(tmp_path / 'r.html').read_text()}"
     assert "example.org" not in shown and not any(name in shown for name in PRIVATE["name"])
     assert model.fuse(rows)[rows.columns].equals(rows)
+
+
+def test_running_numbers_that_two_tables_share_stay_as_their_link():
+    rows = pl.DataFrame({"x": [f"v{i % 200:03}" for i in range(4000)], "y": ["u", "v"] * 2000})
+    assert "x" in prepare({"a": rows, "b": rows.rename({"y": "z"})}).codebook.names

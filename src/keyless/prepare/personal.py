@@ -67,7 +67,7 @@ _SERIAL = re.compile(r"([^\W\d]{0,12}[-_ #]?)[0-9]{3,}")
 _AREA = re.compile(r"[EWSN][0-9]{8}")
 
 
-def reason_to_hide(name: str, summary: ColumnSummary) -> Reason | None:
+def reason_to_hide(name: str, summary: ColumnSummary, shared: bool = False) -> Reason | None:
     """Say what a column holds that is private. Labels that the user lists are taken as meant."""
     if summary.closed or summary.dated:
         return None
@@ -79,7 +79,7 @@ def reason_to_hide(name: str, summary: ColumnSummary) -> Reason | None:
     words = words[:: len(words) // _LOOKED_AT + 1]
     if _are_phones(name, words, summary):
         return PHONES
-    if _is_a_person_id(name, words, summary):
+    if _is_a_person_id(name, words, summary, shared):
         return ID
     if len(words) < 3:
         return None
@@ -178,7 +178,7 @@ def _name_parts(text: str) -> list[str]:
     return parts if len(parts := re.findall(r"[^\W\d_]+", plain)) <= 5 else []
 
 
-def _is_a_person_id(name: str, words: Sequence[str], summary: ColumnSummary) -> bool:
+def _is_a_person_id(name: str, words: Sequence[str], summary: ColumnSummary, shared: bool) -> bool:
     groups, distinct = summary.groups, summary.distinct
     if names_a_thing(name) or summary.bands or not groups.integral:
         return False
@@ -192,7 +192,8 @@ def _is_a_person_id(name: str, words: Sequence[str], summary: ColumnSummary) -> 
         return True
     if _share(_TOKEN.fullmatch, words) > 0.8:
         return True
-    if names_a_code(name) or distinct <= 2 * FEW_VALUES:
+    # Running numbers that several tables hold are areas or products, as the tables have no key.
+    if shared or names_a_code(name) or distinct <= 2 * FEW_VALUES:
         return False
     if not words:
         return _is_a_run(summary) and groups.lows[0] >= 100_000 and not names_a_measure(name)

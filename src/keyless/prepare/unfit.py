@@ -17,7 +17,9 @@ def reason_to_leave(name: str, summaries: Sequence[ColumnSummary]) -> Reason | N
     One table is enough if what it holds is private.
     """
     meant = any(summary.closed for summary in summaries)
-    private = (reason_to_hide(name, summary) for summary in summaries if not meant)
+    private = (
+        reason_to_hide(name, summary, len(summaries) > 1) for summary in summaries if not meant
+    )
     reasons = [_reason(name, summary, len(summaries) > 1) for summary in summaries]
     return next(filter(None, private), reasons[0] if all(reasons) else None)
 
