@@ -101,6 +101,15 @@ def test_a_bin_with_one_person_says_nothing_of_them_and_the_columns_mean_is_kept
         assert rest == pytest.approx(3e5)
 
 
+def test_one_person_among_heaps_leaves_no_trace_of_their_value():
+    heaps = np.repeat(np.arange(10, 400, 10), 30)
+    first, second = (
+        described(np.append(heaps, own), bins={"x": [100, 300]})[0] for own in (123, 287)
+    )
+    assert np.array_equal(stored_figures(first), stored_figures(second))
+    assert np.array_equal(first.variances, second.variances)
+
+
 def test_a_rare_least_value_is_not_in_a_label():
     ages = np.append(RNG.integers(21, 80, 2000), 17)
     assert described(ages)[0].labels[0].startswith("<")

@@ -74,7 +74,7 @@ def binned_numbers(
         held = groups if rest.size else NumberGroups(*found.T[[0, 1, 2, 3, 3]])
         spread = (held.means - held.weights @ held.means) ** 2 + (held.highs - held.lows) ** 2 / 12
         variances[level] = held.weights @ spread
-    table = _with_mean(np.concatenate(pieces), spans, sources[0])
+    table = _with_mean(np.concatenate(pieces), spans, sources[0], [g.size > 0 for g in loose])
     means = np.full(size, np.nan)
     means[: len(spans)] = np.bincount(table[:, 0].astype(int), table[:, 3] * table[:, 4])
     grains = grains_of(loose, step)
@@ -163,13 +163,18 @@ def _snapped(ends: Floats, decimals: int | None) -> Floats:
     return np.round(moved, decimals) + 0.0
 
 
-def _with_mean(pieces: Floats, spans: Sequence[Span], groups: NumberGroups) -> Floats:
-    """Move the mean of every range by the same part of its room, to give the column its own."""
+def _with_mean(
+    pieces: Floats, spans: Sequence[Span], groups: NumberGroups, has_runs: Sequence[bool]
+) -> Floats:
+    """Move the mean of every run by the same part of its room, to give the column its own.
+
+    A stand-in stays as it is, or it would show what it stands in for.
+    """
     level, low, high, mean, share = pieces.T
     places = np.array(spans)[1:, 0].searchsorted(groups.means, "right")
     weights = share * np.bincount(places, groups.weights, len(spans))[level.astype(int)]
     gap = groups.weights @ groups.means - weights @ mean
-    room = np.minimum(mean - low, high - mean)
+    room = np.minimum(mean - low, high - mean) * np.array(has_runs)[level.astype(int)]
     if abs(gap) > 1e-12 * (weights @ np.abs(mean)) and (whole := weights @ room) > 0:
         mean += np.clip(gap / whole, -0.9, 0.9) * room
     return pieces

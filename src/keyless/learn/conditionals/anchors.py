@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from keyless.core.linear import LinearForm
-from keyless.core.numbers import FEWEST, roundest
+from keyless.core.numbers import roundest
 from keyless.core.odds import quantile_levels
 from keyless.core.rows import Floats, Indices, Rows
 from keyless.infer.regression import inside_bins
+from keyless.learn.conditionals.residuals import FEWEST_ROWS
 from keyless.learn.conditionals.scores import Scores
 
 # In units of the regression's own residual.
@@ -52,7 +53,7 @@ def common_rates(values: Floats, others: Floats) -> list[float]:
     """Return 1, and the round ratio of values to others about which a twentieth lie closest."""
     is_positive = (values > 0) & (others > 0)
     ratios = np.sort(values[is_positive] / others[is_positive])
-    count = max(len(ratios) // 20, 4 * FEWEST)
+    count = max(len(ratios) // 20, FEWEST_ROWS)
     starts, ends = ratios[:-count], ratios[count:]
     widths = np.where((ends < 0.8) | (starts > 1.25), ends / starts, np.inf)
     if not np.isfinite(widths).any():
@@ -84,7 +85,7 @@ def assigned(
         parts = np.append(parts, [2 * best + 1, 2 * best + 2])
         del options[best]
     drawn = parts[quantile_levels(kept / kept.sum(axis=1, keepdims=True), uniforms)[0]]
-    return np.where(np.bincount(drawn)[drawn] < 4 * FEWEST, 0, drawn)
+    return np.where(np.bincount(drawn)[drawn] < FEWEST_ROWS, 0, drawn)
 
 
 def _densities(near: Nearness, spread: float) -> Floats:

@@ -10,18 +10,17 @@ import numpy as np
 
 from keyless.core.linear import LinearForm
 from keyless.core.network import Anchor, Conditional, Product, Regression, Term, uniform
-from keyless.core.numbers import FEWEST, Numbers
+from keyless.core.numbers import Numbers
 from keyless.core.odds import evaluate
 from keyless.core.rows import Floats, Indices
 from keyless.infer.regression import RegressionMeasure
 from keyless.learn.calibrate import calibrate
 from keyless.learn.conditionals.anchors import Nearness, assigned, common_rates
 from keyless.learn.conditionals.bounds import Bounded
-from keyless.learn.conditionals.residuals import residuals_of
+from keyless.learn.conditionals.residuals import FEWEST_ROWS, residuals_of
 from keyless.learn.conditionals.scores import Scores, recalibrated
 from keyless.learn.conditionals.terms import TermLearner
 
-_FEWEST_ROWS = 6 * FEWEST
 # A residual counts towards the scale as no more than this many times the mean one.
 _LARGEST_RESIDUAL = 4
 
@@ -65,7 +64,7 @@ def _regression(learner: TermLearner, numbers: Numbers, bounded: Bounded) -> Reg
     child, rows = learner.child, learner.rows
     is_in_bin = np.isin(rows[child], np.flatnonzero(np.not_equal(*numbers.extents)))
     rows = rows.take(np.flatnonzero(is_in_bin & ~np.isnan(rows.values[child])))
-    if len(rows) < _FEWEST_ROWS or not learner.earlier:
+    if len(rows) < FEWEST_ROWS or not learner.earlier:
         return None
     random = np.random.default_rng([learner.settings.seed % 2**63, child])
     scores = Scores(numbers, np.bincount(rows[child], rows.mass, numbers.size))
@@ -80,7 +79,7 @@ def _regression(learner: TermLearner, numbers: Numbers, bounded: Bounded) -> Reg
     residual = score - np.log(evaluate(location, rows)[:, 0])
     parts = assigned(residual, nearness, rows.mass, random.random(len(rows)))
 
-    own = np.flatnonzero((parts == 0) | (np.count_nonzero(parts == 0) < _FEWEST_ROWS))
+    own = np.flatnonzero((parts == 0) | (np.count_nonzero(parts == 0) < FEWEST_ROWS))
     held = rows.take(own)
     if len(own) < len(rows):
         location = learner.gaussian(held, score[own], location.columns)

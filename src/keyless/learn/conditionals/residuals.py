@@ -10,6 +10,8 @@ from keyless.core.rows import Floats, Indices
 # The shares between whole standard deviations of a normal distribution.
 _CUTS = np.array([0.025, 0.16, 0.5, 0.84, 0.975])
 _STEPS = 8
+# Two classes of two steps.
+FEWEST_ROWS = 4 * FEWEST
 
 
 class Residuals(NamedTuple):
