@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from keyless._util.threads import cached
+from keyless.core.design import SurveyDesign
 from keyless.core.rows import Floats, Indices
 
 
@@ -60,11 +61,12 @@ class Origin:
         size: The effective number of rows, after matching `given` to the population.
         inflation: By column and level, factors whose product says how much noisier than
             average such rows are, through uneven weights or being under-sampled.
-        design: With clusters or replicate weights, the design effect of each margin (on the
+        design: With a survey design, the typical design effect of each margin (on the
             diagonal) and of each pair's association, for `given` and `columns` in sorted order.
         hidden: By column and level, the typical correlation with the table's other own
             columns that `given` leaves. One more entry follows, for the column's trend.
         sum_of_weights: That of the owner's rows as they were read, if they had weights.
+        survey_design: That of the table, on the first origin that it alone brings.
     """
 
     tables: tuple[str, ...]
@@ -78,6 +80,7 @@ class Origin:
     gaps: tuple[NonCoverage, ...] = ()
     bandings: Mapping[int, Banding] = field(default_factory=dict)
     sum_of_weights: float | None = None
+    survey_design: SurveyDesign | None = None
 
     def design_effect(self, first: Iterable[int], second: Iterable[int] | None = None) -> float:
         """The mean design effect of some margins, or of their associations with other columns."""

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from keyless.core.notes import Note
 from keyless.core.rows import MISSING, Floats, FullTable, Rows
 from keyless.io.cells import numbers_of
-from keyless.io.memory import map_columns
+from keyless.io.memory import map_columns, numbered_units
 from keyless.io.source import Coding, Field, Profile, Scope, Source, TableProfile
 
 MOST_DISTINCT_ROWS = 1_000_000
@@ -48,7 +48,7 @@ class Parts(NamedTuple):
         return cls(
             [f"code{i}" for i in range(len(codings))],
             [f"number{i}" for i in range(len(scope.exact))],
-            [f"cluster{i}" for i in range(len(scope.cluster))],
+            [f"cluster{i}" for i in range(len(scope.units))],
             ["weights", "squares", "counts", *(f"sum{i}" for i in range(further))],
         )
 
@@ -207,10 +207,7 @@ def _rows(
         )
         return lines
 
-    clusters = None
-    if parts.clusters:
-        ranks = frame[parts.clusters].to_struct().rank("dense").to_numpy()
-        clusters = ranks.astype(np.int64)[order] - 1
+    strata, clusters = numbered_units(scope, [frame[name][order] for name in parts.clusters])
     names = [coding.column for coding in codings]
     weights, squares, counts = (None,) * 3 if is_plain else ordered(parts.sums[:3], np.float64)
     return Rows(
@@ -220,6 +217,7 @@ def _rows(
         squares=squares,
         counts=counts,
         clusters=clusters,
+        strata=strata,
         replicates=ordered(parts.sums[3:end], np.float64) if scope.replicates else None,
         values={
             names.index(column): numbers_of(frame[name])[order]

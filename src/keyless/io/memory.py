@@ -92,20 +92,22 @@ class FrameSource:
             )
             replicates *= 1 if view.counts is None else view.counts
         values = {names.index(name): numbers_of(self._column(view, name)) for name in scope.exact}
+        strata, clusters = numbered_units(scope, self._checked_units(view))
         return Rows(
             tuple(range(len(codings))),
             codes,
             weights=view.weights,
             squares=view.squares,
             counts=view.counts,
-            clusters=self._clusters(view) if scope.cluster else None,
+            clusters=clusters,
+            strata=strata,
             replicates=replicates,
             values=values,
         )
 
     def cluster_cells(self, scope: Scope) -> list[pl.Series]:
-        """Return the columns that identify the cluster of each row in scope."""
-        return [self._column(self._in_scope(scope, ()), name) for name in scope.cluster]
+        """Return the columns that identify the stratum and cluster of each row in scope."""
+        return [self._column(self._in_scope(scope, ()), name) for name in scope.units]
 
     def _in_scope(self, scope: Scope, columns: Iterable[str]) -> _View:
         self._collect([*columns, *scope.columns])
@@ -162,18 +164,31 @@ class FrameSource:
             raise self._bad_cell(view, role, series, int(sound.argmin()))
         return amounts
 
-    def _clusters(self, view: _View) -> Indices:
+    def _checked_units(self, view: _View) -> list[pl.Series]:
         parts = self.cluster_cells(view.scope)
-        for part in parts:
+        for part, role in zip(parts, view.scope.units.values(), strict=True):
             if (absent := (part.fill_nan(None) if part.dtype.is_float() else part).is_null()).any():
-                raise self._bad_cell(view, "cluster", part, int(absent.arg_true()[0]))
-        ranks = pl.DataFrame(parts).to_struct().rank("dense")
-        return ranks.to_numpy().astype(np.int64) - 1
+                raise self._bad_cell(view, role, part, int(absent.arg_true()[0]))
+        return parts
 
     def _bad_cell(self, view: _View, role: str, series: pl.Series, place: int) -> TableError:
         row = place if view.kept is None else int(view.kept[place])
         value = series[place]
         return bad_cell(role, series.name, value if value == value else None, self.start + row + 1)
+
+
+def numbered_units(
+    scope: Scope, cells: Sequence[pl.Series]
+) -> tuple[Indices | None, Indices | None]:
+    """Number each row's stratum and cluster, given its cells in the scope's `units`."""
+
+    def numbered(columns: Sequence[pl.Series]) -> Indices:
+        return pl.DataFrame(columns).to_struct().rank("dense").to_numpy().astype(np.int64) - 1
+
+    return (
+        numbered(cells[: len(scope.strata)]) if scope.strata else None,
+        numbered(cells) if scope.cluster else None,
+    )
 
 
 @contextmanager

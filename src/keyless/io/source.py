@@ -94,6 +94,7 @@ class Scope:
     filters: tuple[Coding, ...] = ()
     weight: str | None = None
     count: str | None = None
+    strata: tuple[str, ...] = ()
     cluster: tuple[str, ...] = ()
     replicates: tuple[str, ...] = ()
     exact: tuple[str, ...] = field(default=(), compare=False)
@@ -102,7 +103,13 @@ class Scope:
     def columns(self) -> list[str]:
         amounts = [name for name in (self.weight, self.count) if name]
         filtered = [coding.column for coding in self.filters]
-        return [*amounts, *filtered, *self.cluster, *self.replicates]
+        return [*amounts, *filtered, *self.units, *self.replicates]
+
+    @property
+    def units(self) -> dict[str, str]:
+        """The columns that say where a row was sampled, strata first, with the role of each."""
+        clusters = {name: "cluster" for name in self.cluster if name not in self.strata}
+        return dict.fromkeys(self.strata, "stratum") | clusters
 
 
 @dataclass(frozen=True)
@@ -194,7 +201,7 @@ class Source(Protocol):
     def rows(self, scope: Scope, codings: Sequence[Coding]) -> Rows:
         """Return the rows in scope, with a column for each coding, numbered from 0.
 
-        Rows that agree in codes, exact numbers and cluster may be merged, summing their counts,
+        Rows that agree in codes, exact numbers and `units` may be merged, summing their counts,
         weights (weight * count), squares (weight ** 2 * count), and replicates (replicate * count).
         """
 
@@ -203,7 +210,7 @@ def bad_cell(role: str, column: str, value: object, row: int | None) -> TableErr
     """Word the refusal of a weight, count, replicate or cluster. Rows count from 1, if known."""
     place = "a row" if row is None else f"row {row:,}"
     found = "missing" if value is None else repr(value)
-    needed = {"cluster": "a cluster", "replicate weight": "a finite number"}
+    needed = {"cluster": "a cluster", "stratum": "a stratum", "replicate weight": "a finite number"}
     return TableError(
         f"The {role} {column!r} is {found} in {place}. Every row needs "
         f"{needed.get(role, 'a finite number, zero or more')}. "

@@ -147,7 +147,7 @@ class _Counter:
         if rows.full is None:
             return 0.0
         # Design effects are measured on the sample, and hold only for its size.
-        if rows.clusters is not None or rows.replicates is not None:
+        if any(part is not None for part in (rows.clusters, rows.strata, rows.replicates)):
             return 1.0
         return float(rows.mass @ ~self.complete(group)) / rows.effective_size
 

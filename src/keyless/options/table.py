@@ -40,8 +40,8 @@ class Table:
         Table("census.sav", weight="pwgtp", rename={"GENDER": "sex"},
               recode={"sex": {1: "male", 2: "female"}}, where={"age": ">=18"})
 
-    `weight`, `count`, `columns`, `cluster` and `replicates` use the file's names. The other
-    options use the names after `rename`, or the file's. `columns`, `missing`, `keep_missing`,
+    `weight`, `count`, `columns`, `strata`, `cluster` and `replicates` use the file's names. The
+    other options use the names after `rename`, or the file's. `columns`, `missing`, `keep_missing`,
     `levels` and `as_is` also take patterns, such as "q5_*".
 
     Args:
@@ -103,6 +103,9 @@ class Table:
         'True (in the command, "*").',
         ["score"],
     )
+    strata: _Columns = Option(
+        forms.Columns(), "The column, or columns, that identify a row's stratum.", "stratum"
+    )
     cluster: _Columns = Option(
         forms.Columns(), "The column, or columns, that identify a row's sampling cluster.", "psu"
     )
@@ -152,8 +155,13 @@ class Table:
             )
         if self.replicates and not self.weight:
             raise OptionError("replicates vary the main weight. Name its column with weight.")
-        if self.replicates and self.cluster:
-            raise OptionError("Replicate weights already allow for clusters. Leave out cluster.")
+        if self.replicates and (self.cluster or self.strata):
+            named = " and ".join(name for name in ("strata", "cluster") if getattr(self, name))
+            raise OptionError(f"Replicate weights already allow for the design. Leave out {named}.")
+        if self.cluster and set(self.cluster) <= set(self.strata):
+            raise OptionError(
+                "cluster repeats strata. Name the clusters within the strata."
+            )
 
     @property
     def count_column(self) -> str | None:

@@ -12,14 +12,15 @@ from keyless.codebook.condition import Condition
 from keyless.codebook.ordinal import NOT_ASKED
 from keyless.core.rows import MISSING, Rows
 from keyless.errors import OptionError, TableError, listed
-from keyless.io.large import bounded_rows
-from keyless.io.source import UNKNOWN, Coding
+from keyless.io.large import LargeSource, bounded_rows
+from keyless.io.source import UNKNOWN, Coding, Scope
 from keyless.prepare.align import check_codings
 from keyless.prepare.coding import Coder
 from keyless.prepare.levels import build_column, check_levels
 from keyless.prepare.matching import Holders
 from keyless.prepare.padding import restore_zeros
 from keyless.prepare.recode import RecodeRules
+from keyless.prepare.replicates import are_multipliers, as_weights
 from keyless.prepare.selection import Names
 from keyless.prepare.sentinels import top_code
 from keyless.prepare.skips import Skip, find_skips, mark_skips
@@ -172,7 +173,19 @@ def _coded(opened: OpenTable, plans: Sequence[Plan], seed: int) -> Rows:
         codings = [plan.coding for plan in plans]
         exact = (p.coding.column for p in plans if p.coder.column.binned and p.coder.column.numeric)
         scope = replace(opened.scope, exact=tuple(exact))
-        rows = bounded_rows(opened.source, scope, codings, opened.profile, seed, opened.size)
+        scale = opened.table.variance_scale(len(scope.replicates))
+
+        def read(scope: Scope) -> Rows:
+            return bounded_rows(opened.source, scope, codings, opened.profile, seed, opened.size)
+
+        rows = replace(read(scope), replicate_scale=scale)
+        is_jackknife = opened.table.replicate_method == "jackknife"
+        if scope.replicates and (is_jackknife or are_multipliers(rows)):
+            if isinstance(opened.source, LargeSource):
+                # It merges rows, which must then agree in their replicates as in a cluster.
+                apart = read(replace(scope, cluster=scope.replicates))
+                rows = replace(apart, replicate_scale=scale)
+            rows = as_weights(rows, is_jackknife)
         for plan, codes in zip(plans, rows.codes, strict=True):
             if codes.min() == UNKNOWN:
                 raise TableError(
@@ -192,7 +205,6 @@ def _placed(opened: OpenTable, plans: Sequence[Plan], rows: Rows) -> Rows:
         rows,
         columns=tuple(plan.position for plan in plans),
         bands={p.position: bands for p in plans if (bands := p.coder.bands) is not None},
-        replicate_scale=opened.table.variance_scale(len(opened.scope.replicates)),
         values={
             plans[place].position: plans[place].coder.numbers(rows.codes[place], found)
             for place, found in rows.values.items()

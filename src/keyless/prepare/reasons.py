@@ -16,6 +16,7 @@ class Reason(NamedTuple):
 WEIGHT = Reason("weight", "is the weight")
 COUNT = Reason("count", "is the count")
 REPLICATE = Reason("replicate", "is a replicate weight")
+STRATUM = Reason("stratum", "identifies strata")
 CLUSTER = Reason("cluster", "identifies clusters")
 NOT_CHOSEN = Reason("not_chosen", "is not in columns")
 OTHER_TYPE = Reason("other_type", "holds neither text, numbers nor dates")

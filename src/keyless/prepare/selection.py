@@ -53,6 +53,9 @@ class Names:
         )
 
 
+_STRATUM = re.compile("stra(t(?!eg)|$)|^v02[23]$", re.IGNORECASE)
+
+
 @dataclass(frozen=True, eq=False)
 class Selection:
     """A table's options, keyed by the names in its file.
@@ -79,6 +82,7 @@ def select_columns(table: Table, fields: Mapping[str, Field]) -> Selection:
     scope = Scope(
         weight=table.weight and in_file.require(table.weight, "weight"),
         count=table.count_column and in_file.require(table.count_column, "count"),
+        strata=tuple(dict.fromkeys(in_file.require(name, "strata") for name in table.strata)),
         cluster=tuple(in_file.require(name, "cluster") for name in table.cluster),
     )
     if not (scope.weight or scope.count):
@@ -92,6 +96,8 @@ def select_columns(table: Table, fields: Mapping[str, Field]) -> Selection:
     names = {name: name for name in fields}
     names |= {in_file.require(old, "rename"): new for old, new in table.rename.items()}
     left_out = dict.fromkeys(scope.cluster, reasons.CLUSTER)
+    # A region is still worth asking about, but two surveys' stratum numbers have nothing in common.
+    left_out |= {name: reasons.STRATUM for name in scope.strata if _STRATUM.search(names[name])}
     if table.columns is not None:
         listed = {name for entry in table.columns for name in in_file.expand(entry, "columns")}
         listed |= {*table.count} if isinstance(table.count, dict) else set()

@@ -10,6 +10,7 @@ import numpy as np
 
 from keyless.codebook import Codebook, Column
 from keyless.codebook.ordinal import NOT_ASKED
+from keyless.core.design import SurveyDesign
 from keyless.core.linear import LinearForm
 from keyless.core.network import Conditional, Network, Product, Regression
 from keyless.core.numbers import Numbers
@@ -62,7 +63,8 @@ def check(codebook: Codebook, network: Network, provenance: Provenance) -> None:
         _require(
             set(origin.tables) <= provenance.tables.keys()
             and {*origin.given, *origin.columns} <= provenance.held[origin.tables[0]]
-            and _origin_fits(origin, sizes),
+            and _origin_fits(origin, sizes)
+            and _design_fits(origin.survey_design, provenance.held[origin.tables[0]], sizes),
             f"the sampling design of {origin.tables[0]!r} does not fit its columns",
         )
     for bridge in provenance.bridges:
@@ -196,6 +198,28 @@ def _origin_fits(origin: Origin, sizes: Sequence[int]) -> bool:
         and all(
             _are_columns(gap.children, sizes) and _has_axes(gap.known, gap.columns, sizes)
             for gap in origin.gaps
+        )
+    )
+
+
+def _design_fits(design: SurveyDesign | None, held: frozenset[int], sizes: Sequence[int]) -> bool:
+    if design is None:
+        return True
+    widths = {column: freedom.size for column, freedom in design.class_freedom.items()}
+    return (
+        design.classes.keys() == widths.keys() == held
+        and all(
+            _has_axes(classes, [c], sizes)
+            and design.class_freedom[c].ndim == 1
+            and classes.max() < widths[c]
+            for c, classes in design.classes.items()
+        )
+        and all(
+            held.issuperset(stored.columns + stored.amounts)
+            and stored.groups.shape == tuple(widths[column] for column in stored.columns)
+            and stored.designed.shape == stored.independent.shape
+            and stored.designed.shape == (stored.size * (1 + len(stored.amounts)),) * 2
+            for stored in design.covariances
         )
     )
 

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from keyless import codebook
-from keyless.core import network, provenance
+from keyless.core import design, network, provenance
 from keyless.core.linear import LinearForm
 from keyless.core.notes import Note
 from keyless.core.numbers import Numbers
@@ -51,6 +51,12 @@ COUNTERPARTS: list[tuple[type[Any], type[schema.Record], dict[str, str]]] = [
     (provenance.Control, schema.Control, {}),
     (provenance.NonCoverage, schema.NonCoverage, {"known": "covered"}),
     (provenance.Response, schema.ItemResponse, _INFLATION | {"share": "response_rate"}),
+    (design.Covariance, schema.Covariance, {}),
+    (
+        design.SurveyDesign,
+        schema.SurveyDesign,
+        {"freedom": "degrees_of_freedom", "class_freedom": "class_degrees_of_freedom"},
+    ),
     (provenance.Banding, schema.Banding, _SIZE),
     (
         provenance.Origin,

@@ -159,6 +159,22 @@ class Banding(Record):
     effective_size: Size
 
 
+class Covariance(Record):
+    columns: Positions
+    amounts: Positions
+    groups: NonNegative
+    designed: Finite
+    independent: Finite
+
+
+class SurveyDesign(Record):
+    degrees_of_freedom: Annotated[float, Meta(ge=0)]
+    classes: dict[Position, NonNegative]
+    class_degrees_of_freedom: dict[Position, NonNegative]
+    covariances: tuple[Covariance, ...]
+    is_weighted: bool
+
+
 class Origin(Record):
     tables: Annotated[tuple[str, ...], Meta(min_length=1)]
     columns: Positions
@@ -171,6 +187,7 @@ class Origin(Record):
     non_coverage: tuple[NonCoverage, ...]
     bandings: dict[Position, Banding]
     sum_of_weights: Size | None = None
+    survey_design: SurveyDesign | None = None
 
 
 class Bridge(Record):

@@ -93,8 +93,8 @@ class Scoped:
                 live.append(self._amount(name) > 0)
         for name in scope.replicates:
             found.append(("replicate weight", name, exp.and_(*live, is_null(self._amount(name)))))
-        for name in scope.cluster:
-            found.append(("cluster", name, exp.and_(*live, is_null(self.engine.cells[name].value))))
+        for name, role in scope.units.items():
+            found.append((role, name, exp.and_(*live, is_null(self.engine.cells[name].value))))
         return found
 
     def select(self, values: Mapping[str, Sql], weighed: bool = True) -> exp.Select:

@@ -65,7 +65,7 @@ class SqlSource(LargeSource):
             # Numbers among words come back as text, since engines read them differently.
             keys[name] = self.engine.cells[column].value.copy()
             schema[name] = pl.String if self.fields[column].kind == "text" else pl.Float64
-        for name, column in zip(parts.clusters, scope.cluster, strict=True):
+        for name, column in zip(parts.clusters, scope.units, strict=True):
             cell = self.engine.cells[column]
             # A double would not keep long ids apart.
             keys[name] = cell.raw if cell.whole else cell.value

@@ -17,6 +17,7 @@ from keyless.query.estimand import Influence, Sums
 from keyless.query.question import Question, Total, product
 from keyless.query.tabulation import Tabulation
 from keyless.query.uncertainty.cells import MatchingCells
+from keyless.query.uncertainty.projection import TableDesign
 
 Stratify = Callable[[Collection[int]], MatchingCells]
 
@@ -32,10 +33,16 @@ def involved(provenance: Provenance, columns: Collection[int]) -> list[Origin]:
 
 
 def sampling_variance(
-    provenance: Provenance, question: Question, influence: Influence, sums: Sums, stratify: Stratify
+    provenance: Provenance,
+    question: Question,
+    influence: Influence,
+    sums: Sums,
+    stratify: Stratify,
+    level: float = 0.95,
 ) -> Floats:
     """Add up the variance from each origin that the question involves."""
     variance, centre = np.zeros(1), influence.mean(sums)
+    by_tables = dict[tuple[str, ...], list[tuple[Origin, Floats]]]()
     for complete in involved(provenance, question.columns):
         origin = _as_asked(complete, question)
         passed_on = provenance.shared.intersection(origin.columns)
@@ -50,7 +57,13 @@ def sampling_variance(
                 given = stratify(origin.given)
                 between = between - _between(given, provenance, origin, influence, centre)
             part = part + np.maximum(between, 0)
-        variance = variance + part * _design_effect(cells, origin) / origin.size
+        by_tables.setdefault(origin.tables, []).append((origin, part / origin.size))
+    for tables, parts in by_tables.items():
+        if parts[0][0].design is None:
+            variance = variance + sum(part for _, part in parts)
+        else:
+            design = TableDesign(provenance, tables, stratify(()), level)
+            variance = variance + design.variance(parts, influence, sums)
     return variance
 
 
@@ -132,23 +145,3 @@ def _between(
     least, most = (max(1 - met, 0) * prod(map(end, factors)) for end in (min, max))
     everyone = noise + min(max(1 - noise, least), most)
     return np.asarray(square - 2 * centre * mean / chance + centre**2 * everyone)
-
-
-def _design_effect(cells: MatchingCells, origin: Origin) -> Floats | float:
-    """A whole margin has its own design effect; a small group has that of an association."""
-    if origin.design is None:
-        return 1.0
-    question, held = cells.question, {*origin.given, *origin.columns}
-    targets = [column for column in question.measured if column in origin.columns]
-    conditions = held.intersection(question.columns).difference(targets)
-    if not targets:
-        asked = conditions.intersection(origin.columns)
-        return (
-            origin.design_effect(asked, origin.given)
-            if asked
-            else origin.design_effect(origin.columns)
-        )
-    share = cells.total(cells.side(conditions)(question.group), question.group)
-    return share * origin.design_effect(targets) + (1 - share) * origin.design_effect(
-        targets, conditions
-    )

@@ -12,7 +12,7 @@ from keyless.infer.joint import joint
 from keyless.learn.blocks import Block
 from keyless.learn.collapse import RowForms
 from keyless.learn.conditionals.profiles import MOST_LEVELS, IndicatorMoments, narrow
-from keyless.query.uncertainty.design import design_effects
+from keyless.query.uncertainty.design import Designs
 from keyless.query.uncertainty.nonresponse import bandings, empty, responses, unseen, unseen_pairs
 
 _TOLERANCE = 0.01
@@ -28,7 +28,7 @@ def origins(
     sizes = network.sizes
     shared = {column for block in blocks for column in block.given}
     margins = {column: joint(network, [column], {}).shares for column in shared}
-    described = []
+    described, designs = [], Designs(network, list(blocks), tables)
     for block, views in blocks.items():
         owner = tables[block.tables[0]]
         sources = [tables[name] for name in block.tables]
@@ -38,14 +38,14 @@ def origins(
         gaps += unseen_pairs(block, views.rows, network, margins)
         if smoothing == 0:
             gaps += empty(block, views.rows, network)
-        design = design_effects(owner.select(views.rows.columns), sizes)
+        design = designs.effects(block)
         hidden = _hidden(views, sizes, block, shared) if len(blocks) > 1 else {}
         # Rounded, so that the order of the rows leaves no trace.
         weight = None if owner.weights is None else float(f"{owner.weights.sum():.10g}")
         described.append(
             Origin(
                 block.tables, block.columns, block.given, size, inflation, answers, design, hidden,
-                tuple(gaps), bandings(owner, tables), weight,
+                tuple(gaps), bandings(owner, tables), weight, designs.summary(block),
             )
         )  # fmt: skip
     return tuple(described)
