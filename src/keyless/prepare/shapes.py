@@ -160,7 +160,7 @@ def _snapped(ends: Floats, decimals: int | None) -> Floats:
         return ends
     near, step = ends.round(decimals), 10.0**-decimals
     moved = [near[0] + step * (near[0] < ends[0]), near[1] - step * (near[1] > ends[1])]
-    return np.round(moved, decimals) + 0.0
+    return np.asarray(np.round(moved, decimals) + 0.0)
 
 
 def _with_mean(

@@ -58,7 +58,7 @@ def common_rates(values: Floats, others: Floats) -> list[float]:
     widths = np.where((ends < 0.8) | (starts > 1.25), ends / starts, np.inf)
     if not np.isfinite(widths).any():
         return [1.0]
-    (best,) = widths.argmin(keepdims=True)
+    best = int(widths.argmin())
     return [1.0, roundest(starts[[best]] * (1 - 1e-9), ends[[best]] * (1 + 1e-9)).item()]
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from keyless.core.linear import LinearForm
-from keyless.core.network import Anchor, Conditional, Product, Regression, Term, uniform
+from keyless.core.network import Anchor, Conditional, Curve, Product, Regression, Term, uniform
 from keyless.core.numbers import Numbers
 from keyless.core.odds import evaluate
 from keyless.core.rows import Floats, Indices
@@ -48,8 +48,12 @@ def fit_number(learner: TermLearner) -> Conditional:
         tilts = fitted / (base + 1e-300)
         regression = recalibrated(numbers, node.regression, rows, tilts, bounded.range(rows))
         node = replace(node, regression=regression)
-    counts = np.bincount(rows[child], rows.mass, sizes[child])[None] + 1e-3
+    counts = _counts(rows, child, sizes[child])[None] + 1e-3
     return calibrate(node, fitted, rows, sizes, {(): counts}, 1e-4)[0]
+
+
+def _counts(rows: Rows, child: int, size: int) -> Floats:
+    return np.asarray(np.bincount(rows[child], rows.mass, size), float)
 
 
 def _equal_to(form: LinearForm, numbers: Numbers) -> Regression:
@@ -67,7 +71,7 @@ def _regression(learner: TermLearner, numbers: Numbers, bounded: Bounded) -> Reg
     if len(rows) < FEWEST_ROWS or not learner.earlier:
         return None
     random = np.random.default_rng([learner.settings.seed % 2**63, child])
-    scores = Scores(numbers, np.bincount(rows[child], rows.mass, numbers.size))
+    scores = Scores(numbers, _counts(rows, child, numbers.size))
     values = rows.values[child]
     score, width = scores.spread(values, random.random(len(rows)))
     location = learner.gaussian(rows, score)
@@ -129,7 +133,8 @@ def _anchored(
 
 def _side_by_side(first: Product, second: Product) -> Product:
     """Join two products of one output each into one of two."""
-    terms, curves = {}, {}
+    terms: dict[tuple[int, ...], Term] = {}
+    curves: dict[tuple[int, bytes], Curve] = {}
     for place, product in enumerate((first, second)):
         is_own = np.arange(2) == place
         for term in product.terms:
