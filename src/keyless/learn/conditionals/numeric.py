@@ -12,7 +12,7 @@ from keyless.core.linear import LinearForm
 from keyless.core.network import Anchor, Conditional, Curve, Product, Regression, Term, uniform
 from keyless.core.numbers import Numbers
 from keyless.core.odds import evaluate
-from keyless.core.rows import Floats, Indices
+from keyless.core.rows import Floats, Indices, Rows
 from keyless.infer.regression import RegressionMeasure
 from keyless.learn.calibrate import calibrate
 from keyless.learn.conditionals.anchors import Nearness, assigned, common_rates
