@@ -143,13 +143,16 @@ class _DesignedTable:
             cells, is_held = cells * self._width(column) + classes.clip(0), is_held & (classes >= 0)
         groups = _pooled(np.bincount(cells, scheme.counts * is_held, prod(shape)))
         group, size = groups[cells], int(groups.max()) + 1
-        parts = [1.0 * is_held]
+        # Rows that answered stand for those that did not.
+        parts = [is_held / (scheme.weights @ is_held + 1e-300)]
+        in_groups = np.bincount(group, scheme.weights * parts[0])
         for values in map(self._numbers, amounts):
             is_known = is_held & ~np.isnan(values)
             is_known &= np.bincount(group, scheme.counts * is_known)[group] >= FEWEST
             values, weights = np.where(is_known, values, 0), scheme.weights * is_known
-            means = np.bincount(group, weights * values) / (np.bincount(group, weights) + 1e-300)
-            parts.append((values - means[group]) * is_known)
+            known = np.bincount(group, weights) + 1e-100
+            means = np.bincount(group, weights * values) / known
+            parts.append((values - means[group]) * is_known * (in_groups / known)[group])
         blocks = [summing(group, part, size).T for part in parts]
         width = size * len(parts)
         features = hstack(blocks if fixed is None else [*blocks, fixed], format="csr")

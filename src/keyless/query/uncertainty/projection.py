@@ -27,11 +27,13 @@ class Projection(NamedTuple):
 
     Attributes:
         explained: The share of the influence's variance that they hold.
+        designed, independent: The variance of that part, and what it would be with no design.
         of_size: The variance added if the weights' sum also estimates the population's size.
     """
 
     explained: Floats
-    effect: Floats
+    designed: Floats
+    independent: Floats
     of_size: Floats
 
 
@@ -102,11 +104,11 @@ class Influences:
 
     def projected(self, design: SurveyDesign) -> Projection:
         """Take for each figure the features that explain most; the fewest, among equals."""
-        best = Projection(*np.zeros((3, len(self.values))))
+        best = Projection(*np.zeros((4, len(self.values))))
         for place, found in enumerate(self._projections(design)):
             is_better = (found.explained > best.explained + 1e-6) | (place == 0)
             best = Projection(*np.where(is_better, found, best))
-        return Projection(*np.reshape(best, (3, *self.shape)))
+        return Projection(*np.reshape(best, (4, *self.shape)))
 
     def freedom(self, design: SurveyDesign, domains: Sequence[int]) -> Floats:
         """Return the degrees of freedom of the classes that each figure rests on."""
@@ -155,7 +157,8 @@ class Influences:
         explained = (slopes * moments).sum(axis=1) / (self.squares.sum(axis=1) + 1e-300)
         return Projection(
             explained.clip(0, 1) * (independent > 0),
-            designed / (independent + 1e-300),
+            designed,
+            independent,
             variance(whole, stored.designed) - designed,
         )
 
@@ -192,11 +195,15 @@ class TableDesign:
             return np.asarray(sum(part * self._typical(o) for o, part in parts) * widening)
         domains = sorted(held.difference(question.measured))
         rest = self._of_rest(measured, domains) / student_factor(design.freedom)
-        explained, effect, of_size = found.projected(design)
+        explained, designed, independent, of_size = found.projected(design)
+        plain = sum(part for _, part in parts)
+        if not self._is_direct:
+            designed = designed / (independent + 1e-300) * explained * plain
         # A group inside one cluster shows nothing of how clusters differ.
         is_blind = (freedom := found.freedom(design, domains)) < 1
-        effect = np.where(is_blind, max(rest, 1), explained * effect + (1 - explained) * rest)
-        variance = sum(part for _, part in parts) * effect
+        variance = np.where(
+            is_blind, max(rest, 1) * plain, designed + (1 - explained) * rest * plain
+        )
         is_population = self.origins[0] is self.provenance.origins[0]
         if (
             is_total
@@ -206,6 +213,12 @@ class TableDesign:
         ):
             variance = np.maximum(variance + of_size, 0)
         return variance * student_factor(np.where(is_blind, design.freedom, freedom), self.level)
+
+    @property
+    def _is_direct(self) -> bool:
+        """Whether the rows answer the question as they stand, so that their variance is its own."""
+        own = {c for o in self.origins for c in o.columns if c not in o.bandings}
+        return not self.origins[0].given and self.cells.question.columns <= own
 
     def _of_rest(self, measured: Sequence[int], domains: Sequence[int]) -> float:
         """What is left varies with every column, so one that cuts across clusters decides."""
