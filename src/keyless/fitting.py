@@ -14,7 +14,7 @@ from keyless.codebook import Codebook
 from keyless.core.notes import Note
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Rows
-from keyless.learn.blocks import TableOrder, lay_out
+from keyless.learn.blocks import TableOrder
 from keyless.learn.checks import (
     check_comparisons,
     check_families,
@@ -24,6 +24,7 @@ from keyless.learn.checks import (
     with_defaults,
 )
 from keyless.learn.pipeline import learn
+from keyless.learn.population.assemble import assembled
 from keyless.learn.relations.find import find_relations
 from keyless.learn.relations.handover import with_relations
 from keyless.learn.relations.relation import Linear, Relation
@@ -67,25 +68,29 @@ def fit(arguments: FitArguments) -> Model:
 
 
 def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
-    codebook, rows, population = prepare(
+    codebook, read, roles = prepare(
         tables,
         population=options.get("population"),
+        within=options.get("within"),
         bins=options.get("bins"),
         conditions=conditions_of(options),
         seed=options.get("seed", 0),
     )
     settings = settings_of(options, codebook)
+    assembly = assembled(codebook, read, roles, settings)
+    rows, layout = assembly.tables, assembly.layout
+    settings = replace(settings, population=assembly.population)
     comparisons = [rule for rule in options["impossible"] if isinstance(rule, str)]
     stated = {text: stated_relation(text, codebook) for text in comparisons}
     found = (
         find_relations(rows, codebook, settings.binned, stated.values()) if settings.is_wide else {}
     )
-    layout = lay_out(rows, population, settings.require)
     settings = with_relations(settings, [*stated.values(), *found], codebook, layout)
     check_families(settings, rows, layout, codebook)
     network, blocks, bridges, filled, gains, untied = learn(rows, codebook.sizes, layout, settings)
     check_rules(settings, conditions_of(options), rows, codebook, untied, network)
     check_comparisons(stated, rows, codebook, untied, network)
+    network = assembly.imposed(network)
     ruled = {c for rule in (*settings.rules, *(r.weights for r in stated.values())) for c in rule}
     recorded = json.loads(json.dumps(options, default=str, sort_keys=True), parse_constant=str)
     provenance = Provenance(
@@ -97,9 +102,10 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
         bridges,
         recorded | {"version": VERSION},
         tallies(codebook, {name: filled[name] for name in layout.order}, blocks, settings.is_wide),
-        controls_of(network, blocks, ruled),
+        controls_of(network, blocks, ruled | assembly.overruled),
+        published=tuple(assembly.published),
     )
-    notes = (*codebook.notes, *_notes(rows, layout, settings))
+    notes = (*codebook.notes, *assembly.notes, *_notes(rows, layout, settings))
     notes += tuple(
         _rule_notes(
             rows, codebook, zip(conditions_of(options), settings.rules, strict=True), stated, found
@@ -109,7 +115,6 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
 
 
 def _notes(rows: Mapping[str, Rows], layout: TableOrder, settings: Settings) -> Iterator[Note]:
-    used = {name for block in layout.blocks for name in block.tables}
     for name, held in rows.items():
         if name in layout.bridges and settings.is_wide:
             yield Note(
@@ -121,12 +126,6 @@ def _notes(rows: Mapping[str, Rows], layout: TableOrder, settings: Settings) -> 
             yield Note(
                 f"{name}: closes a cycle of tables, but only the default method uses bridges",
                 "unused_bridge",
-                name,
-            )
-        elif name not in used and settings.edges is None:
-            yield Note(
-                f"{name}: not used, because other tables already bring all its columns",
-                "unused_table",
                 name,
             )
         if held.full:

@@ -110,6 +110,26 @@ class Model(Questions):
         request = Request(columns, copies, seed, constrained, exact, rank, unknown, id)
         return match(*self._parts, rows, donors, request, diagnostics)
 
+    def weights(
+        self,
+        rows: Any,
+        *,
+        trim: float | tuple[float, float] | None = None,
+        unknown: Unknown = "refuse",
+        diagnostics: bool = False,
+    ) -> Any:
+        """Return the rows with a column `weight` that calibrates them to the population.
+
+        Args:
+            rows: A frame, a path or a `Table`. Their design weight is the table's `weight`, or
+                else that of the fitted table whose columns they have.
+            trim: The largest weight as a multiple of the mean, or the least and the largest.
+            diagnostics: Return a pair: the rows, and their design effect and effective size.
+        """
+        from keyless.rows.weights import weights
+
+        return weights(*self._parts, rows, self.population_size, trim, unknown, diagnostics)
+
     def sample(self, n: int, given: Given = None, seed: int = 0) -> pl.DataFrame:
         """Return `n` synthetic rows of the population that meet the conditions in `given`."""
         from keyless.rows.sample import sample

@@ -47,7 +47,9 @@ def test_the_mean_is_the_weighted_mean_of_the_population():
     age, weights = rng.integers(18, 90, 4000), rng.gamma(2, 1, 4000)
     spend = np.where(rng.random(4000) < 0.2, 0, age * rng.lognormal(0, 1, 4000))
     people = kl.Table(frame(age=age, spend=spend, w=weights), weight="w")
-    model = kl.fit({"people": people, "young": frame(age=age // 2 + 9)}, population="people")
+    model = kl.fit(
+        {"people": people, "young": frame(age=age // 2 + 9, odd=age % 2)}, population="people"
+    )
     for name, values in (("age", age), ("spend", spend)):
         mean = model.mean(name, uncertainty=False).to_polars()["estimate"].item()
         assert mean == pytest.approx(np.average(values, weights=weights), rel=0.01)

@@ -28,6 +28,7 @@ _COMMANDS = {
     "predict": "rows",
     "fuse": "rows",
     "match": "match",
+    "weights": "weights",
     "sample": "rows",
     "validate": "validate",
     "report": "report",

@@ -45,6 +45,8 @@ class Codebook:
     """The columns by position. A fit sorts them by name, so their order in a file is lost.
 
     `lookalikes` are pairs of different tables' columns that may be one question.
+    `calibrated_to` are the tables that describe the population together, if it is not just one.
+    `population` is then the one that gives its size.
     """
 
     columns: Sequence[Column]
@@ -52,6 +54,7 @@ class Codebook:
     population: str | None = None
     notes: tuple[str, ...] = ()
     lookalikes: tuple[tuple[int, int], ...] = ()
+    calibrated_to: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "columns", tuple(self.columns))

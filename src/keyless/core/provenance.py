@@ -11,6 +11,7 @@ import numpy as np
 
 from keyless._util.threads import cached
 from keyless.core.design import SurveyDesign
+from keyless.core.published import Published
 from keyless.core.rows import Floats, Indices
 
 
@@ -175,6 +176,7 @@ class Provenance:
         tables: Each table's columns, in order outward from the population.
         settings: The options of the fit, and the version that made it.
         population_size: If stated, it takes the place of what the population's table adds up to.
+        published: The figures that the population is known to have.
     """
 
     tables: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
@@ -184,6 +186,7 @@ class Provenance:
     tallies: Mapping[str, Crosstabs] = field(default_factory=dict)
     controls: tuple[Control, ...] = ()
     population_size: float | None = None
+    published: tuple[Published, ...] = ()
 
     @cached
     def origin_of(self) -> dict[int, Origin]:

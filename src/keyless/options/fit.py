@@ -23,11 +23,16 @@ class FitArguments:
 
     tables: Any
     _: KW_ONLY
-    population: _Text = Option(
-        forms.Name("a table's name", "TABLE"),
-        'The table that represents the population, or "pooled". Without it, tables are pooled '
-        "unless they plainly differ.",
+    population: Option[str | Sequence[str] | None, str | list[str] | None] = Option(
+        forms.Tables(),
+        "The table that represents the population, a list of tables that all hold for it, or "
+        '"pooled". Without it, tables are pooled unless they plainly differ.',
         "census",
+    )
+    within: _Text = Option(
+        forms.Name("a column's name", "COLUMN"),
+        "A column, such as a wave or panel, each of whose groups is corrected to the population.",
+        "wave",
     )
     method: _Text = Option(
         forms.Choice(("wide", "lrbn")),

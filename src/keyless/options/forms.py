@@ -63,6 +63,25 @@ class Name(Text):
         return name_of(value)
 
 
+class Tables(Form):
+    """A table's name, or a list of them."""
+
+    wanted, spelling, repeats = "a table's name or a list of them", "TABLE,TABLE,...", True
+
+    def check(self, option: str, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return list(map(name_of, _require(value, bool(value))))
+        return name_of(value)
+
+    def read(self, texts: Sequence[str]) -> Any:
+        names = Values().read(texts)
+        return names[0] if len(names) == 1 else list(filter(None, names))
+
+    def write(self, value: Any) -> list[str]:
+        is_lone = isinstance(value, list) and len(value) == 1
+        return [joined(_items(value)) + "," * is_lone]
+
+
 class Sheet(Form):
     wanted, spelling = "a name or a number", "SHEET"
 
@@ -93,6 +112,21 @@ class Positive(Form):
 
     def read(self, texts: Sequence[str]) -> Any:
         return float(texts[-1])
+
+
+class Share(Positive):
+    wanted = "a number between 0 and 1"
+
+    def check(self, option: str, value: Any) -> Any:
+        return _require(value, super().check(option, value) < 1)
+
+
+class Bounds(Form):
+    spelling = "LARGEST or LEAST,LARGEST"
+
+    def read(self, texts: Sequence[str]) -> Any:
+        ends = tuple(map(float, texts[-1].split(",")))
+        return ends[0] if len(ends) == 1 else ends
 
 
 class NotNegative(Positive):

@@ -64,6 +64,21 @@ class Table:
         "The number of observations in all, when the count holds shares or percentages.",
         1500,
     )
+    sums: _Columns = Option(
+        forms.Columns(),
+        "In a count table, the columns that hold each row's total of an amount.",
+        ["income"],
+    )
+    segment: _Text = Option(
+        forms.Name("a column's name", "COLUMN"),
+        'For a file of members only, a new column that is "yes" for them and "no" for others.',
+        "buyer",
+    )
+    share: _Number = Option(
+        forms.Share(),
+        "The segment's share of the population, if not the file's size over the population's.",
+        0.12,
+    )
     columns: Option[Iterable[str] | None, tuple[str, ...] | None] = Option(
         forms.ChosenColumns(), "The columns to use, if not all.", ["age", "sex"]
     )
@@ -146,6 +161,12 @@ class Table:
         method = self.replicate_method
         if self.total and not self.count:
             raise OptionError("total scales a table's counts. Name their column with count.")
+        if self.sums and (not self.count or isinstance(self.count, dict) or self.segment):
+            raise OptionError("sums go with one count of everyone in each row. Name it with count.")
+        if self.share and not self.segment:
+            raise OptionError(
+                "share is that of a segment. Give its new column a name with segment."
+            )
         if self.fay is not None and (method != "fay" or self.fay >= 1):
             raise OptionError("fay is a factor between 0 and 1, for replicate_method 'fay'.")
         if (method is not None) + (self.replicate_scale is not None) != bool(self.replicates):
@@ -159,9 +180,7 @@ class Table:
             named = " and ".join(name for name in ("strata", "cluster") if getattr(self, name))
             raise OptionError(f"Replicate weights already allow for the design. Leave out {named}.")
         if self.cluster and set(self.cluster) <= set(self.strata):
-            raise OptionError(
-                "cluster repeats strata. Name the clusters within the strata."
-            )
+            raise OptionError("cluster repeats strata. Name the clusters within the strata.")
 
     @property
     def count_column(self) -> str | None:

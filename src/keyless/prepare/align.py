@@ -17,6 +17,7 @@ from keyless.errors import KeylessError, TableError, listed
 from keyless.options import remedy
 from keyless.options.table import UNDECIDED
 from keyless.prepare.levels import build_column
+from keyless.prepare.names import words_of
 from keyless.prepare.recode import MISSING_LABEL
 from keyless.prepare.summaries import FEW_VALUES, ColumnSummary
 
@@ -24,6 +25,11 @@ PLAIN_DIFFERENCE = 0.10
 
 _SYNONYMS = [{"yes", "y", "true"}, {"no", "n", "false"}]
 _SYNONYMS += [{"male", "m", "man", "men"}, {"female", "f", "woman", "women", "w"}]
+_WAVE = re.compile(
+    r"((survey|study|sample) ?)?(wave|round|sweep|panel|batch)( ?(id|no|num|number))?"
+    r"|(survey|interview|field|fieldwork) ?(mode|year|month|quarter)"
+)
+_MODES = {"web", "online", "phone", "telephone", "cati", "cawi", "capi"}
 
 
 def _is_common(share: float | Floats, size: float, levels: int) -> bool | np.ndarray:
@@ -51,7 +57,16 @@ def agree(first: ColumnSummary, second: ColumnSummary) -> bool:
     return True
 
 
+def names_a_wave(column: Column) -> bool:
+    """Whether a column looks like the wave, panel or mode of a survey."""
+    name = " ".join(words_of(column.name))
+    is_mode = name == "mode" and not _MODES.isdisjoint(map(label_key, column.labels))
+    return is_mode or bool(_WAVE.fullmatch(name))
+
+
 def _labels_differ(column: Column, first: ColumnSummary, second: ColumnSummary) -> bool:
+    if first.distinct == second.distinct == 1 and names_a_wave(column):
+        return False
     sides = [(_strays(a, b), a, b) for a, b in permutations((first, second))]
     if any(len(strays) == len(a.labels) for strays, a, _ in sides):
         return True
@@ -75,7 +90,7 @@ def _strays(holder: ColumnSummary, other: ColumnSummary) -> list[str]:
 
 def _ranges_differ(first: ColumnSummary, second: ColumnSummary) -> bool:
     """Whether two tables' numbers have next to nothing in common, as with different units."""
-    (low, high), (start, end) = map(_extent, (first, second))
+    (low, high), (start, end) = map(extent, (first, second))
     if high < start or end < low:
         return True
     for wide, narrow in permutations((first, second)):
@@ -84,13 +99,13 @@ def _ranges_differ(first: ColumnSummary, second: ColumnSummary) -> bool:
         if ends and groups.size and np.median(groups.means) > 50 * max(ends):
             return True
         if groups.size > FEW_VALUES and narrow.numbers.size > 1 and not wide.dated:
-            reached = groups.weights[groups.lows <= _extent(narrow)[1]].sum()
+            reached = groups.weights[groups.lows <= extent(narrow)[1]].sum()
             if reached < 0.02 * groups.weights.sum():
                 return True
     return False
 
 
-def _extent(summary: ColumnSummary) -> tuple[float, float]:
+def extent(summary: ColumnSummary) -> tuple[float, float]:
     ends = [end for span in summary.bands.values() for end in span]
     ends += [*summary.numbers.lows[:1], *summary.numbers.highs[-1:]]
     return min(ends), max(ends)

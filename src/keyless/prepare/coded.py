@@ -49,7 +49,7 @@ def code_tables(
     held: Mapping[str, Holders],
     bins: Any,
     conditions: Sequence[Mapping[str, object]],
-    population: str | None,
+    population: Sequence[str],
     seed: int,
 ) -> Coded:
     """Choose the levels and code the rows; twice if the rows show that questions were skipped."""
@@ -130,7 +130,7 @@ def _columns(
     held: Mapping[str, Holders],
     bins: Any,
     conditions: Sequence[Mapping[str, object]],
-    population: str | None,
+    population: Sequence[str],
 ) -> list[Column]:
     names = Names(held)
     choices = dict.fromkeys(held, None if isinstance(bins, Mapping) else bins)
@@ -145,9 +145,9 @@ def _columns(
     for name, holders in held.items():
         summaries = [opened.summaries[column] for opened, column in holders]
         choice = explicit.get(name, choices[name])
-        column = build_column(
-            name, summaries, choice, cuts.get(name, ()), population, name in explicit
-        )
+        exact = {summary.table for summary in summaries if summary.numbers.size}
+        source = next((table for table in population if table in exact), None)
+        column = build_column(name, summaries, choice, cuts.get(name, ()), source, name in explicit)
         check_codings(column, summaries)
         check_levels(column, summaries)
         if name in explicit and not column.numeric:

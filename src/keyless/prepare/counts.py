@@ -49,6 +49,8 @@ def undeclared_count(opened: OpenTable, shared: Collection[str]) -> Iterator[Sus
     scope, rows, summaries = opened.scope, opened.profile.rows, opened.summaries
     if scope.count or scope.weight or not 1 < rows <= MOST_PUBLISHED_ROWS:
         return
+    # Tables from one office all give their counts the same name.
+    shared = [c for c in shared if not (_naming(c) and _is_amount(summaries[c]))]
     numbers = [c for c, held in summaries.items() if _is_amount(held) and c not in shared]
     figures = [c for c in numbers if _naming(c) or _sex(c) or holds_figures(summaries[c])]
     groups = [c for c in summaries if c not in figures and values_of(opened.profile.columns.get(c))]

@@ -13,7 +13,7 @@ _MOST_NAMES = 40
 def overview(codebook: Codebook) -> dict[str, Any]:
     """Return the population, each table's record, each column's levels, and the notes."""
     return {
-        "population": codebook.population,
+        "population": list(codebook.calibrated_to) or codebook.population,
         "tables": [
             {name: value for name, value in asdict(table).items() if name != "readings"}
             for table in codebook.tables
@@ -40,7 +40,7 @@ def overview_text(codebook: Codebook) -> str:
     if shared:
         kinds = [f"{c['name']} ({len(c['levels']):,} {c['kind']})" for c in shared]
         lines += _entry("Shared", kinds, "")
-        lines.append(f"Population: {codebook.population or 'all tables, pooled'}")
+        lines.append(f"Population: {', '.join(_describing(codebook)) or 'all tables, pooled'}")
     texts = [f"  {c.name}: {c.description}" for c in codebook.columns if c.description]
     lines += ["Questions:"] * bool(texts) + [text[:_WIDTH] for text in texts[:_MOST_NAMES]]
     for note in codebook.notes:
@@ -48,6 +48,10 @@ def overview_text(codebook: Codebook) -> str:
         said, *remedies = note.split("\n")
         lines += textwrap.wrap(f"Note: {said}", _WIDTH, subsequent_indent="  ") + remedies
     return "\n".join(lines).rstrip()
+
+
+def _describing(codebook: Codebook) -> tuple[str, ...]:
+    return codebook.calibrated_to or tuple(filter(None, [codebook.population]))
 
 
 def _kind(column: Column) -> str:
@@ -60,13 +64,13 @@ def _table_lines(table: TableRecord, codebook: Codebook, shared: set[str]) -> li
     size = f"{table.rows:,.0f} " + (f"counted in {table.count}" if table.count else "rows")
     if table.weight:
         size += f", weighted by {table.weight}, effective size {table.effective_size:,.0f}"
-    role = " (the population)" if table.name == codebook.population else ""
+    role = " (the population)" if table.name in _describing(codebook) else ""
     names = {
         new: new if old == new else f"{new} (from {old})" for old, new in table.columns.items()
     }
     design = (table.weight, table.count)
     anchored = {
-        n for t in codebook.tables if t.name == codebook.population for n in t.columns.values()
+        n for t in codebook.tables if t.name in _describing(codebook) for n in t.columns.values()
     }
     apart = sorted(table.differences.items(), key=lambda item: -item[1])
     distances = {name: f"{name} {distance:.2f}" for name, distance in apart}

@@ -1,6 +1,7 @@
 """From the user's tables to one codebook and rows of codes."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -13,9 +14,9 @@ from keyless.codebook.column import items_of
 from keyless.codebook.labels import name_key
 from keyless.core.notes import Note
 from keyless.core.rows import Rows
-from keyless.errors import OptionError, listed, suggest
-from keyless.options import is_study, named_tables, read_study
-from keyless.prepare.align import ColumnShares, absent_levels, compare
+from keyless.errors import OptionError, listed
+from keyless.options import is_study, named_tables, read_study, remedy
+from keyless.prepare.align import ColumnShares, absent_levels, compare, names_a_wave
 from keyless.prepare.coded import Plan, code_tables
 from keyless.prepare.levels import MOST_BINS, UNBINNED
 from keyless.prepare.lookalikes import lookalikes
@@ -24,27 +25,38 @@ from keyless.prepare.notes import column_notes, table_notes
 from keyless.prepare.personal import stand_ins
 from keyless.prepare.reasons import ID
 from keyless.prepare.recode import MISSING_LABEL
-from keyless.prepare.selection import Names
+from keyless.prepare.roles import (
+    POOLED,
+    Roles,
+    anchor_of,
+    ask_members_only,
+    margins_among,
+    named_population,
+    needs_calibration,
+    population_tables,
+    set_segment_aside,
+    with_roles,
+)
 from keyless.prepare.suspicion import mended, refusal
 from keyless.prepare.suspicions import suspicions
 from keyless.prepare.table import OpenTable
 from keyless.prepare.unfit import reason_to_leave
-
-POOLED = "pooled"
+from keyless.prepare.waves import check_waves
 
 
 class Prepared(NamedTuple):
-    """The codebook, each table's rows, and the population's table (None if they are pooled)."""
+    """The codebook, each table's rows, and what the tables are to the population."""
 
     codebook: Codebook
     rows: dict[str, Rows]
-    population: str | None
+    roles: Roles
 
 
 def prepare(
     tables: Any,
     *,
-    population: str | None = None,
+    population: str | Sequence[str] | None = None,
+    within: str | None = None,
     bins: Any = None,
     conditions: Iterable[Mapping[str, object]] = (),
     seed: int = 0,
@@ -53,13 +65,14 @@ def prepare(
 
     Args:
         tables: A dict or list of tables or sources, one of them, or a study file.
-        population: The table that represents the population, or "pooled".
+        population: The table or tables that represent the population, or "pooled".
+        within: The column in each of whose groups the population holds.
         bins: A number of bins for every number, or {column: number, edges or "levels"}.
         conditions: Conditions as in `given`, whose cuts of numbers must be edges of bins.
         seed: That of the sample of a table with too many distinct rows to hold.
     """
     named = read_study(tables).tables if is_study(tables) else named_tables(tables)
-    chosen = _population(population, named)
+    wanted = named_population(population, list(named))
     choices = _bin_choices(bins)
     open_tables = []
     for name, table in named.items():
@@ -69,6 +82,7 @@ def prepare(
     for opened in open_tables:
         stage(f"Profiling {opened.name}")
         opened.survey(unbinned)
+        set_segment_aside(opened)
     joined: list[Note] = []
     while True:
         held = usable_columns(open_tables, set(map(name_key, choices)))
@@ -76,7 +90,9 @@ def prepare(
         if stops := [doubt for doubt in doubts if doubt.stops]:
             raise refusal(stops, named)
         check_shared(open_tables, held)
-        coded = code_tables(open_tables, held, choices or bins, list(conditions), chosen, seed)
+        describing = population_tables(wanted, open_tables, held)
+        ask_members_only(held)
+        coded = code_tables(open_tables, held, choices or bins, list(conditions), describing, seed)
         alike = list(lookalikes(coded.columns, list(held.values()), coded.rows))
         sure = [pair.suspicion for pair in alike if pair.sure]
         if joined or not sure:
@@ -88,21 +104,27 @@ def prepare(
         open_tables = [
             o.retaken(mended(o.table, [s for s in sure if s.table == o.name])) for o in open_tables
         ]
+    chosen = anchor_of(describing, open_tables)
     notes, differing = list(joined), []
     for column, holders in zip(coded.columns, held.values(), strict=True):
         notes += column_notes(column, holders)
         if len(holders) > 1:
             planned = [(o, name, coded.plans[o.name][name]) for o, name in holders]
-            differing += _compare(column, planned, chosen)
+            differing += _compare(column, planned, [*filter(None, [chosen]), *describing])
     if differing and population is None:
-        raise _ask_for_population(differing, list(named))
+        raise _ask_for_population(differing, list(named), margins_among(open_tables, held))
+    if within is None:
+        check_waves(open_tables, coded, describing)
     records = tuple(_record(o, coded.plans[o.name], coded.columns) for o in open_tables)
     notes = [note for opened in open_tables for note in table_notes(opened)] + notes
     notes += [s.note(named[s.table]) for s in [*doubts, *(pair.suspicion for pair in alike)]]
     codebook = Codebook(
         coded.columns, records, chosen, tuple(notes), tuple(p.columns for p in alike)
     )
-    return Prepared(codebook, coded.rows, chosen)
+    if needs_calibration(describing, named, isinstance(population, list), within):
+        codebook = replace(codebook, calibrated_to=tuple(describing))
+    codebook, roles = with_roles(codebook, open_tables, coded, within)
+    return Prepared(codebook, coded.rows, roles)
 
 
 def usable_columns(
@@ -121,19 +143,6 @@ def usable_columns(
         else:
             usable[name] = holders
     return usable
-
-
-def _population(population: object, tables: Mapping[str, object]) -> str | None:
-    found = Names(tables).find(str(population))
-    if population is None or (found is None and population == POOLED):
-        return None
-    if found is None:
-        raise OptionError(
-            f"population is {population!r}, but no table has that name. "
-            f"{suggest(population, [*tables, POOLED])}",
-            option="population",
-        )
-    return found
 
 
 def _bin_choices(bins: Any) -> dict[str, Any]:
@@ -175,11 +184,13 @@ def _margin(column: Column, opened: OpenTable, name: str, plan: Plan) -> ColumnS
 
 
 def _compare(
-    column: Column, holders: Sequence[tuple[OpenTable, str, Plan]], population: str | None
+    column: Column, holders: Sequence[tuple[OpenTable, str, Plan]], population: Sequence[str]
 ) -> list[tuple[float, str]]:
     """Record how each table differs from the population's, and return the plain differences."""
     margins = [_margin(column, *holder) for holder in holders]
-    reference = max(margins, key=lambda m: (m.table == population, float(f"{m.size:.9g}")))
+    everyone = [m for m, (o, _, _) in zip(margins, holders, strict=True) if not o.table.segment]
+    known = [margin for name in population for margin in margins if margin.table == name]
+    reference = known[0] if known else max(everyone, key=lambda m: float(f"{m.size:.9g}"))
     for (opened, name, plan), margin in zip(holders, margins, strict=True):
         if margin is not reference:
             plan.difference = compare(column, margin, reference).distance
@@ -189,18 +200,21 @@ def _compare(
                 "absent_levels",
                 name,
             )
-    pairs = () if population else combinations(margins, 2)
+    pairs = () if population or names_a_wave(column) else combinations(everyone, 2)
     plain = [d for pair in pairs if (d := compare(column, *pair)).plain]
     worst = sorted(plain, key=lambda difference: -difference.distance)[:1]
     return [(d.distance, f"{column.name} differs by {d.distance:.2f}: {d.example}") for d in worst]
 
 
-def _ask_for_population(differing: list[tuple[float, str]], tables: list[str]) -> OptionError:
+def _ask_for_population(
+    differing: list[tuple[float, str]], tables: list[str], margins: list[str]
+) -> OptionError:
+    together = f" If the count tables describe it together, set:{remedy('population', margins)}"
     lines = "".join(f"\n  {line}" for _, line in sorted(differing, reverse=True)[:5])
     return OptionError(
         f"The tables hold different populations, so answers depend on which is meant:{lines}\n"
         f"Set population (--population) to the table that represents it, one of {listed(tables)}, "
-        f"or to {POOLED!r} to mix them.",
+        f"or to {POOLED!r} to mix them.{together * (len(margins) > 1)}",
         option="population",
     )
 

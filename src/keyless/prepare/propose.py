@@ -1,5 +1,6 @@
 """Writing a first study.toml for some files."""
 
+import math
 import os
 import re
 import textwrap
@@ -16,7 +17,7 @@ from keyless.options import Table
 from keyless.options.study import FORMAT
 from keyless.options.table import UNDECIDED
 from keyless.options.words import toml, toml_key
-from keyless.prepare.align import agree, coding_text, guess_recode
+from keyless.prepare.align import agree, coding_text, extent, guess_recode
 from keyless.prepare.coded import code_tables
 from keyless.prepare.counts import weighs_bodies
 from keyless.prepare.lookalikes import lookalikes
@@ -35,6 +36,7 @@ _HEADING = """\
 format = {format}"""
 _MOST_RECODED = 60
 _LONG_NAME = 40
+_FEW_OUTSIDE = 0.03
 _IDLE_WORD = re.compile(
     r".|an[dy]?|apply|are|a[st]|be|been|by|did|do|does|following|for|from|has|have|how|i[fnst]"
     r"|many|much|o[fnr]|please|select|that|the|this|to|was|were|wh(at|en|ere|ether|ich|o)|with"
@@ -102,7 +104,7 @@ def propose_study(tables: Mapping[str, Table], study: Path) -> Proposal:
             section.say(f"Not used, as ids, free text or other figures: {listed(left)}.")
         for note in dict.fromkeys(opened.notes):
             section.say(f"Note: {note.rstrip('.')}.")
-    parts = [_population(open_tables), *sections.values()]
+    parts = [_population(open_tables, linked, sections), *sections.values()]
     heading = _HEADING.format(name=toml(study.name), format=FORMAT)
     text = "\n\n".join([heading, *("\n".join(part.lines) for part in parts if part.lines)]) + "\n"
     marks = sum((part.marks for part in parts), Counter[str]())
@@ -138,6 +140,8 @@ def _write(found: Suspicion, opened: OpenTable, section: _Section) -> bool:
     elif found.kind == "missing_code":
         # A table has one entry for each column, so further codes are left to the fit.
         active = not opened.selection.missing.get(found.columns[0])
+    elif found.kind == "members_only":
+        rest += " Give its share of the population too, unless another table counts everyone."
     elif found.kind == "doubtful_total":
         active = found.columns[0] not in opened.selection.where
     section.propose(found, active, rest)
@@ -185,7 +189,7 @@ def _propose_lookalikes(
     # What a fit refuses is reported by the fit.
     with suppress(KeylessError):
         if len(open_tables) > 1 and {o for h in held.values() for o, _ in h} == set(open_tables):
-            coded, holders = code_tables(open_tables, held, None, (), None, 0), list(held.values())
+            coded, holders = code_tables(open_tables, held, None, (), (), 0), list(held.values())
             for pair in lookalikes(coded.columns, holders, coded.rows):
                 section = sections[pair.suspicion.table]
                 is_free = section.renamed.isdisjoint(pair.suspicion.columns)
@@ -311,10 +315,21 @@ def _label_set(summary: ColumnSummary) -> frozenset[str]:
     return frozenset() if labels & {"yes", "true", "y"} or len(labels) < 2 else labels
 
 
-def _population(open_tables: Sequence[OpenTable]) -> _Section:
+def _population(
+    open_tables: Sequence[OpenTable],
+    linked: Mapping[str, Holders],
+    sections: Mapping[str, _Section],
+) -> _Section:
     section = _Section()
-    if len(open_tables) > 1:
-        best = max(open_tables, key=lambda i: (bool(i.scope.count), bool(i.scope.weight), i.size))
+    everyone = [opened for opened in open_tables if not opened.table.segment]
+    counts = [opened for opened in everyone if opened.scope.count]
+    for opened in counts:
+        _cover_ages(opened, linked.get("age", []), sections[opened.name])
+    if 1 < len(counts) < len(open_tables):
+        section.ask("CHECK", " that all these tables describe the people that answers are about.")
+        section.set("population", to=[opened.name for opened in counts])
+    elif len(everyone) > 1:
+        best = max(everyone, key=lambda i: (bool(i.scope.count), bool(i.scope.weight), i.size))
         designed = bool(best.scope.count or best.scope.weight)
         section.ask(
             "CHECK" if designed else "DECIDE",
@@ -323,3 +338,26 @@ def _population(open_tables: Sequence[OpenTable]) -> _Section:
         )
         section.set("population", to=best.name, active=designed)
     return section
+
+
+def _cover_ages(opened: OpenTable, holders: Holders, section: _Section) -> None:
+    """Propose to leave out of a census the ages, such as children's, that some survey lacks."""
+    column = dict(holders).get(opened)
+    surveys = [o.summaries[c] for o, c in holders if not o.scope.count and not o.table.segment]
+    surveys = [summary for summary in surveys if summary.numbers.size or summary.bands]
+    if column is None or not surveys or column in opened.selection.where:
+        return
+    own = opened.summaries[column]
+    cells = [(span, own.labels[b].weight) for b, span in own.bands.items() if b in own.labels]
+    cells += [((a, a + 1), n) for a, n in zip(own.numbers.lows, own.numbers.weights, strict=True)]
+    youngest = max(extent(summary)[0] for summary in surveys)
+    # A band cannot be cut, so one that the surveys reach into stays.
+    kept = [start for (start, end), _ in cells if end > youngest + 0.5]
+    lost = sum(people for (_, end), people in cells if end <= youngest + 0.5)
+    if kept and lost > _FEW_OUTSIDE * opened.profile.weight:
+        section.ask(
+            "CHECK",
+            f": {lost / opened.profile.weight:.0%} of these people are younger than anyone in one "
+            "of the surveys, and are left out.",
+        )
+        section.set("where", column, to=f">={math.ceil(min(kept))}")

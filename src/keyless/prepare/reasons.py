@@ -15,6 +15,7 @@ class Reason(NamedTuple):
 
 WEIGHT = Reason("weight", "is the weight")
 COUNT = Reason("count", "is the count")
+SUM = Reason("sum", "is a published sum")
 REPLICATE = Reason("replicate", "is a replicate weight")
 STRATUM = Reason("stratum", "identifies strata")
 CLUSTER = Reason("cluster", "identifies clusters")

@@ -105,6 +105,7 @@ def select_columns(table: Table, fields: Mapping[str, Field]) -> Selection:
     left_out |= dict.fromkeys(scope.replicates, reasons.REPLICATE)
     left_out |= {scope.weight: reasons.WEIGHT} if scope.weight else {}
     left_out |= {scope.count: reasons.COUNT} if scope.count else {}
+    left_out |= {in_file.require(name, "sums"): reasons.SUM for name in table.sums}
     for name, held in fields.items():
         if held.kind == "other":
             left_out.setdefault(name, reasons.OTHER_TYPE)

@@ -1,12 +1,13 @@
 """The one list of suspicions about some tables, which `init` writes down and `fit` acts on."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
 
 from keyless.codebook.column import items_of
-from keyless.codebook.labels import name_key
+from keyless.codebook.labels import label_key, name_key
 from keyless.errors import listed
 from keyless.prepare.align import agree
 from keyless.prepare.counts import undeclared_count, undeclared_weight
@@ -19,6 +20,7 @@ from keyless.prepare.table import OpenTable
 
 # Weeks against months is the least that pay periods differ by.
 _OTHER_UNIT = 3.7
+_MEMBER = re.compile(r"buyer|bought|customer|client|member|subscriber|donor|user", re.IGNORECASE)
 
 
 def suspicions(open_tables: Sequence[OpenTable], held: Mapping[str, Holders]) -> list[Suspicion]:
@@ -36,6 +38,7 @@ def suspicions(open_tables: Sequence[OpenTable], held: Mapping[str, Holders]) ->
             *opened.suspicions,
             *_missing_codes(opened),
             *undeclared_weight(opened),
+            *_members_only(opened, held, len(open_tables)),
         ]
     doubted = {(each.table, column) for each in found for column in each.columns}
     for holders in shared:
@@ -60,6 +63,24 @@ def _missing_codes(opened: OpenTable) -> Iterator[Suspicion]:
             known = items_of(opened.selection.missing.get(column, ()))
             options = {"missing": {name: [*known, *codes]}}
             yield Suspicion("missing_code", opened.name, (column,), evidence, options)
+
+
+def _members_only(
+    opened: OpenTable, held: Mapping[str, Holders], tables: int
+) -> Iterator[Suspicion]:
+    """Suspect a file in which everyone has said yes to something that no other table asks."""
+    own = (h[0][1] for h in held.values() if len(h) == 1 and h[0][0] is opened)
+    for column in own if tables > 1 and not opened.table.segment else ():
+        summary, name = opened.summaries[column], opened.selection.names[column]
+        labels = [label_key(label) for label in summary.labels]
+        is_yes = labels in (["yes"], ["y"], ["true"]) or (labels == ["1"] and _MEMBER.search(name))
+        if is_yes and not summary.missing and not opened.is_meant(column):
+            evidence = (
+                f"{name!r} is {listed(summary.labels)} in every row, so it may hold such people "
+                "only, who would then pass for everyone"
+            )
+            yield Suspicion("members_only", opened.name, (column,), evidence, {"segment": name})
+            return
 
 
 def _code_columns(holders: Holders) -> Iterator[Suspicion]:

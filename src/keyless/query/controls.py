@@ -3,24 +3,40 @@
 For a simulated table they act as control variates, which take the simulation error out of them.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
+from itertools import islice, product
 
 import numpy as np
 
 from keyless.core.ipf import Constraint, ipf
 from keyless.core.network import Network
-from keyless.core.provenance import Control
+from keyless.core.provenance import Control, Provenance
+from keyless.core.published import Published
 from keyless.core.rows import Floats, Indices
 from keyless.learn.blocks import Block
 from keyless.learn.collapse import RowForms
 from keyless.learn.counts import count
 from keyless.query.inference import Table
 from keyless.query.question import Question
+from keyless.query.uncertainty.calibration import gives, is_calibrated, is_published
 
 
-def calibrated(table: Table, question: Question, controls: Sequence[Control]) -> Table:
+def controlled(question: Question, provenance: Provenance) -> list[int]:
+    """Return the columns in whose cells the means that a question asks for are known."""
+    groups = [c.columns for c in provenance.controls if question.columns == {c.amount, *c.columns}]
+    groups += [table.columns for table in _with_sums(question, provenance)]
+    return [column for group in groups for column in group]
+
+
+def _with_sums(question: Question, provenance: Provenance) -> list[Published]:
+    """Return the first table whose sums answer a question, in the columns that it asks about."""
+    tables = (t for t in provenance.published if question.amounts and gives(t, question))
+    return [table.margin(question.columns) for table in islice(tables, 1)]
+
+
+def calibrated(table: Table, question: Question, provenance: Provenance) -> Table:
     """Rake the shares to the known shares, then shift the amounts to the known means."""
-    held = [c for c in controls if set(table.columns).issuperset(c.columns)]
+    held = [c for c in provenance.controls if set(table.columns).issuperset(c.columns)]
     known = [c for c in held if c.amount is None] if table.is_whole else []
     shares, values, parts = (
         table.shares.ravel(),
@@ -28,27 +44,46 @@ def calibrated(table: Table, question: Question, controls: Sequence[Control]) ->
         np.indices(table.shares.shape, sparse=True),
     )
 
-    def cells(control: Control) -> Indices:
+    def cells(figures: Control | Published) -> Indices:
         levels = [
-            question.partitions[c].levels[parts[table.columns.index(c)]] for c in control.columns
+            question.partitions[c].levels[parts[table.columns.index(c)]] for c in figures.columns
         ]
-        flat = np.ravel_multi_index(levels, control.targets.shape)
+        flat = (
+            figures.cells(levels)
+            if isinstance(figures, Published)
+            else np.ravel_multi_index(levels, figures.targets.shape)
+        )
         return np.broadcast_to(flat, table.shares.shape).ravel()
 
-    if known:
-        shares = ipf(shares, [Constraint(cells(c), c.targets.ravel()) for c in known]).fitted
+    def shift(amount: int, by: Indices, targets: Floats) -> None:
+        parted = question.partitions[amount].moments
+        place: Indices = parts[table.columns.index(amount)]
+        means, is_number = (
+            np.broadcast_to(figures, table.shares.shape).ravel()
+            for figures in (values.get(amount, parted[1][place]), parted[0][place])
+        )
+        shifted = _shifted(means, shares * is_number, by, targets.ravel())
+        values[amount] = shifted.reshape(table.shares.shape)
+
+    published = [
+        figures.margin(table.columns)
+        for figures in provenance.published
+        if table.is_whole and table.draws and set(figures.columns) & set(table.columns)
+        if is_calibrated(provenance, provenance.origins[0])
+    ]
+    constraints = [Constraint(cells(c), c.targets.ravel()) for c in known]
+    constraints += [Constraint(cells(figures), figures.shares.ravel()) for figures in published]
+    if constraints:
+        shares = ipf(shares, constraints).fitted
     for control in (c for c in held if c.amount in question.amounts):
         assert control.amount is not None
         if table.is_whole if control.columns == (control.amount,) else _is_asked(question, control):
-            place: Indices = parts[table.columns.index(control.amount)]
-            means = values.get(
-                control.amount, question.partitions[control.amount].moments[1][place]
-            )
-            means = np.broadcast_to(means, table.shares.shape).ravel()
-            values[control.amount] = _shifted(
-                means, shares, cells(control), control.targets.ravel()
-            ).reshape(table.shares.shape)
-    is_known = any(question.columns <= set(control.columns) for control in known)
+            shift(control.amount, cells(control), control.targets)
+    for figures, amount in product(_with_sums(question, provenance), question.amounts):
+        shift(amount, cells(figures), figures.means[amount])
+    is_known = is_published(provenance, question) or any(
+        question.columns <= set(control.columns) for control in known
+    )
     return table._replace(
         shares=shares.reshape(table.shares.shape),
         values=values,
@@ -68,11 +103,11 @@ def _shifted(means: Floats, shares: Floats, cells: Indices, targets: Floats) -> 
 
 
 def controls_of(
-    network: Network, blocks: Mapping[Block, RowForms], ruled: Collection[int]
+    network: Network, blocks: Mapping[Block, RowForms], overruled: Collection[int]
 ) -> tuple[Control, ...]:
     """Return the margins of the columns whose rows stand for the population as they are.
 
-    Those that a rule of the user's holds are left out, since it may overrule the rows.
+    The `overruled` are left out, since a rule of the user's or a published table sets them.
     """
     if network.goes_by_level(range(len(network.sizes))):
         return ()
@@ -81,7 +116,7 @@ def controls_of(
     for block, forms in blocks.items():
         if forms.rows.full or any(tables[column] != block.tables for column in block.given):
             continue
-        for column in sorted(set(block.columns).difference(ruled)):
+        for column in sorted(set(block.columns).difference(overruled)):
             counts = count(forms.rows, network.sizes, [column])
             controls.append(Control((column,), (counts / counts.sum()).round(12)))
             if numbers := network.partition(column).numbers:

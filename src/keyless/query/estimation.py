@@ -9,7 +9,7 @@ from keyless.core.partition import Partition
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Floats
 from keyless.errors import LimitError
-from keyless.query.controls import calibrated
+from keyless.query.controls import calibrated, controlled
 from keyless.query.estimand import Estimand, Sums
 from keyless.query.inference import LevelEngine
 from keyless.query.question import Axis, Question, Total
@@ -44,9 +44,7 @@ def estimated(
     if simulate or not network.goes_by_level(question.columns):
         size = max((origin.size for origin in provenance.origins), default=0)
         engine = SimulationEngine(network, question, size=size)
-    means = (c for c in provenance.controls if question.columns == {c.amount, *c.columns})
-    table = engine.table([column for control in means for column in control.columns])
-    table = calibrated(table, question, provenance.controls)
+    table = calibrated(engine.table(controlled(question, provenance)), question, provenance)
     values = {c: Tabulation.of(question, table.columns, v).shares for c, v in table.values.items()}
     found = replace(Tabulation.of(question, table.columns, table.shares), values=values)
     met = found(Total()).item() or 1.0

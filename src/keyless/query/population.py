@@ -5,10 +5,9 @@ from typing import NamedTuple
 from keyless.codebook import Codebook
 from keyless.core.notes import Note
 from keyless.core.provenance import Provenance
+from keyless.prepare.roles import LEAST_MEAN_WEIGHT
 
 HOW_TO_GIVE = "model.with_population_size(N), or --population-size N"
-# Weights that average less than this were scaled to the sample, and do not count people.
-_LEAST_MEAN_WEIGHT = 2
 
 
 class Population(NamedTuple):
@@ -39,7 +38,7 @@ def population_of(codebook: Codebook, provenance: Provenance) -> Population:
     size = next((o.sum_of_weights for o in provenance.origins if o.tables[0] == table.name), None)
     if size is None:
         return _unknown(f"the model does not hold the sum of the weights of {table.name}")
-    if size < _LEAST_MEAN_WEIGHT * table.rows:
+    if size < LEAST_MEAN_WEIGHT * table.rows:
         return _unknown(
             f"the weights of {table.name} add up to {size:,.0f} over {table.rows:,.0f} rows, so "
             "they do not count people"

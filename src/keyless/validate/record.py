@@ -37,7 +37,7 @@ def tallies(
     found, earlier = {}, list[Rows]()
     for name, rows in tables.items():
         views = made.get(((name,), rows.columns)) or RowForms(rows)
-        is_small = observations[name] <= _FEW_ROWS
+        is_small = observations.get(name, len(rows)) <= _FEW_ROWS
         sample = rows if is_small else views.sample
         others = {c for other in tables.values() if other is not rows for c in other.columns}
         shared = [column for column in rows.columns if column in others][:_MOST_SHARED]

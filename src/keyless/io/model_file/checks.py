@@ -15,6 +15,7 @@ from keyless.core.linear import LinearForm
 from keyless.core.network import Conditional, Network, Product, Regression
 from keyless.core.numbers import Numbers
 from keyless.core.provenance import Crosstabs, Origin, Provenance
+from keyless.core.published import Published
 from keyless.core.rows import Floats
 
 _MOST_LEVELS = np.iinfo(np.int16).max
@@ -51,11 +52,18 @@ def check(codebook: Codebook, network: Network, provenance: Provenance) -> None:
             and (control.amount is None or codebook.columns[control.amount].numeric),
             "a control does not fit its columns",
         )
+    for figures in provenance.published:
+        _require(_published_fits(figures, codebook), f"{figures.table!r} does not fit its columns")
 
+    read = [table.name for table in codebook.tables]
     learned = sorted(column for origin in provenance.origins for column in origin.columns)
     _require(
         learned == list(range(len(sizes)) if provenance.tables else ())
-        and provenance.tables.keys() == {table.name for table in codebook.tables}
+        and bool(provenance.tables) == bool(read)
+        # A table that was put together from others is named after them.
+        and all(
+            any(f"{name} ".startswith(f"{part} ") for part in read) for name in provenance.tables
+        )
         and all(_are_columns(columns, sizes) for columns in provenance.tables.values()),
         "it does not say which table each column came from",
     )
@@ -92,6 +100,16 @@ def _are_columns(columns: Sequence[int], sizes: Sequence[int]) -> bool:
 def _has_axes(array: Floats, columns: Sequence[int], sizes: Sequence[int]) -> bool:
     """Whether an array has an axis for the levels of each of some columns."""
     return _are_columns(columns, sizes) and array.shape == tuple(sizes[c] for c in columns)
+
+
+def _published_fits(table: Published, codebook: Codebook) -> bool:
+    sizes, shape = codebook.sizes, table.shares.shape
+    return (
+        _are_columns([*table.columns, *table.means], sizes)
+        and [len(held) for held in table.classes] == [sizes[c] for c in table.columns]
+        and [set(held) for held in table.classes] == [set(range(size)) for size in shape]
+        and all(m.shape == shape and codebook.columns[c].numeric for c, m in table.means.items())
+    )
 
 
 def _ascend(values: Iterable[float]) -> bool:

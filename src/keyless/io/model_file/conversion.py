@@ -13,6 +13,7 @@ from keyless.core import design, network, provenance
 from keyless.core.linear import LinearForm
 from keyless.core.notes import Note
 from keyless.core.numbers import Numbers
+from keyless.core.published import Published
 from keyless.core.rows import Floats
 from keyless.io.model_file import schema
 from keyless.io.model_file.arrays import Array, ArrayBlock
@@ -49,6 +50,7 @@ COUNTERPARTS: list[tuple[type[Any], type[schema.Record], dict[str, str]]] = [
     (network.Conditional, schema.Conditional, {}),
     (network.Network, schema.Network, {"scales": ""}),
     (provenance.Control, schema.Control, {}),
+    (Published, schema.Published, _SIZE),
     (provenance.NonCoverage, schema.NonCoverage, {"known": "covered"}),
     (provenance.Response, schema.ItemResponse, _INFLATION | {"share": "response_rate"}),
     (design.Covariance, schema.Covariance, {}),

@@ -91,6 +91,7 @@ class Codebook(Record):
     population: str | None
     notes: tuple[Note | str, ...]
     lookalikes: tuple[tuple[Position, Position], ...] = ()
+    calibrated_to: tuple[str, ...] = ()
 
 
 class Term(Record):
@@ -211,6 +212,15 @@ class Control(Record):
     amount: Position | None = None
 
 
+class Published(Record):
+    table: str
+    columns: Annotated[Positions, Meta(min_length=1)]
+    classes: tuple[tuple[Index, ...], ...]
+    shares: NonNegative
+    effective_size: Size | None = None
+    means: dict[Position, Finite] = {}
+
+
 class Provenance(Record):
     tables: dict[str, Positions]
     origins: tuple[Origin, ...]
@@ -219,6 +229,7 @@ class Provenance(Record):
     settings: dict[str, Any]
     controls: tuple[Control, ...] = ()
     population_size: Size | None = None
+    published: tuple[Published, ...] = ()
 
 
 class Manifest(Record):

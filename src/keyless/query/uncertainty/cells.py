@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from keyless.core.rows import Floats
+from keyless.core.rows import Floats, Indices
 from keyless.query.estimand import Sums
 from keyless.query.inference import LevelEngine
 from keyless.query.question import Question, Total, product
@@ -25,6 +25,7 @@ class MatchingCells:
 
     def __init__(self, engine: LevelEngine, columns: Collection[int]) -> None:
         self.question, self._engine = engine.question, engine
+        self.network = engine.network
         self.pinned = _overflow(self.question, columns)
         self.columns = tuple(sorted({*columns, *self.pinned}))
         self._strata = engine.strata(self.columns)
@@ -42,14 +43,19 @@ class MatchingCells:
                 self._sides[wanted] = Tabulation.of(self.question, (), np.ones(1))
         return self._sides[wanted]
 
-    def total(self, values: Floats | float, total: Total) -> Floats:
-        """Sum values over the cells, by their weights and by their own factors of a total."""
+    def total(
+        self, values: Floats | float, total: Total, apart: tuple[Indices, int] | None = None
+    ) -> Floats:
+        """Sum values over the cells, by their weights and by their own factors of a total.
+
+        `apart` numbers each cell's class, among so many, which then have a sum each.
+        """
         question, found = self.question, self._weights * values
         for column in {*total.powers, *total.factors}.intersection(self.columns):
             factor = question.factor(total, column)
             assert factor is not None
             found = found * factor[self._strata.parts[column]]
-        found = found.sum(axis=0, keepdims=True)
+        found = _by_class(found, *apart) if apart else found.sum(axis=0, keepdims=True)
         for column in question.axes.keys() & set(self.columns):
             found = question.collapsed(found, total, column, question.dimension(column))
         return np.asarray(found)
@@ -82,6 +88,14 @@ class MatchingCells:
         """Multiply together factors by level, over the cells' columns or else over a side's."""
         columns = sorted(factors.keys() & set(side.columns if side else self.columns))
         return product(factors[column][self.levels(column, side)] for column in columns)
+
+
+def _by_class(values: Floats, classes: Indices, count: int) -> Floats:
+    values, classes = np.broadcast_arrays(values, classes)
+    width = values[0].size
+    places = classes.reshape(-1, width) * width + np.arange(width)
+    sums = np.bincount(places.ravel(), values.ravel(), count * width)
+    return np.asarray(sums.reshape(count, *values.shape[1:]), float)
 
 
 def _overflow(question: Question, columns: Collection[int]) -> list[int]:

@@ -16,6 +16,7 @@ from keyless.core.rows import Floats
 from keyless.query.estimand import Influence, Sums
 from keyless.query.question import Question, Total, product
 from keyless.query.tabulation import Tabulation
+from keyless.query.uncertainty.calibration import is_calibrated, is_published, variance_left
 from keyless.query.uncertainty.cells import MatchingCells
 from keyless.query.uncertainty.projection import TableDesign
 
@@ -43,9 +44,13 @@ def sampling_variance(
     """Add up the variance from each origin that the question involves."""
     variance, centre = np.zeros(1), influence.mean(sums)
     by_tables = dict[tuple[str, ...], list[tuple[Origin, Floats]]]()
+    if is_published(provenance, question):
+        return variance
     for complete in involved(provenance, question.columns):
         origin = _as_asked(complete, question)
         passed_on = provenance.shared.intersection(origin.columns)
+        if calibrated := is_calibrated(provenance, complete):
+            passed_on = frozenset(origin.columns)
         cells = stratify({*origin.given, *passed_on})
         own = cells.side(question.columns.intersection(origin.columns))
         part = np.zeros(1)
@@ -56,6 +61,10 @@ def sampling_variance(
             if origin.given:
                 given = stratify(origin.given)
                 between = between - _between(given, provenance, origin, influence, centre)
+            if calibrated:
+                even = _between(cells, provenance, replace(origin, inflation={}), influence, centre)
+                sides = _sides(cells, provenance)
+                between = variance_left(cells, sides, provenance, influence, centre, even, between)
             part = part + np.maximum(between, 0)
         by_tables.setdefault(origin.tables, []).append((origin, part / origin.size))
     for tables, parts in by_tables.items():

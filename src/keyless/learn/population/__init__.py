@@ -1,0 +1,1 @@
+"""Putting together one population from published tables, samples and files of members."""
