@@ -110,6 +110,13 @@ def test_one_person_among_heaps_leaves_no_trace_of_their_value():
     assert np.array_equal(first.variances, second.variances)
 
 
+@pytest.mark.parametrize("count", [3000, 120_000])
+def test_a_top_code_of_many_digits_is_a_heap(count):
+    values = np.minimum(RNG.uniform(0, 30_000, count), 25_564.67).round(2)
+    drawn = drawn_from(*described(values))
+    assert (drawn == 25_564.67).mean() == pytest.approx((values == 25_564.67).mean(), abs=1e-4)
+
+
 def test_a_rare_least_value_is_not_in_a_label():
     ages = np.append(RNG.integers(21, 80, 2000), 17)
     assert described(ages)[0].labels[0].startswith("<")

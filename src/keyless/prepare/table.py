@@ -13,7 +13,17 @@ from keyless.core.notes import Note
 from keyless.core.rows import MISSING
 from keyless.errors import KeylessError, LimitError, OptionError, TableError, listed
 from keyless.io.opening import open_source
-from keyless.io.source import Coding, Field, Profile, Rounding, Scope, Source, TableProfile, Value
+from keyless.io.source import (
+    MOST_VALUES,
+    Coding,
+    Field,
+    Profile,
+    Rounding,
+    Scope,
+    Source,
+    TableProfile,
+    Value,
+)
 from keyless.options import Table, remedy
 from keyless.prepare import totals
 from keyless.prepare.coding import Coder
@@ -410,7 +420,7 @@ def _shown(value: Value | None) -> str:
 
 
 def _finer(way: Rounding | None, profile: Profile | None) -> list[Rounding | None]:
-    """Return a finer way to group numbers, if this one left too few groups to choose from."""
+    """Return a finer way to group numbers, if this one left too few groups or may hide heaps."""
     if way is None or profile is None or (profile.lows == profile.highs).all():
         return []
     plain = ~np.isin(profile.lows, way.apart)
@@ -418,4 +428,15 @@ def _finer(way: Rounding | None, profile: Profile | None) -> list[Rounding | Non
     if not way.origin and high - low < min(abs(low), abs(high)) / 4:
         step = 10.0 ** np.floor(np.log10(high - low))
         return [replace(way, origin=float(np.floor(low / step) * step))]
-    return [None] if len(profile.lows) <= _FEW_GROUPS else []
+    if len(profile.lows) <= _FEW_GROUPS:
+        return [None]
+    # A group that is far fuller than the ranges beside it hides a heap, such as a top code.
+    ranges = np.flatnonzero(profile.lows < profile.highs)
+    ranges = ranges[profile.lows[ranges].argsort()]
+    rows = np.pad(profile.rows[ranges], 1, "reflect")
+    hides = rows[1:-1] > 2 * (rows[:-2] + rows[2:]) + 10
+    if hides.any() and profile.rows.sum() <= MOST_VALUES:
+        return [None]
+    if hides[-1] and (top := float(profile.highs[ranges[-1]])) == profile.highs.max():
+        return [replace(way, apart=(*way.apart, top))]
+    return []
