@@ -19,7 +19,17 @@ def test_a_mean_has_the_estimate_and_ranges_of_the_built_in_one(model):
         assert ((a["estimate"] - b["estimate"]).abs() < (b["ci_high"] - b["ci_low"]) / 3).all()
         ratio = (a["ci_high"] - a["ci_low"]) / (b["ci_high"] - b["ci_low"])
         assert ratio.is_between(0.7, 1.5).all()
-        assert a["bound_low"].is_null().all()
+        likely = (a["likely_high"] - a["likely_low"]) / (b["likely_high"] - b["likely_low"])
+        assert likely.is_between(0.6, 1.6).all() and a["bound_low"].is_null().all()
+
+
+def test_a_spread_has_the_standard_error_of_normal_theory():
+    """The rows of a standard normal: the deviation's error is one over the root of 2 n."""
+    random = np.random.default_rng(0)
+    model = kl.fit(pl.DataFrame({"x": random.normal(size=2000), "g": ["a", "b"] * 1000}))
+    found = model.estimate(lambda rows: rows["x"].std(), by="g").to_polars()
+    errors = (found["ci_high"] - found["ci_low"]) / (2 * 1.96)
+    assert errors.to_numpy() == pytest.approx([2000**-0.5] * 2, rel=0.3)
 
 
 def test_a_function_gets_typed_rows_of_its_group_and_may_give_several_numbers(model, everyone):

@@ -18,6 +18,7 @@ import numpy as np
 import polars as pl
 from scipy.special import stdtrit
 
+from keyless._util.threads import cached
 from keyless.codebook import Codebook, Column
 from keyless.codebook.labels import label_text
 from keyless.core.network import Network
@@ -29,13 +30,13 @@ from keyless.infer.draws import draw
 from keyless.infer.particles import Conditions, meeting, parts_of
 from keyless.infer.premultiply import premultiply
 from keyless.infer.rng import streams, uniforms
-from keyless.learn.bootstrap import parametric_bootstrap
+from keyless.learn.bootstrap import parametric_bootstrap, plausible
 from keyless.query import notes as wording
 from keyless.query.ask import columns_of, nobody
 from keyless.query.asking import Asking
 from keyless.query.bases import rows_behind
 from keyless.query.estimation import chance_of, estimated
-from keyless.query.footing import footing
+from keyless.query.footing import Footing, footing
 from keyless.query.question import Question
 from keyless.query.result import RANGES, Comparison, Result
 from keyless.query.uncertainty.influence import involved
@@ -44,7 +45,7 @@ Function = Callable[[pl.DataFrame], Any]
 Values = dict[str | None, float]
 Vary = Callable[[Network, Provenance, int, Collection[int]], Network]
 
-_REPLICATES = 40
+_REPLICATES, _PIECES = 40, 5
 # Simulated rows for each observed one: in a batch, and in all the batches of the estimate.
 _IN_BATCH, _IN_ALL = 4, 32
 _BATCH_ROWS, _BATCHES = (2**14, 2**16), (8, 64)
@@ -95,17 +96,20 @@ class _Batches:
 
 
 class _Replicates(NamedTuple):
-    """The function's values, each (replicates, *cells).
+    """The function's values, each (replicates, *cells), or None if not drawn.
 
     Attributes:
         batches: On separate batches from the network itself.
-        sampled, plausible: On one batch from networks with other parameters, and from ones with
-            other hidden dependence too. None if not drawn.
+        sampled: On one batch from networks with other parameters.
+        plausible: Likewise, from networks with other hidden dependence too.
+        direct: As they would scatter over samples like the one table that holds all the columns.
+            That assumes no shape, so it also covers what the parameters cannot vary.
     """
 
     batches: Floats
-    sampled: Floats | None
-    plausible: Floats | None
+    sampled: Floats | None = None
+    plausible: Floats | None = None
+    direct: Floats | None = None
 
     def figures(self, level: float, is_fixed: bool) -> dict[str, Floats]:
         """`is_fixed` says that the tables leave nothing open but sampling noise."""
@@ -114,15 +118,16 @@ class _Replicates(NamedTuple):
         if self.sampled is None:
             return {"estimate": estimate} | found
         centre = _moments(self.sampled)[0]
+        least = 0 if self.direct is None else np.nan_to_num(_moments(self.direct)[1])
 
         def ends(values: Floats) -> tuple[Floats, Floats]:
             mean, variance, size = _moments(values)
-            reach = stdtrit(size - 1, (1 + level) / 2) * np.sqrt(variance + scatter / count)
+            error = np.sqrt(np.maximum(variance, least) + scatter / count)
+            reach = stdtrit(size - 1, (1 + level) / 2) * error
             return estimate + mean - centre - reach, estimate + mean - centre + reach
 
         low, high = found["ci_low"], found["ci_high"] = ends(self.sampled)
-        unknown = (low, high) if is_fixed else (low * np.nan, high * np.nan)
-        lower, higher = unknown if self.plausible is None else ends(self.plausible)
+        lower, higher = (low, high) if self.plausible is None else ends(self.plausible)
         found |= {"likely_low": np.minimum(low, lower), "likely_high": np.maximum(high, higher)}
         found |= {"bound_low": estimate, "bound_high": estimate} if is_fixed else {}
         return {"estimate": estimate} | found
@@ -133,6 +138,87 @@ def _moments(values: Floats) -> tuple[Floats, Floats, Floats]:
     known = np.ma.masked_invalid(values)
     mean, variance = known.mean(axis=0), known.var(axis=0, ddof=1)
     return mean.filled(np.nan), variance.filled(np.nan), np.maximum(known.count(axis=0), 1e-9)
+
+
+@dataclass(frozen=True, eq=False)
+class _Trials:
+    """Runs a function on batches in which only the columns that it reads are drawn afresh.
+
+    Attributes:
+        first: A batch of every column, which fills in the rest.
+        size: The effective rows of the largest table that those columns come from.
+    """
+
+    function: Function
+    asking: Asking
+    batches: _Batches
+    first: pl.DataFrame
+    used: Sequence[int]
+    size: float
+
+    @cached
+    def keys(self) -> list[str | None]:
+        return list(dict.fromkeys(key for run in self._own_values for cell in run for key in cell))
+
+    def replicates(self, rests_on: Footing | None, rows: Floats, shares: Floats) -> _Replicates:
+        """Draw those that a footing calls for, given each group's rows and share."""
+        found = _Replicates(self._array(self._own_values))
+        if rests_on is None:
+            return found
+        if len(rests_on.tables) == 1:
+            drawn = len(self._own[0]) * shares / _PIECES
+            direct = self._array(list(self._pieces())) * np.sqrt(drawn / np.maximum(rows, 1e-100))
+            return found._replace(sampled=self._varied(parametric_bootstrap), direct=direct)
+        if rests_on.basis == "observed":
+            # The dependence is a bridge's, and its noise is sampling noise.
+            return found._replace(sampled=self._varied(plausible))
+        sampled, likely = map(self._varied, (parametric_bootstrap, plausible))
+        return found._replace(sampled=sampled, plausible=likely)
+
+    @cached
+    def _own(self) -> list[Rows]:
+        count = int(np.clip(_IN_ALL * self.size / self.batches.size, *_BATCHES))
+        return [self._drawn(self.asking.network, number) for number in range(count)]
+
+    @cached
+    def _own_values(self) -> list[list[Values]]:
+        return [self._evaluated(self.function, rows) for rows in self._own]
+
+    def _varied(self, vary: Vary) -> Floats:
+        network, provenance, start = self.asking.network, self.asking.provenance, self.batches.seed
+        wanted = {*self.used, *self.batches.question.columns}
+        seeds = range(start * _REPLICATES, (start + 1) * _REPLICATES)
+        drawn = (self._drawn(vary(network, provenance, seed, wanted), 0) for seed in seeds)
+        return self._array([self._evaluated(self.function, rows) for rows in drawn])
+
+    def _pieces(self) -> Iterator[list[Values]]:
+        """A piece of a batch may have too few rows of a group for the function to work."""
+        for rows in self._own[: _REPLICATES // _PIECES]:
+            for index in np.array_split(np.arange(len(rows)), _PIECES):
+                yield self._evaluated(partial(_tried, self.function), rows.take(index))
+
+    def _drawn(self, network: Network, number: int) -> Rows:
+        return self.batches.rows(network, self.used or [0], number)
+
+    def _evaluated(self, function: Function, rows: Rows) -> list[Values]:
+        filled = self.first[np.arange(len(rows)) % len(self.first)]
+        frame, groups = filled.with_columns(self.batches.typed(rows)), self.batches.groups(rows)
+        return [_values(function(frame.filter(group))) if group.any() else {} for group in groups]
+
+    def _array(self, runs: Sequence[Sequence[Values]]) -> Floats:
+        cells = [[[values.get(key, np.nan) for key in self.keys] for values in run] for run in runs]
+        return np.array(cells).reshape(len(runs), *self.batches.question.shape, len(self.keys))
+
+
+def _trials(asking: Asking, function: Function, question: Question, seed: int) -> _Trials:
+    codebook, network, provenance = asking.codebook, asking.network, asking.provenance
+    batches = _Batches(codebook, question, chance_of(network, provenance, question).share, seed)
+    first = pl.DataFrame(batches.typed(batches.rows(network, range(len(codebook.columns)), 0)))
+    _refuse_sums(function, first)
+    used = _columns_read(function, first)
+    size = max((provenance.origin_of[c].size for c in used if provenance.origins), default=0)
+    batches = replace(batches, size=int(np.clip(_IN_BATCH * size, *_BATCH_ROWS)))
+    return _Trials(function, asking, batches, first, used, size)
 
 
 def estimate(
@@ -154,53 +240,22 @@ def estimate(
     sums = estimated(network, provenance, question).sums
     if not (groups := sums(question.group)[0]).any():
         raise nobody(codebook, network, question)
-    batches = _Batches(codebook, question, chance_of(network, provenance, question).share, seed)
-    first = pl.DataFrame(batches.typed(batches.rows(network, range(len(codebook.columns)), 0)))
-    _refuse_sums(function, first)
-    used = _columns_read(function, first)
-    asked = replace(
-        question, partitions={c: network.partition(c) for c in used} | {**question.partitions}
-    )
-    rests_on, origins = (
-        footing(network, provenance, asked.columns),
-        involved(provenance, asked.columns),
-    )
-    size = max((provenance.origin_of[c].size for c in used if origins), default=0)
-    batches = replace(batches, size=int(np.clip(_IN_BATCH * size, *_BATCH_ROWS)))
-
-    def evaluated(varied: Network, number: int) -> list[Values]:
-        rows = batches.rows(varied, used or [0], number)
-        # The columns that the function does not read are not drawn again.
-        frame = first[np.arange(len(rows)) % len(first)].with_columns(batches.typed(rows))
-        return [_values(function(frame.filter(g))) if g.any() else {} for g in batches.groups(rows)]
-
-    def replicates(vary: Vary) -> list[list[Values]]:
-        seeds = range(seed * _REPLICATES, (seed + 1) * _REPLICATES)
-        return [evaluated(vary(network, provenance, each, asked.columns), 0) for each in seeds]
-
-    has_ranges = uncertainty and bool(provenance.origins)
-    numbers = range(int(np.clip(_IN_ALL * size / batches.size, *_BATCHES)))
-    found = [evaluated(network, number) for number in numbers]
-    keys = list(dict.fromkeys(key for batch in found for values in batch for key in values))
-
-    def array(runs: Sequence[Sequence[Values]]) -> Floats:
-        cells = [[[values.get(key, np.nan) for key in keys] for values in run] for run in runs]
-        return np.array(cells).reshape(len(runs), *question.shape, len(keys))
-
-    simulated = _Replicates(
-        array(found),
-        array(replicates(parametric_bootstrap)) if has_ranges else None,
-        None,
-    )
+    trials = _trials(asking, function, question, seed)
+    read = {column: network.partition(column) for column in trials.used}
+    asked = replace(question, partitions={**read, **question.partitions})
+    rests_on, rows = footing(network, provenance, asked.columns), groups * np.nan
+    if has_ranges := uncertainty and bool(provenance.origins):
+        rows = rows_behind(provenance, asked, sums, question.group, trials.batches.chance)[0]
+    simulated = trials.replicates(rests_on if has_ranges else None, rows, groups)
+    origins = involved(provenance, asked.columns)
     gaps = [o.tables[0] for o in origins for gap in o.gaps if asked.columns & set(gap.children)]
     is_fixed = len(rests_on.tables) == 1 and not gaps
     figures = simulated.figures(asking.level, is_fixed)
-    names = [codebook.names[column] for column in used]
-    named = [] if keys == [None] else [Column("figure", tuple(key or "" for key in keys))]
+    names = [codebook.names[column] for column in trials.used]
+    labels = tuple(key or "" for key in trials.keys)
     notes = [*map(_extrapolated, dict.fromkeys(gaps)), *[wording.EMPTY_GROUPS] * (not groups.all())]
-    behind = partial(rows_behind, provenance, asked, sums, question.group, batches.chance)
     return Result(
-        columns=(*columns_of(codebook, question), *named),
+        columns=(*columns_of(codebook, question), *[Column("figure", labels)] * (labels != ("",))),
         subject=_subject(function, names),
         targets=tuple(names),
         by=tuple(codebook.names[axis.column] for axis in question.by),
@@ -209,8 +264,8 @@ def estimate(
         level=asking.level,
         figures=figures if uncertainty else {"estimate": figures["estimate"]},
         groups=groups,
-        rows=behind()[0] if has_ranges else None,
-        draws=len(numbers) * batches.size * batches.chance,
+        rows=rows if has_ranges else None,
+        draws=len(simulated.batches) * trials.batches.size * trials.batches.chance,
         basis=rests_on.basis,
         rests_on=wording.sentence(codebook, provenance, asked, rests_on),
         remarks=tuple(notes),
@@ -255,22 +310,26 @@ def _columns_read(function: Function, frame: pl.DataFrame) -> list[int]:
     base = repr(_values(function(frame)))
 
     def matters(columns: Sequence[pl.Series]) -> bool:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                for end in (0, -1):
-                    flat = (c.sort(nulls_last=not end).gather([end]) for c in columns)
-                    changed = frame.with_columns(c.new_from_index(0, len(frame)) for c in flat)
-                    if repr(_values(function(changed))) != base:
-                        return True
-        except Exception:
-            # Such as a regression on a constant.
-            return True
+        for end in (0, -1):
+            flat = (column.sort(nulls_last=not end).gather([end]) for column in columns)
+            changed = frame.with_columns(column.new_from_index(0, len(frame)) for column in flat)
+            if repr(_values(_tried(function, changed))) != base:
+                return True
         return False
 
     columns = frame.get_columns()
     unread = {place for place, column in enumerate(columns) if not matters([column])}
     is_hidden = len(unread) > 1 and matters([columns[place] for place in unread])
     return [place for place in range(len(columns)) if is_hidden or place not in unread]
+
+
+def _tried(function: Function, rows: pl.DataFrame) -> object:
+    """Call a function on rows that it need not suit, as a regression does not suit a constant."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return function(rows)
+    except Exception:
+        return None
 
 
 def _values(returned: object) -> Values:
