@@ -259,3 +259,12 @@ def test_an_answer_too_large_to_hold_is_refused_before_it_is_computed():
     model = kl.fit(pl.DataFrame({name: random.choice(labels, 900) for name in "abcd"}), edges=[])
     with pytest.raises(kl.LimitError, match="12,960,000 cells"):
         model.query(["a", "b"], by=["c", "d"])
+
+
+def test_a_group_that_a_table_lacks_has_no_rows_and_leaves_a_difference_open(people):
+    panel = people.filter(pl.col("region") != "west").select("region", "buyer")
+    model = kl.fit({"all": people.select("region", "sex"), "panel": panel}, population="all")
+    answer = model.query("buyer", by="region")
+    assert column(answer, "rows")[-1] == 0 < column(answer, "rows")[0]
+    gap = answer.difference("west", "north")
+    assert (column(gap, "likely_high") - column(gap, "likely_low") > 0.9).all()

@@ -140,4 +140,22 @@ def _difference(
     uncertainty = len(answer.figures) > 1
     found = ask(codebook, network, provenance, difference, answer.given, uncertainty, simulate)
     kept = (note for note in answer.remarks if note.kind == "population_size")
-    return replace(found, remarks=(*found.remarks, *kept))
+    figures = {**found.figures, **_open_as_its_parts(answer, cells, found)}
+    return replace(found, figures=figures, remarks=(*found.remarks, *kept))
+
+
+def _open_as_its_parts(answer: Result, cells: Comparison, found: Result) -> dict[str, Floats]:
+    """Let a difference reach as far as one of its figures does beyond the other.
+
+    Its influence is linear, and does not show that a table lacks one group, or a quantile's steps.
+    """
+    ends = {}
+    for name in {"ci", "likely"} if "ci_low" in answer.figures else ():
+        (a_low, b_low), (a_high, b_high) = (
+            [cells.taken(answer.figures[f"{name}_{end}"], cell) for cell in cells]
+            for end in ("low", "high")
+        )
+        both = a_low - b_low, a_high - b_high
+        ends[f"{name}_low"] = np.minimum(found.figures[f"{name}_low"], np.minimum(*both))
+        ends[f"{name}_high"] = np.maximum(found.figures[f"{name}_high"], np.maximum(*both))
+    return ends

@@ -1,5 +1,6 @@
 """How many rows stand behind each group of an answer."""
 
+from collections.abc import Mapping
 from functools import reduce
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from keyless.core.provenance import Origin, Provenance
 from keyless.core.rows import Floats
 from keyless.query.estimand import Sums
-from keyless.query.question import Question, Total
+from keyless.query.question import Question, Total, product
 
 THIN = 30
 
@@ -30,14 +31,23 @@ def rows_behind(
 
 
 def _rows(complete: Origin, question: Question, sums: Sums, group: Total) -> Floats:
-    origin = complete.answering(question.columns)
-    size, factors = origin.size, {}
-    for column in origin.inflation.keys() & question.columns:
-        partition, inflation = question.partitions[column], origin.inflation[column]
-        if column in group.axes:
-            factors[column] = inflation[partition.levels, None]
-        elif column in question.evidence:
-            met = partition.by_level(question.evidence[column])
-            size /= float(met @ inflation / max(met.sum(), 1e-300)) + 1e-300
-    noise = sums(group * Total(factors=factors)) if factors else sums(group)
-    return np.asarray(size * sums(group) ** 2 / np.maximum(noise, 1e-300))
+    origin, covered = complete.answering(question.columns), dict[int, Floats]()
+    for gap in origin.gaps:
+        if len(gap.columns) == 1 and question.columns.intersection(gap.children):
+            covered[gap.columns[0]] = covered.get(gap.columns[0], 1) * gap.known
+
+    def share(*factors: Mapping[int, Floats]) -> Floats:
+        """The group's share under some factors by level. Levels of evidence count alike."""
+        scale, by_part = 1.0, {}
+        for column in question.columns & {column for held in factors for column in held}:
+            partition = question.partitions[column]
+            factor = product(held[column] for held in factors if column in held)
+            if column in group.axes:
+                by_part[column] = factor[partition.levels, None]
+            elif column in question.evidence:
+                met = partition.by_level(question.evidence[column])
+                scale *= float(met @ factor / max(met.sum(), 1e-300))
+        return scale * sums(group * Total(factors=by_part) if by_part else group)
+
+    noise = share(covered, origin.inflation)
+    return np.asarray(origin.size * share(covered) ** 2 / np.maximum(noise, 1e-300))

@@ -191,7 +191,7 @@ def _traits(shares: Result, overall: Floats, index: Result, people: float) -> It
     normal = NormalDist()
     scores = normal.inv_cdf((1 + index.level) / 2) * abs(own - null) / (abs(own - end) + 1e-9)
     rows = np.nan if shares.rows is None else shares.rows.item()
-    for code in np.flatnonzero(overall > 0):
+    for code in np.flatnonzero((overall > 0) & (overall < 1 - 1e-9)):
         yield Trait(
             column.name, column.labels[code], shares.basis, float(share[code]),
             float(overall[code]), 100 * float(ratio[code]), people * float(share[code]),
