@@ -155,7 +155,6 @@ def speed(folder: Path) -> None:
             "total": lambda: model.total("food", by=by),
             "quantile": lambda: model.quantile("food", 0.5, by=by),
             "ratio": lambda: model.ratio("food", "housing", by=by),
-            "ratio across tables": lambda: model.ratio("food", "income", by=by),
             "difference": lambda: means.difference(*model.levels(by)[:2]),
         }
         return {name: cpu(ask) for name, ask in asked.items()}
