@@ -19,8 +19,7 @@ def test_a_mean_has_the_estimate_and_ranges_of_the_built_in_one(model):
         assert ((a["estimate"] - b["estimate"]).abs() < (b["ci_high"] - b["ci_low"]) / 3).all()
         ratio = (a["ci_high"] - a["ci_low"]) / (b["ci_high"] - b["ci_low"])
         assert ratio.is_between(0.7, 1.5).all()
-        likely = (a["likely_high"] - a["likely_low"]) / (b["likely_high"] - b["likely_low"])
-        assert likely.is_between(0.6, 1.6).all() and a["bound_low"].is_null().all()
+        assert a["likely_low"].is_null().all() and a["bound_low"].is_null().all()
 
 
 def test_a_spread_has_the_standard_error_of_normal_theory():

@@ -30,7 +30,7 @@ from keyless.infer.draws import draw
 from keyless.infer.particles import Conditions, meeting, parts_of
 from keyless.infer.premultiply import premultiply
 from keyless.infer.rng import streams, uniforms
-from keyless.learn.bootstrap import parametric_bootstrap, plausible
+from keyless.learn.bootstrap import parametric_bootstrap
 from keyless.query import notes as wording
 from keyless.query.ask import columns_of, nobody
 from keyless.query.asking import Asking
@@ -127,7 +127,8 @@ class _Replicates(NamedTuple):
             return estimate + mean - centre - reach, estimate + mean - centre + reach
 
         low, high = found["ci_low"], found["ci_high"] = ends(self.sampled)
-        lower, higher = (low, high) if self.plausible is None else ends(self.plausible)
+        unknown = (low * np.nan, high * np.nan) if self.direct is None else (low, high)
+        lower, higher = unknown if self.plausible is None else ends(self.plausible)
         found |= {"likely_low": np.minimum(low, lower), "likely_high": np.maximum(high, higher)}
         found |= {"bound_low": estimate, "bound_high": estimate} if is_fixed else {}
         return {"estimate": estimate} | found
@@ -169,11 +170,7 @@ class _Trials:
             drawn = len(self._own[0]) * shares / _PIECES
             direct = self._array(list(self._pieces())) * np.sqrt(drawn / np.maximum(rows, 1e-100))
             return found._replace(sampled=self._varied(parametric_bootstrap), direct=direct)
-        if rests_on.basis == "observed":
-            # The dependence is a bridge's, and its noise is sampling noise.
-            return found._replace(sampled=self._varied(plausible))
-        sampled, likely = map(self._varied, (parametric_bootstrap, plausible))
-        return found._replace(sampled=sampled, plausible=likely)
+        return found._replace(sampled=self._varied(parametric_bootstrap))
 
     @cached
     def _own(self) -> list[Rows]:
