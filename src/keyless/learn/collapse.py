@@ -50,6 +50,20 @@ def distinct(rows: Rows) -> Rows:
     return Rows(rows.columns, codes, weights, squares, counts, rows.bands, values=values)
 
 
+def plainest(rows: Rows) -> Rows:
+    """Merge equal rows, or drop their weights if most are one observation, which counts faster."""
+    rows = distinct(rows)
+    assert rows.weights is not None and rows.squares is not None and rows.counts is not None
+    counts = rows.counts.round()
+    is_plain = all(
+        np.allclose(s, counts, 1e-9, 0) for s in (rows.weights, rows.squares, rows.counts)
+    )
+    if not is_plain or counts.sum() > 2 * len(rows):
+        return rows
+    bare = Rows(rows.columns, rows.codes, bands=rows.bands, values=rows.values)
+    return bare.take(np.arange(len(rows)).repeat(counts.astype(np.int64)))
+
+
 def thinned(rows: Rows, size: int) -> Rows:
     """Keep about `size` distinct rows, heavy ones for certain, weighted to stand for all."""
     if len(rows) <= size:

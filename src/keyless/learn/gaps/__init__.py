@@ -1,0 +1,1 @@
+"""Filling missing cells by chained equations, with real donors."""

@@ -1,0 +1,71 @@
+"""A table while its gaps are being filled."""
+
+from collections.abc import Collection, Sequence
+from statistics import NormalDist
+
+import numpy as np
+
+from keyless.core.rows import Codes, Floats, Indices, Rows
+from keyless.kernels.donors import Scratch
+
+# A column of more levels is folded onto so many when it is tested against another.
+MOST_CLASSES = 256
+_RANKS = np.linspace(0, 1, 2002)[1:-1]
+_NORMAL = np.array([NormalDist().inv_cdf(rank) for rank in _RANKS.tolist()])
+
+
+class Table:
+    """Rows whose codes and numbers are filled in place. Here a column is its place among theirs.
+
+    Attributes:
+        gaps: (columns, rows): the cells that were missing.
+        scores: (columns, rows): the normal score of each number, or else level; 0 for a word.
+        words: By column, its first level that is a word, if it holds exact numbers.
+    """
+
+    def __init__(
+        self, rows: Rows, sizes: Sequence[int], exact: Collection[int], random: np.random.Generator
+    ) -> None:
+        assert rows.counts is not None
+        self.codes, self.gaps, self.counts = rows.codes, rows.codes < 0, rows.counts
+        self.sizes = np.array([sizes[column] for column in rows.columns])
+        self.values = {rows.columns.index(column): held for column, held in rows.values.items()}
+        # Rounded, so that the order in which weights were summed leaves no trace.
+        self.mass = rows.mass.astype(np.float32).clip(1e-30).astype(np.float64)
+        self.random, self._lots = random, random.random(len(rows))
+        self.scores = np.zeros(rows.codes.shape, np.float32)
+        self.words: dict[int, int] = {}
+        for place, column in enumerate(rows.columns):
+            keys = np.where(self.gaps[place], np.nan, rows[column])
+            if column in exact and (is_number := ~np.isnan(self.values[place])).any():
+                keys, self.words[place] = self.values[place], rows[column][is_number].max() + 1
+            held = np.flatnonzero(~np.isnan(keys))
+            self.scores[place, held] = _normal_scores(keys[held], self.mass[held])
+        lines, length = max(self.sizes.max(), 2), len(rows)
+        tables = (np.zeros(size) for size in (lines * MOST_CLASSES, lines, MOST_CLASSES))
+        self.scratch: Scratch = (*tables, *np.zeros((2, length), np.int64))  # type: ignore[assignment]
+
+    def classes(self, column: int, rows: Indices) -> tuple[Codes, int]:
+        """Return the classes that some rows' levels are tested by, and how many there are."""
+        return self.codes[column, rows] % MOST_CLASSES, min(int(self.sizes[column]), MOST_CLASSES)
+
+    def sample(self, is_wanted: np.ndarray, size: int) -> tuple[Indices, Floats]:
+        """Return about `size` of some rows, heavy ones for certain, and their mass as a sample."""
+        rows = np.flatnonzero(is_wanted)
+        mass = self.mass[rows]
+        if len(rows) <= size or mass.sum() <= size:
+            return rows, mass
+        mass *= size / mass.sum()
+        is_kept = self._lots[rows] < mass
+        return rows[is_kept], np.maximum(mass[is_kept], 1)
+
+    def give(self, column: int, recipients: Indices, donors: Indices) -> None:
+        held = [self.values[column]] if column in self.values else []
+        for cells in (self.codes[column], self.scores[column], *held):
+            cells[recipients] = cells[donors]
+
+
+def _normal_scores(keys: Floats, mass: Floats) -> Floats:
+    _, group = np.unique(keys, return_inverse=True)
+    held = np.bincount(group, mass)
+    return np.asarray(np.interp((held.cumsum() - held / 2) / held.sum(), _RANKS, _NORMAL)[group])
