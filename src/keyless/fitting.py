@@ -23,6 +23,9 @@ from keyless.learn.checks import (
     settings_of,
     with_defaults,
 )
+from keyless.learn.groups.layout import groups_first, rejoined
+from keyless.learn.groups.likeness import with_likeness
+from keyless.learn.groups.recognise import group_notes, with_groups
 from keyless.learn.pipeline import learn
 from keyless.learn.population.assemble import assembled
 from keyless.learn.relations.find import find_relations
@@ -33,7 +36,7 @@ from keyless.learn.relations.stated import stated_relation
 from keyless.learn.rules import breaking
 from keyless.learn.settings import Rule, Settings
 from keyless.model import Model
-from keyless.options import FitArguments, is_study, read_study
+from keyless.options import FitArguments, is_study, named_tables, read_study
 from keyless.prepare.pipeline import prepare
 from keyless.query.controls import controls_of
 from keyless.query.uncertainty.record import origins
@@ -76,6 +79,8 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
         conditions=conditions_of(options),
         seed=options.get("seed", 0),
     )
+    as_is = [name for name, table in named_tables(tables).items() if table.as_is is True]
+    grouping, read = with_groups(codebook, read, as_is)
     settings = settings_of(options, codebook)
     assembly = assembled(codebook, read, roles, settings)
     rows, layout = assembly.tables, assembly.layout
@@ -87,7 +92,9 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
     )
     settings = with_relations(settings, [*stated.values(), *found], codebook, layout)
     check_families(settings, rows, layout, codebook)
-    network, blocks, bridges, filled, gains, untied = learn(rows, codebook.sizes, layout, settings)
+    apart = groups_first(layout, grouping, rows, settings.require)
+    network, blocks, bridges, filled, gains, untied = learn(rows, codebook.sizes, apart, settings)
+    blocks = rejoined(blocks, layout, filled)
     check_rules(settings, conditions_of(options), rows, codebook, untied, network)
     check_comparisons(stated, rows, codebook, untied, network)
     network = assembly.imposed(network)
@@ -111,6 +118,10 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
             rows, codebook, zip(conditions_of(options), settings.rules, strict=True), stated, found
         )
     )
+    if grouping:
+        grouping = with_likeness(grouping, codebook, network, read)
+        provenance = replace(provenance, grouping=grouping)
+        notes += tuple(group_notes(codebook, grouping, read))
     return Model(replace(codebook, notes=notes), network, provenance)
 
 

@@ -132,9 +132,9 @@ class Model(Questions):
 
     def sample(self, n: int, given: Given = None, seed: int = 0) -> pl.DataFrame:
         """Return `n` synthetic rows of the population that meet the conditions in `given`."""
-        from keyless.rows.sample import sample
+        from keyless.rows.synthetic_groups import sample
 
-        return sample(self.codebook, self.network, n, given=given, seed=seed)
+        return sample(*self._parts, n, given, seed)
 
     def validate(self) -> Validation:
         """Check the model against what its tables really show. Print the result for a verdict."""

@@ -15,7 +15,7 @@ from keyless.core.linear import LinearForm
 from keyless.core.rows import no_evidence
 from keyless.errors import OptionError, TableError
 from keyless.infer.rng import streams
-from keyless.rows.match.sides import Edits, Side
+from keyless.rows.match.sides import Side
 from keyless.rows.match.transport import transport
 
 SHARED = ["income", "sex", "region", "noise"]
@@ -98,6 +98,14 @@ def test_the_fitted_weights_and_a_filter_apply_and_rows_keep_their_numbers():
     assert set(DONORS["car"][matched["donor"]]) == {"yes"}
 
 
+def test_donors_whom_the_fit_left_out_are_refused():
+    kept = kl.Table(DONORS, where={"sex": "male"})
+    fitted = kl.fit({"rows": ROWS, "donors": kept}, population="rows")
+    with pytest.raises(TableError, match="met a where on 'sex'"):
+        fitted.match(ROWS, DONORS)
+    assert set(DONORS["sex"][fitted.match(ROWS, kept)["donor"]]) == {"male"}
+
+
 @pytest.mark.parametrize("constrained", [False, True])
 def test_draws_follow_the_seed_and_the_id(constrained):
     def donors(rows, seed=1):
@@ -154,7 +162,7 @@ def test_sparse_transport_is_feasible_and_near_the_dense_optimum(n, m, width, sp
         Side(no_evidence(len(p)), p, np.zeros(len(p), int), streams(1, np.arange(len(p))))
         for p in (here, there)
     )
-    i, j, weights = transport(left, a, right, b, Edits(frozenset(), (), (), ()))
+    i, j, weights = transport(left, a, right, b, lambda i, j: (0 * i, None))
     assert np.bincount(i, weights) == pytest.approx(a)
     assert np.bincount(j, weights) / a.sum() == pytest.approx(b / b.sum(), rel=1e-4)
     costs = ot.dist(here, there)

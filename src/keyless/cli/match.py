@@ -23,10 +23,13 @@ def match(
     id: str | None = None,
     unknown: Unknown = "refuse",
     weight: str | None = None,
+    group: Repeated = (),
     sheet: str | None = None,
     encoding: str | None = None,
     donor_weight: str | None = None,
+    donor_group: Repeated = (),
     donor_where: Repeated = (),
+    all_donors: bool = False,
     donor_sheet: str | None = None,
     donor_encoding: str | None = None,
     donor_table: str | None = None,
@@ -48,10 +51,13 @@ def match(
         id: A column that identifies rows. Donors then follow it, not the rows' positions.
         unknown: What to do with a label that the model never saw.
         weight: The rows' weights, if not those that their table was fitted with.
+        group: The column of the rows' households, if not the one that was fitted with.
         sheet: The sheet of a workbook.
         encoding: That of a text file, if it is not UTF-8, UTF-16 or Windows-1252.
         donor_weight: The donors' weights, if not those that their table was fitted with.
+        donor_group: The same for the donors.
         donor_where: A condition that donors must meet, such as "age>=18".
+        all_donors: Use every donor, although the fit kept only some rows of their table.
         donor_sheet: The sheet of the donors' workbook.
         donor_encoding: That of the donors' text file.
         donor_table: The donors' table in a database.
@@ -65,11 +71,13 @@ def match(
     mine, _, theirs = (rank or "").partition("=")
     ranked = {mine: theirs or mine} if rank else None
     request = Request(columns or None, copies, seed, constrained, exact, ranked, unknown, id)
-    recipients = Table(rows, weight=weight, sheet=sheet, encoding=encoding)
+    recipients = Table(rows, weight=weight, group=group, sheet=sheet, encoding=encoding)
     givers = Table(
         donors,
         weight=donor_weight,
+        group=donor_group,
         where=conditions(donor_where),
+        as_is=all_donors,
         sheet=donor_sheet,
         encoding=donor_encoding,
         table=donor_table,

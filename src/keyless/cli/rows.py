@@ -62,6 +62,7 @@ def fuse(
     copies: int = 1,
     seed: int = 0,
     id: str | None = None,
+    group: Repeated = (),
     unknown: Unknown = "refuse",
     sheet: str | None = None,
     encoding: str | None = None,
@@ -76,17 +77,21 @@ def fuse(
         copies: How many times to draw. Several copies give intervals by Rubin's rules.
         seed: The same seed gives the same draws.
         id: A column that identifies rows. Draws then follow it, not the rows' positions.
+        group: The column of the rows' households, if not the one that was fitted with.
         unknown: What to do with a label that the model never saw.
         sheet: The sheet of a workbook.
         encoding: That of a text file, if it is not UTF-8, UTF-16 or Windows-1252.
     """
     from keyless.model import load
+    from keyless.options import Table
     from keyless.options.checks import whole_number
     from keyless.rows.fuse import columns_to_draw, fusions
+    from keyless.rows.groups import grouped
 
     copies, seed = whole_number("--copies", copies, 1), whole_number("--seed", seed, 0)
     fitted = load(model)
     incoming = _open(fitted.codebook, rows, unknown, sheet, encoding, id)
+    incoming = grouped(incoming, fitted.provenance.grouping, Table(rows, group=group))
     positions = columns_to_draw(incoming, columns or None)
     jobs = fusions(fitted.network, fitted.provenance, incoming, positions, copies, seed)
     _write(incoming, jobs, copies, len(positions), output, [model, rows])
@@ -116,9 +121,11 @@ def sample(
     from keyless.options.checks import whole_number
     from keyless.rows.incoming import batch_rows
     from keyless.rows.sample import sampling
+    from keyless.rows.synthetic_groups import in_groups
 
     fitted = load(model)
-    job = sampling(fitted.codebook, fitted.network, conditions(given), seed)
+    plain = sampling(fitted.codebook, fitted.network, conditions(given), seed)
+    job = in_groups(plain, fitted.provenance.grouping)
     size = batch_rows(len(fitted.codebook.columns))
     starts = range(0, whole_number("The number of rows", n, 1), size)
     batches = (job(np.arange(start, min(start + size, n))) for start in starts)

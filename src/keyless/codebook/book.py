@@ -22,6 +22,7 @@ class TableRecord:
         rows: The observations used: rows, or the sum of the counts of a count table.
         columns: The model's name for each column used, by its name in the file.
         readings: For each column used, the rules that turn a cell into a label.
+        group, filtered_on: The file's columns in the table's `group`, and in its `where`.
         left_out: Why each other column is not in the model.
         missing: The number of missing cells in each column that has any.
         differences: For each shared column, its total variation from the population's, or
@@ -38,6 +39,8 @@ class TableRecord:
     left_out: dict[str, str] = field(default_factory=dict)
     missing: dict[str, float] = field(default_factory=dict)
     differences: dict[str, float] = field(default_factory=dict)
+    group: tuple[str, ...] = ()
+    filtered_on: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

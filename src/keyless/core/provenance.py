@@ -11,6 +11,7 @@ import numpy as np
 
 from keyless._util.threads import cached
 from keyless.core.design import SurveyDesign
+from keyless.core.groups import Grouping
 from keyless.core.published import Published
 from keyless.core.rows import Floats, Indices
 
@@ -186,6 +187,7 @@ class Provenance:
     tallies: Mapping[str, Crosstabs] = field(default_factory=dict)
     controls: tuple[Control, ...] = ()
     population_size: float | None = None
+    grouping: Grouping | None = None
     published: tuple[Published, ...] = ()
 
     @cached

@@ -44,6 +44,7 @@ class Rows:
             band b is the column's number of levels plus b.
         clusters: The sampling cluster of each row, numbered from 0.
         strata: The stratum of each row, numbered from 0. No cluster lies in two.
+        groups: The household, or other group, of each row, numbered from 0.
         replicates: (replicates, rows) replicate weights.
         replicate_scale: A variance is this times the sum of squared replicate deviations.
         values: By binned column, each row's exact number; NaN where it has none.
@@ -62,6 +63,7 @@ class Rows:
     values: Mapping[int, Floats] = field(default_factory=dict)
     full: FullTable | None = None
     strata: Indices | None = None
+    groups: Indices | None = None
 
     def __len__(self) -> int:
         return int(self.codes.shape[1])
@@ -104,7 +106,16 @@ class Rows:
 
     def take(self, index: NDArray[Any]) -> "Rows":
         """Keep the rows at some positions."""
-        by_row = ("codes", "weights", "squares", "counts", "clusters", "strata", "replicates")
+        by_row = (
+            "codes",
+            "weights",
+            "squares",
+            "counts",
+            "clusters",
+            "strata",
+            "groups",
+            "replicates",
+        )
         held = {name: getattr(self, name) for name in by_row}
         taken: dict[str, Any] = {
             name: values.take(index, axis=-1) for name, values in held.items() if values is not None

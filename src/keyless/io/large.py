@@ -159,7 +159,8 @@ def bounded_rows(
     """
     width = len(codings) + 4 * len(scope.replicates + scope.exact)
     most = min(MOST_DISTINCT_ROWS, MOST_DISTINCT_CELLS // max(width, 1))
-    if not isinstance(source, LargeSource) or totals.rows <= most:
+    # A sample of rows would break groups apart.
+    if not isinstance(source, LargeSource) or totals.rows <= most or scope.group:
         return source.rows(scope, codings)
     parts, wanted = Parts.of(scope, codings), most * SAMPLE_SHARE
     profiles = zip(parts.numbers, map(totals.columns.get, scope.exact), strict=True)
@@ -207,7 +208,9 @@ def _rows(
         )
         return lines
 
-    strata, clusters = numbered_units(scope, [frame[name][order] for name in parts.clusters])
+    strata, clusters, groups = numbered_units(
+        scope, [frame[name][order] for name in parts.clusters]
+    )
     names = [coding.column for coding in codings]
     weights, squares, counts = (None,) * 3 if is_plain else ordered(parts.sums[:3], np.float64)
     return Rows(
@@ -218,6 +221,7 @@ def _rows(
         counts=counts,
         clusters=clusters,
         strata=strata,
+        groups=groups,
         replicates=ordered(parts.sums[3:end], np.float64) if scope.replicates else None,
         values={
             names.index(column): numbers_of(frame[name])[order]

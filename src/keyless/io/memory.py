@@ -92,7 +92,7 @@ class FrameSource:
             )
             replicates *= 1 if view.counts is None else view.counts
         values = {names.index(name): numbers_of(self._column(view, name)) for name in scope.exact}
-        strata, clusters = numbered_units(scope, self._checked_units(view))
+        strata, clusters, groups = numbered_units(scope, self._checked_units(view))
         return Rows(
             tuple(range(len(codings))),
             codes,
@@ -101,6 +101,7 @@ class FrameSource:
             counts=view.counts,
             clusters=clusters,
             strata=strata,
+            groups=groups,
             replicates=replicates,
             values=values,
         )
@@ -179,15 +180,20 @@ class FrameSource:
 
 def numbered_units(
     scope: Scope, cells: Sequence[pl.Series]
-) -> tuple[Indices | None, Indices | None]:
-    """Number each row's stratum and cluster, given its cells in the scope's `units`."""
+) -> tuple[Indices | None, Indices | None, Indices | None]:
+    """Number each row's stratum, cluster and group, given its cells in the scope's `units`."""
+    named = dict(zip(scope.units, cells, strict=True))
+    # A group was sampled together, unless the design says more.
+    cluster = scope.cluster or (() if scope.replicates else scope.group)
 
-    def numbered(columns: Sequence[pl.Series]) -> Indices:
+    def numbered(names: Sequence[str]) -> Indices:
+        columns = [named[name] for name in dict.fromkeys(names)]
         return pl.DataFrame(columns).to_struct().rank("dense").to_numpy().astype(np.int64) - 1
 
     return (
-        numbered(cells[: len(scope.strata)]) if scope.strata else None,
-        numbered(cells) if scope.cluster else None,
+        numbered(scope.strata) if scope.strata else None,
+        numbered(scope.strata + cluster) if cluster else None,
+        numbered(scope.group) if scope.group else None,
     )
 
 

@@ -97,6 +97,7 @@ class Scope:
     strata: tuple[str, ...] = ()
     cluster: tuple[str, ...] = ()
     replicates: tuple[str, ...] = ()
+    group: tuple[str, ...] = ()
     exact: tuple[str, ...] = field(default=(), compare=False)
 
     @property
@@ -109,7 +110,7 @@ class Scope:
     def units(self) -> dict[str, str]:
         """The columns that say where a row was sampled, strata first, with the role of each."""
         clusters = {name: "cluster" for name in self.cluster if name not in self.strata}
-        return dict.fromkeys(self.strata, "stratum") | clusters
+        return dict.fromkeys(self.strata, "stratum") | clusters | dict.fromkeys(self.group, "group")
 
 
 @dataclass(frozen=True)
@@ -210,7 +211,12 @@ def bad_cell(role: str, column: str, value: object, row: int | None) -> TableErr
     """Word the refusal of a weight, count, replicate or cluster. Rows count from 1, if known."""
     place = "a row" if row is None else f"row {row:,}"
     found = "missing" if value is None else repr(value)
-    needed = {"cluster": "a cluster", "stratum": "a stratum", "replicate weight": "a finite number"}
+    needed = {
+        "cluster": "a cluster",
+        "stratum": "a stratum",
+        "group": "a group",
+        "replicate weight": "a finite number",
+    }
     return TableError(
         f"The {role} {column!r} is {found} in {place}. Every row needs "
         f"{needed.get(role, 'a finite number, zero or more')}. "

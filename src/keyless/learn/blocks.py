@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations, groupby
 
 from keyless.core.rows import Rows, pooled
+from keyless.learn.groups.recognise import discounted
 
 Edge = tuple[int, int]
 
@@ -17,14 +18,17 @@ class Block:
         columns: The columns whose conditionals are learned here.
         given: Columns of earlier blocks that may be their parents.
         tables: The tables whose rows are pooled for it; the first is the owner.
+        repeats: For columns of whole groups, how many rows tell as much as one group does.
     """
 
     columns: tuple[int, ...]
     given: tuple[int, ...]
     tables: tuple[str, ...]
+    repeats: float = 1.0
 
     def rows(self, tables: Mapping[str, Rows]) -> Rows:
-        return pooled([tables[name] for name in self.tables], self.columns + self.given)
+        rows = pooled([tables[name] for name in self.tables], self.columns + self.given)
+        return discounted(rows, self.repeats)
 
 
 @dataclass(frozen=True)

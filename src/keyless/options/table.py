@@ -40,8 +40,9 @@ class Table:
         Table("census.sav", weight="pwgtp", rename={"GENDER": "sex"},
               recode={"sex": {1: "male", 2: "female"}}, where={"age": ">=18"})
 
-    `weight`, `count`, `columns`, `strata`, `cluster` and `replicates` use the file's names. The
-    other options use the names after `rename`, or the file's. `columns`, `missing`, `keep_missing`,
+    `weight`, `count`, `columns`, `group`, `strata`, `cluster` and `replicates` use the file's
+    names. The other options use the names after `rename`, or the file's.
+    `columns`, `missing`, `keep_missing`,
     `levels` and `as_is` also take patterns, such as "q5_*".
 
     Args:
@@ -118,6 +119,11 @@ class Table:
         'True (in the command, "*").',
         ["score"],
     )
+    group: _Columns = Option(
+        forms.Columns(),
+        "The column, or columns, that say which rows belong together, as a household's members do.",
+        "household_id",
+    )
     strata: _Columns = Option(
         forms.Columns(), "The column, or columns, that identify a row's stratum.", "stratum"
     )
@@ -174,6 +180,8 @@ class Table:
                 "replicates go with either a replicate_method or a replicate_scale, which the "
                 f"survey's documentation gives. The methods are {', '.join(REPLICATE_METHODS)}."
             )
+        if self.group and self.count:
+            raise OptionError("group is for records, and a table of counts has none. Leave it out.")
         if self.replicates and not self.weight:
             raise OptionError("replicates vary the main weight. Name its column with weight.")
         if self.replicates and (self.cluster or self.strata):

@@ -162,7 +162,7 @@ def encoder(codebook: Codebook, table: Table, fields: Mapping[str, Field], unkno
 
 def _match(codebook: Codebook, held: Names) -> dict[int, tuple[str, list[Rules]]]:
     """Return the name in the rows of each column that they have, and the rules that may apply."""
-    alike, matched = _alike(codebook, held), dict[int, tuple[str, list[Rules]]]()
+    alike, matched = tables_like(codebook, held), dict[int, tuple[str, list[Rules]]]()
     for record in alike:
         for old, new in record.columns.items():
             if (found := held.find(old) or held.find(new)) is not None:
@@ -192,7 +192,7 @@ def _own_rules(record: TableRecord, column: str) -> Rules:
     return {} if "tick" in rules else rules
 
 
-def _alike(codebook: Codebook, held: Names) -> list[TableRecord]:
+def tables_like(codebook: Codebook, held: Names) -> list[TableRecord]:
     """Return the tables whose columns the rows have, unless they have more of another's."""
     found = [
         {name for old in [*record.columns, *record.left_out] if (name := held.find(old))}

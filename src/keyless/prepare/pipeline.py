@@ -227,6 +227,8 @@ def _record(opened: OpenTable, plans: Mapping[str, Plan], columns: Sequence[Colu
         effective_size=float(f"{opened.size:.9g}"),
         weight=opened.scope.weight,
         count=opened.scope.count,
+        group=opened.scope.group,
+        filtered_on=tuple(sorted(opened.selection.where)),
         columns=names,
         readings={
             name: rules for name, plan in plans.items() if (rules := plan.recoding.to_json())

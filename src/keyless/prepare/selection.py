@@ -84,6 +84,7 @@ def select_columns(table: Table, fields: Mapping[str, Field]) -> Selection:
         count=table.count_column and in_file.require(table.count_column, "count"),
         strata=tuple(dict.fromkeys(in_file.require(name, "strata") for name in table.strata)),
         cluster=tuple(in_file.require(name, "cluster") for name in table.cluster),
+        group=tuple(in_file.require(name, "group") for name in table.group),
     )
     if not (scope.weight or scope.count):
         # SPSS's WEIGHT BY holds unless the user asks for that column as an ordinary one.
@@ -96,6 +97,7 @@ def select_columns(table: Table, fields: Mapping[str, Field]) -> Selection:
     names = {name: name for name in fields}
     names |= {in_file.require(old, "rename"): new for old, new in table.rename.items()}
     left_out = dict.fromkeys(scope.cluster, reasons.CLUSTER)
+    left_out |= dict.fromkeys(scope.group, reasons.GROUP)
     # A region is still worth asking about, but two surveys' stratum numbers have nothing in common.
     left_out |= {name: reasons.STRATUM for name in scope.strata if _STRATUM.search(names[name])}
     if table.columns is not None:

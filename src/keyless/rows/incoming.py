@@ -41,6 +41,7 @@ class Incoming:
         names: Their columns.
         file: The file that they are in, if any.
         id: The column that gives each row its key, in place of its position.
+        group: The columns that say which rows belong together. A job then gets all rows at once.
     """
 
     source: Any
@@ -49,6 +50,7 @@ class Incoming:
     encoder: Encoder
     file: FileTable | None = None
     id: str | None = None
+    group: tuple[str, ...] = ()
 
     def count(self) -> int:
         if self.file and self.file.height is not None:
@@ -95,11 +97,16 @@ class Incoming:
                 read = pl.scan_parquet(Path(folder, "typed.parquet"), glob=False)
             for job in map(self._keyed, jobs):
                 start = 0
-                typed = None if own is self.read else iter(_stream(read, size))
+                whole = job(read.collect(), np.arange(self.count())) if self.group else None
+                typed = None if own is self.read or self.group else iter(_stream(read, size))
                 for batch in _stream(own, size):
                     keys = np.arange(start, start := start + len(batch))
                     try:
-                        made = job(next(typed) if typed else batch, keys)
+                        made = (
+                            job(next(typed) if typed else batch, keys)
+                            if whole is None
+                            else whole[keys]
+                        )
                     except KeylessError:
                         # A refusal of unknown labels counts them in the whole file.
                         self.encoder.check(_stream(read, size))
@@ -112,7 +119,7 @@ class Incoming:
     def _needed(self) -> pl.LazyFrame:
         assert not isinstance(self.read, PandasRows)
         # One column is always read, because it carries the number of rows.
-        names = {*self.encoder.names.values(), *([self.id] if self.id else [])}
+        names = {*self.encoder.names.values(), *self.group, *([self.id] if self.id else [])}
         return self.read.lazy().select(pl.selectors.by_name(sorted(names) or self.names[:1]))
 
     @staticmethod

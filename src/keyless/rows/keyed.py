@@ -22,18 +22,20 @@ class Keyed:
 
     def __call__(self, batch: Batch, keys: Indices) -> pl.DataFrame:
         try:
-            return self.job(batch, keys if self.id is None else _keys(batch.get_column(self.id)))
+            return self.job(
+                batch, keys if self.id is None else keys_of(batch.get_column(self.id), "id")
+            )
         except ImpossibleRowError as error:
             raise error.reworded(f"A row {error.predicate}") from None
 
 
-def _keys(ids: pl.Series) -> Indices:
+def keys_of(ids: pl.Series, role: str) -> Indices:
     if ids.null_count():
-        raise TableError(f"The id {ids.name!r} is missing in some rows. Give every row one.")
+        raise TableError(f"The {role} {ids.name!r} is missing in some rows. Give every row one.")
     if ids.dtype.is_integer():
         return ids.cast(pl.Int64, wrap_numerical=True).to_numpy()
     if ids.dtype.is_nested():
-        raise TableError(f"The id {ids.name!r} holds neither numbers nor text. Choose another.")
+        raise TableError(f"The {role} {ids.name!r} holds neither numbers nor text. Choose another.")
     # The hash of polars may change with its version, which executors need not share.
     texts = ids if ids.dtype == pl.Binary else ids.cast(pl.String).cast(pl.Binary)
     return np.frombuffer(b"".join(blake2b(text, digest_size=8).digest() for text in texts), "<i8")

@@ -11,6 +11,7 @@ import numpy as np
 from keyless.codebook import Codebook, Column
 from keyless.codebook.ordinal import NOT_ASKED
 from keyless.core.design import SurveyDesign
+from keyless.core.groups import Grouping
 from keyless.core.linear import LinearForm
 from keyless.core.network import Conditional, Network, Product, Regression
 from keyless.core.numbers import Numbers
@@ -86,6 +87,24 @@ def check(codebook: Codebook, network: Network, provenance: Provenance) -> None:
             set(crosstabs.columns) <= provenance.held[name] and _crosstabs_fit(crosstabs, sizes),
             f"the counts of {name!r} do not fit its columns",
         )
+    if grouping := provenance.grouping:
+        _require(_grouping_fits(grouping, codebook), "its groups do not fit its columns")
+
+
+def _grouping_fits(grouping: Grouping, codebook: Codebook) -> bool:
+    levels, size, sizes = codebook.sizes, grouping.size_column, grouping.sizes
+    named = {*grouping.columns, *grouping.likeness, *grouping.poolings, size or 0}
+    return (
+        _are_columns(sorted(named), levels)
+        and (size is None or codebook.columns[size].numeric)
+        and all(p.effects.shape == (3, levels[c]) for c, p in grouping.poolings.items())
+        and (sizes is None or (bool(grouping.tables) and _are_group_sizes(sizes)))
+    )
+
+
+def _are_group_sizes(sizes: Floats) -> bool:
+    is_table = sizes.ndim == 2 and len(sizes) == 2 and sizes.size > 0
+    return bool(is_table and sizes[0].min() >= 1 and sizes[0].max() < 2**31)
 
 
 def _require(holds: bool, otherwise: str) -> None:

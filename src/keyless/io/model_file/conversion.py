@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from keyless import codebook
-from keyless.core import design, network, provenance
+from keyless.core import design, groups, network, provenance
 from keyless.core.linear import LinearForm
 from keyless.core.notes import Note
 from keyless.core.numbers import Numbers
@@ -49,6 +49,17 @@ COUNTERPARTS: list[tuple[type[Any], type[schema.Record], dict[str, str]]] = [
     ),
     (network.Conditional, schema.Conditional, {}),
     (network.Network, schema.Network, {"scales": ""}),
+    (groups.Pooling, schema.Pooling, {"effects": "size_effects"}),
+    (
+        groups.Grouping,
+        schema.Grouping,
+        {
+            "tables": "member_tables",
+            "whole": "group_tables",
+            "columns": "group_columns",
+            "likeness": "intraclass_correlations",
+        },
+    ),
     (provenance.Control, schema.Control, {}),
     (Published, schema.Published, _SIZE),
     (provenance.NonCoverage, schema.NonCoverage, {"known": "covered"}),

@@ -83,6 +83,8 @@ class Table(Record):
     excluded: dict[str, Note | str]
     missing: dict[str, int | float]
     total_variation: dict[str, float]
+    group: tuple[str, ...] = ()
+    filtered_on: tuple[str, ...] = ()
 
 
 class Codebook(Record):
@@ -221,6 +223,22 @@ class Published(Record):
     means: dict[Position, Finite] = {}
 
 
+class Pooling(Record):
+    gain: float
+    size_effects: Finite
+
+
+class Grouping(Record):
+    member_tables: dict[str, Annotated[tuple[str, ...], Meta(min_length=1)]]
+    group_tables: tuple[str, ...]
+    group_columns: Positions
+    counts_groups: bool
+    size_column: Position | None
+    intraclass_correlations: dict[Position, Annotated[float, Meta(ge=-1, le=1)]]
+    poolings: dict[Position, Pooling]
+    sizes: NonNegative | None
+
+
 class Provenance(Record):
     tables: dict[str, Positions]
     origins: tuple[Origin, ...]
@@ -229,6 +247,7 @@ class Provenance(Record):
     settings: dict[str, Any]
     controls: tuple[Control, ...] = ()
     population_size: Size | None = None
+    grouping: Grouping | None = None
     published: tuple[Published, ...] = ()
 
 

@@ -73,7 +73,10 @@ class Diagnostics:
         if least:
             lines.append(f"Same level: {', '.join(f'{n} {share:.0%}' for n, share in least)}.")
         if self.split:
-            lines.append(f"Recipients split into parts: {self.split:,.0f} of {self.recipients:,}.")
+            lines.append(
+                f"Recipients split into parts: {self.split:,.0f} of {self.recipients:,}. Analyse "
+                "the result with the parts' weights."
+            )
         if self.withheld:
             lines.append(f"Left out unless named, as they may identify: {listed(self.withheld)}.")
         return "\n".join([*lines, *self.cautions])

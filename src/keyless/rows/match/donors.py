@@ -9,15 +9,17 @@ import polars as pl
 from keyless.codebook import Codebook
 from keyless.codebook.column import items_of
 from keyless.codebook.labels import name_key
+from keyless.core.groups import Grouping, Members
 from keyless.core.rows import Floats, Indices, Rows
 from keyless.errors import QuestionError, TableError, listed
 from keyless.io.memory import FrameSource
-from keyless.options.table import as_table
+from keyless.options.table import Table, as_table
 from keyless.prepare import reasons
-from keyless.prepare.encode import encoder
-from keyless.prepare.selection import select_columns
+from keyless.prepare.encode import encoder, tables_like
+from keyless.prepare.selection import Names, select_columns
 from keyless.prepare.table import OpenTable, naming
 from keyless.prepare.unfit import reason_to_leave
+from keyless.rows.groups import group_columns, members_in
 from keyless.rows.match.records import Reader, as_fitted, in_scope, whole_table
 
 # A column that is out of the model for any other reason may identify a person.
@@ -31,6 +33,7 @@ class Donors:
 
     Attributes:
         places: Each one's row in the table.
+        members: Their groups, if they are members of any.
         withheld: Why each column that comes only when it is named does so.
     """
 
@@ -40,6 +43,7 @@ class Donors:
     weights: Floats
     rows: Rows
     withheld: dict[str, reasons.Reason]
+    members: Members | None
 
     def __len__(self) -> int:
         return len(self.places)
@@ -63,10 +67,12 @@ class Donors:
         return [name for name, reason in self.withheld.items() if reason.kind not in kept]
 
 
-def open_donors(codebook: Codebook, source: Any, unknown: str) -> Donors:
+def open_donors(codebook: Codebook, grouping: Grouping | None, source: Any, unknown: str) -> Donors:
     with naming("donors"):
         frame, fields = whole_table(table := as_table(source))
         table = as_fitted(codebook, table, fields)
+        group = group_columns(codebook, grouping, table.replace(source=frame), fields)
+        table = table.replace(group=group or table.group)
         selection, found = select_columns(table, fields), encoder(codebook, table, fields, unknown)
         if not found.columns:
             raise TableError(
@@ -85,9 +91,25 @@ def open_donors(codebook: Codebook, source: Any, unknown: str) -> Donors:
             withheld[name] = why
     with naming("donors"):
         places, weights = in_scope(frame, opened.scope)
+        _check_filter(codebook, table, fields, len(places))
         frame = frame if len(places) == len(frame) else frame[places]
-        rows = found(frame)
-    return Donors(frame, Reader("donors", selection, found), places, weights, rows, withheld)
+        rows, members = found(frame), members_in(frame, group) if group else None
+    reader = Reader("donors", selection, found)
+    return Donors(frame, reader, places, weights, rows, withheld, members)
+
+
+def _check_filter(codebook: Codebook, table: Table, names: Iterable[str], count: int) -> None:
+    """People whom the fit left out, such as children, must not give their values unnoticed."""
+    held = Names(names)
+    for record in tables_like(codebook, held) if not (table.where or table.as_is is True) else ():
+        if any(map(held.find, record.filtered_on)) and count > record.rows:
+            raise TableError(
+                f"It has {count:,} rows, and the model was fitted to the {record.rows:,.0f} of "
+                f"{record.name!r} that met a where on {listed(record.filtered_on)}. Give that "
+                "where again (--donor-where), or as_is=True (--all-donors) if every row may be "
+                "a donor.",
+                option="where",
+            )
 
 
 def _as_recorded(codebook: Codebook, names: list[str]) -> list[tuple[str, reasons.Reason]]:

@@ -18,7 +18,7 @@ from keyless.infer.draws import draw
 
 _SIMULATED = 12_000
 # Near neighbours in more dimensions than this are not near.
-_DIMENSIONS = 8
+_DIMENSIONS = 14
 _MOST_OUTCOMES = 200
 _MOST_INTERACTIONS = 40
 _MOST_INDICATORS = 40
@@ -64,29 +64,13 @@ Feature = Lookup | Spline
 
 @dataclass(frozen=True, eq=False)
 class Embedding:
-    """Attributes:
-    predictors: Their sum is a complete row's position.
-    outcomes: Their sum is where a donor's own values lie, on the same axes.
-    """
+    """A complete row's position is the sum of its predictors."""
 
     predictors: tuple[Feature, ...]
-    outcomes: tuple[Feature, ...]
     width: int
 
     def positions(self, rows: Rows) -> Floats:
         return sum((part(rows) for part in self.predictors), np.zeros((len(rows), self.width)))
-
-    def residuals(self, donors: Rows, positions: Floats, sizes: Sequence[int]) -> Floats:
-        """Return how far each donor's values lie from their prediction, as far as it has them."""
-        found, known = np.zeros_like(positions), np.zeros_like(positions)
-        total = np.full(self.width, 1e-300)
-        for part in self.outcomes:
-            codes = donors[part.columns[0]]
-            is_held = ((codes >= 0) & (codes < sizes[part.columns[0]]))[:, None]
-            total += (share := part.table.var(axis=0))
-            found += part(donors) * is_held
-            known += share * is_held
-        return np.asarray(found - positions * known / total)
 
 
 def bearing_on(network: Network, targets: Collection[int], held: Collection[int]) -> set[int]:
@@ -108,7 +92,7 @@ def embedding(network: Network, given: Sequence[int], targets: Sequence[int]) ->
     predictors = [part for c in given for part in _main_effects(network, c, simulated)]
     predictors += _interactions(network, bearing, targets, simulated)
     if not predictors:
-        return Embedding((), (), 1)
+        return Embedding((), 1)
     with serial_matrices():
         predictors = [_standardised(part, simulated) for part in predictors]
         design = np.hstack([part(simulated).astype(np.float32) for part in predictors])
@@ -127,11 +111,7 @@ def embedding(network: Network, given: Sequence[int], targets: Sequence[int]) ->
         everything = np.hstack([slopes @ whiten, faint])
         variances, axes = np.linalg.eigh(everything.T @ gram @ everything)
         axes = axes[:, variances > 1e-9 * variances[-1]][:, ::-1][:, :_DIMENSIONS]
-        return Embedding(
-            _projected(predictors, everything @ axes),
-            _projected(outcomes, whiten @ axes[: len(whiten)]),
-            axes.shape[1],
-        )
+        return Embedding(_projected(predictors, everything @ axes), axes.shape[1])
 
 
 def _main_effects(network: Network, column: int, rows: Rows) -> Iterator[Feature]:

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from keyless._util.threads import cached
+from keyless.core.groups import Members, with_cells
 from keyless.core.network import Network
 from keyless.core.rows import Floats, Indices, Rows
 from keyless.errors import TableError
@@ -18,9 +19,10 @@ from keyless.rows.checks import refuse_impossible
 from keyless.rows.match.classes import Classes
 from keyless.rows.match.donors import Donors
 from keyless.rows.match.embedding import Embedding, bearing_on, embedding
+from keyless.rows.match.households import GroupMatch, Households
 from keyless.rows.match.nearest import Pool, candidates
 from keyless.rows.match.ranks import SPAN, Ranking
-from keyless.rows.match.sides import Edits, Pairs, Side
+from keyless.rows.match.sides import Edits, Judge, Pairs, Side
 from keyless.rows.match.transport import transport
 
 
@@ -33,6 +35,8 @@ class Design:
         targets: Those that donors are chosen to give.
         rankings: The recipients' and the donors', if they are matched on rank.
         cells: The columns that come along, under their names in the result, and `donor`.
+        groups: The recipients' and the donors', if whole groups are matched.
+        sizes: The size of each recipient's group, if the model has a column for that.
     """
 
     encoder: Encoder
@@ -42,6 +46,8 @@ class Design:
     classes: Classes
     rankings: tuple[Ranking, Ranking] | None
     cells: pl.DataFrame
+    groups: tuple[Members, Members] | None = None
+    sizes: Rows | None = None
 
     @property
     def shared(self) -> list[int]:
@@ -84,8 +90,7 @@ class Matcher:
     def donors(self) -> Side:
         design, donors = self.design, self.design.donors
         bits = streams(self.seed + 1, donors.places)
-        complete = self._completed(donors.rows, bits, self._given)
-        positions = self._embedding.positions(complete)
+        positions = self._embedding.positions(self._completed(donors.rows, bits, self._given))
         if design.rankings:
             points = uniforms(3, bits)
             positions = _with_ranks(
@@ -96,21 +101,21 @@ class Matcher:
 
     @cached
     def _pool(self) -> Pool:
-        weights, side = self.design.donors.weights, self.donors
-        count, width = candidates(weights), self._embedding.width
+        weights = self.design.donors.weights
+        return Pool(self.donors, self._resampled(self.donors, weights), candidates(weights))
+
+    def _resampled(self, side: Side, weights: Floats) -> Floats:
         if self.is_resampled:
             # The Bayesian bootstrap (Rubin, 1981), without which copies would agree too well.
             weights = weights * -np.log(uniforms(4, side.streams).clip(1e-12, 1 - 1e-12))
-        residuals = np.zeros_like(side.positions)
-        residuals[:, :width] = self._embedding.residuals(
-            self.design.donors.rows, side.positions[:, :width], self.network.sizes
-        )
-        return Pool(side, weights / weights.mean(), residuals, self.edits, count)
+        return weights / float(weights.mean())
 
     def locate(self, batch: Batch, keys: Indices, places: Indices) -> Side:
         """Place a batch of recipients."""
         design, bits = self.design, streams(self.seed, keys)
         rows, classes, points = design.encoder(batch), design.classes(batch), uniforms(3, bits)
+        if design.sizes:
+            rows = with_cells(rows, design.sizes.take(places))
         if design.rankings:
             ranks = design.rankings[0].ranks(batch, points)
             rows = design.rankings[1].restated(rows, ranks, design.donors.rows)
@@ -129,37 +134,70 @@ class Matcher:
         drawn = draw(self._quick, columns, rows, 0, keys=keys) if columns else rows.select([])
         return replace(drawn, bands={})
 
-    def nearest(self, recipients: Side, weights: Floats) -> Pairs:
-        chosen = self._pool.choose(recipients)
-        if count := np.count_nonzero(chosen < 0):
-            raise TableError(
-                f"{count:,} of the recipients would break an impossible rule with every donor "
-                f"that they may have ({self._ruled}). Add donors like them, name fewer columns in "
-                "exact, or use fuse, which needs no donor."
-            )
-        return Pairs(np.arange(len(recipients)), chosen, weights)
+    def pairs(self, recipients: Side, weights: Floats, is_constrained: bool = False) -> Pairs:
+        """Pair rows with rows, or groups with groups and then their members."""
+        design, groups = self.design, self.design.groups
+        if groups is None:
 
-    def constrained(self, recipients: Side, weights: Floats) -> Pairs:
-        """A recipient of no weight takes nothing from any total, so it takes a near donor."""
-        heavy, light = np.flatnonzero(weights > 0), np.flatnonzero(weights == 0)
-        if not len(heavy):
-            return self.nearest(recipients, weights)
-        side, donors = recipients.take(heavy), self.donors
-        pairs = transport(side, weights[heavy], donors, self.design.donors.weights, self.edits)
-        is_ruled_out = self.edits.faults(side.rows, pairs.recipients, donors.rows, pairs.donors) > 1
-        if is_ruled_out.any():
+            def judge(i: Indices, j: Indices) -> tuple[Indices, None]:
+                return self.edits.faults(recipients.rows, i, self.donors.rows, j), None
+
+            if not is_constrained:
+                return self._paired(recipients, weights, self._pool, judge, False)
+            pool = Pool(self.donors, design.donors.weights, candidates(design.donors.weights))
+            return self._paired(recipients, weights, pool, judge, True)
+        both = Households(recipients, groups[0]), Households(self.donors, groups[1])
+        match = GroupMatch(*both, self.edits, self.seed)
+        # Totals are those of the donors' rows, which are persons or whole groups.
+        total = Members.sums if is_constrained and match.has_members else Members.means
+        own, theirs = total(groups[0], weights), total(groups[1], design.donors.weights)
+        (side, donors), theirs = match.sides(), theirs[match.givers]
+        # A summary says less of a group than a position does of a row, so more are looked at.
+        count = candidates(theirs) * (2 if match.has_members else 1)
+        pool = Pool(donors, theirs if is_constrained else self._resampled(donors, theirs), count)
+        found = self._paired(side, own, pool, match.judge, is_constrained)
+        return match.of_members(found, weights)
+
+    def _paired(
+        self, recipients: Side, weights: Floats, pool: Pool, judge: Judge, is_constrained: bool
+    ) -> Pairs:
+        """A recipient of no weight takes nothing from any total, so it is never constrained."""
+        is_free = (weights == 0) | (not is_constrained)
+        free, bound = np.flatnonzero(is_free), np.flatnonzero(~is_free)
+        chosen = pool.choose(
+            recipients.take(free), lambda i, j: judge(free[i], j), self.design.groups is not None
+        )
+        if count := int((chosen < 0).sum()):
+            raise self._no_donor(count)
+        nearest = Pairs(free, chosen, weights[free])
+        if not len(bound):
+            return nearest
+        i, j, parts = transport(
+            recipients.take(bound),
+            weights[bound],
+            pool.donors,
+            pool.weights,
+            lambda i, j: judge(bound[i], j),
+        )
+        if broken := parts[judge(bound[i], j)[0] > 1].sum():
             raise TableError(
                 "The donors cannot all be used in proportion to their weights without breaking "
-                f"an impossible rule ({self._ruled}) for "
-                f"{pairs.weights[is_ruled_out].sum() / weights.sum():.2%} of the recipients. "
-                "Name the shared columns that the rule depends on in exact, weight the two tables "
-                "to the same population, or match without constrained."
+                f"an impossible rule ({self._ruled}) for {broken / weights.sum():.2%} of the "
+                "recipients. Name the shared columns that the rule depends on in exact, weight the "
+                "two tables to the same population, or match without constrained."
             )
-        parts = [pairs._replace(recipients=heavy[pairs.recipients])]
-        if len(light):
-            near = self.nearest(recipients.take(light), weights[light])
-            parts.append(near._replace(recipients=light))
-        return Pairs.joined(parts)
+        return Pairs.joined([nearest, Pairs(bound[i], j, parts)])
+
+    def _no_donor(self, count: int) -> TableError:
+        needs = [f"keeps every impossible rule ({self._ruled})"] if self.edits.rules else []
+        if self.design.groups and self.design.classes.names:
+            needs.append("has a member in each of their classes of exact")
+        who = "group" if self.design.groups else "row"
+        return TableError(
+            f"For {count:,} {who}{'s' * (count > 1)}, no {who} of the donors "
+            f"{' and '.join(needs)}. Add donors like them, name fewer columns in exact, or use "
+            "fuse, which needs no donor."
+        )
 
     @property
     def _ruled(self) -> str:
@@ -169,7 +207,7 @@ class Matcher:
 
     def __call__(self, batch: Batch, keys: Indices) -> pl.DataFrame:
         """Return the donors' columns for a batch of recipients, each matched on its own."""
-        pairs = self.nearest(self.locate(batch, keys, keys), np.ones(len(keys)))
+        pairs = self.pairs(self.locate(batch, keys, keys), np.ones(len(keys)))
         return self.design.cells[pairs.donors]
 
 

@@ -22,11 +22,13 @@ from keyless.options.checks import whole_number
 from keyless.options.table import as_table
 from keyless.prepare.selection import select_columns
 from keyless.rows.checks import check_fits
+from keyless.rows.groups import group_columns, members_in
 from keyless.rows.incoming import free_names, receive
 from keyless.rows.keyed import Keyed
 from keyless.rows.match.classes import Classes
 from keyless.rows.match.diagnostics import Diagnostics, averaged, diagnose
 from keyless.rows.match.donors import Donors, open_donors
+from keyless.rows.match.grouped import in_groups
 from keyless.rows.match.matcher import Design, Matcher
 from keyless.rows.match.ranks import Ranking
 from keyless.rows.match.recipients import beside, fields_of, own_batches, parts
@@ -84,11 +86,15 @@ class Matching:
         fields = fields_of(incoming)
         selection = select_columns(as_fitted(codebook, table, fields), fields)
         self._reader = Reader("rows", selection, incoming.encoder)
-        opened = open_donors(codebook, donors, request.unknown)
+        opened = open_donors(codebook, provenance.grouping, donors, request.unknown)
         exact = [] if request.exact is None else list(map(str, items_of(request.exact)))
         classes = Classes.of(exact, self._reader, opened)
         self._weights = np.empty(0) if is_spark(table.source) else self._own_weights()
+        grouping = provenance.grouping
         self.design = self._design(opened, classes)
+        if names := group_columns(codebook, grouping, table, incoming.names):
+            members = members_in(collected(incoming.read, list(names)), names)
+            self.design = in_groups(self.design, grouping, members, request.constrained)
 
     def _own_weights(self) -> Floats:
         scope = self._reader.selection.scope
@@ -162,9 +168,7 @@ class Matching:
                 for check in (self.design.encoder.check, self.design.classes.check):
                     check(batch for batch, *_ in parts(self.incoming, self.needed))
                 raise
-            found.append(
-                (matcher.constrained if constrained else matcher.nearest)(side, self._weights)
-            )
+            found.append(matcher.pairs(side, self._weights, constrained))
             reports.append(diagnose(matcher, side, found[-1], constrained))
         return found, averaged(reports)
 

@@ -1,5 +1,6 @@
 """Drawing a donor from those nearest to each recipient."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,14 +12,13 @@ from keyless._util.threads import cached, parallel_map
 from keyless.core.odds import quantile_levels
 from keyless.core.rows import Floats, Indices
 from keyless.infer.rng import streams, uniforms
-from keyless.rows.match.sides import Edits, Side
+from keyless.rows.match.sides import Judge, Side
 
 # Candidates for one recipient. Unequal weights call for more.
-_CANDIDATES = 12
+_CANDIDATES = 24
 _MOST_CANDIDATES = 64
 # A donor this much further than the nearest has about a third of its chance.
-_BANDWIDTH = 0.5
-_MOST_TILT = 1.5
+_BANDWIDTH = 0.4
 # A neighbour may be this much further, as a fraction, than the true one of its rank.
 _ROUGHNESS = 1.0
 _AT_ONCE = 2**16
@@ -29,26 +29,27 @@ class Pool:
     """Donors, ready to be drawn. Those at one position form a cell, which is searched for once.
 
     Attributes:
-        residuals: How far each one's own values lie from its position.
         count: How many are candidates for one recipient.
     """
 
     donors: Side
     weights: Floats
-    residuals: Floats
-    edits: Edits
     count: int
 
-    def choose(self, recipients: Side) -> Indices:
-        """Return each recipient's donor, or -1 if every one would break a rule."""
+    def choose(self, recipients: Side, judge: Judge, is_judged: bool = False) -> Indices:
+        """Return each recipient's donor, or -1 if every one would break a rule.
+
+        Unless `is_judged`, a first donor is drawn without judging the other candidates.
+        """
         chosen, faults = np.full(len(recipients), -1), np.full(len(recipients), 2)
 
-        def pick(index: Indices, count: int, is_checked: bool) -> None:
-            part = recipients.take(index)
-            chosen[index] = found = self._draw(part, count, is_checked)
-            faults[index] = self._faults(part, found[:, None])[:, 0]
+        def pick(index: Indices, count: int, attempt: int) -> None:
+            own = partial(judge, index[:, None]) if attempt or is_judged else None
+            cells = self._singly if attempt else self._cells
+            chosen[index] = self._draw(recipients.take(index), cells, count, own)
+            faults[index] = judge(index, chosen[index])[0]
 
-        # Those whose first donor breaks an edit look among ever more, checking each.
+        # Those whose first donor breaks an edit look among ever more.
         counts = [self.count, 2 * self.count]
         while counts[-1] < len(self.donors):
             counts.append(8 * counts[-1])
@@ -56,36 +57,37 @@ class Pool:
             if len(waiting := np.flatnonzero(faults)):
                 parts = -(-len(waiting) * min(count, len(self.donors)) // _AT_ONCE)
                 runs = np.array_split(waiting, min(parts, len(waiting)))
-                parallel_map(partial(pick, count=count, is_checked=attempt > 0), runs)
+                parallel_map(partial(pick, count=count, attempt=attempt), runs)
         return np.where(faults < 2, chosen, -1)
 
-    def _draw(self, recipients: Side, count: int, is_checked: bool) -> Indices:
-        """Draw by weight, leaning to the donors whose values the recipient makes likelier."""
-        cells = self._singly if is_checked else self._cells
+    def _draw(
+        self,
+        recipients: Side,
+        cells: "Cells",
+        count: int,
+        judge: Callable[[Indices], tuple[Indices, Floats | None]] | None,
+    ) -> Indices:
+        """Draw by weight and by nearness, among the candidates with the least fault."""
         distances, near = cells.nearest(recipients, count)
-        bits = streams(count, recipients.streams)
+        bits, squares = streams(count, recipients.streams), distances**2
         donors, sizes = cells.members(near, uniforms(1, bits)), cells.sizes[near]
         sizes[np.isinf(distances)] = 0
-        if is_checked:
-            faults = np.where(sizes > 0, self._faults(recipients, donors), 3)
+        if judge:
+            faults, truer = judge(donors)
+            faults, squares = (
+                np.where(sizes > 0, faults, 3),
+                squares + (0 if truer is None else truer),
+            )
             sizes[faults > faults.min(axis=1, keepdims=True)] = 0
         taken = (self.count - sizes.cumsum(axis=1) + sizes).clip(0, sizes)
         each = cells.weights[near] / cells.sizes[near]
         total = (taken * each).sum(axis=1, keepdims=True)
         # A heavy donor swells the total that it is divided by, so the total leaves it out.
         odds = taken * each / (total - each + total / taken.sum(axis=1, keepdims=True)).clip(1e-300)
-        steps = recipients.positions[:, None] - self.donors.positions[donors]
-        tilts = np.einsum("ijk,ijk->ij", steps, self.residuals[donors]).clip(
-            -_MOST_TILT, _MOST_TILT
-        )
-        logs = np.where(taken > 0, tilts - (distances / _BANDWIDTH) ** 2, -np.inf)
+        logs = np.where(taken > 0, -squares / _BANDWIDTH**2, -np.inf)
         odds *= np.exp(logs - logs.max(axis=1, keepdims=True))
         slots = quantile_levels(odds, uniforms(2, bits))[0]
         return np.asarray(donors[np.arange(len(slots)), slots])
-
-    def _faults(self, recipients: Side, donors: Indices) -> Indices:
-        own = np.arange(len(recipients))[:, None]
-        return self.edits.faults(recipients.rows, own, self.donors.rows, donors)
 
     @cached
     def _cells(self) -> "Cells":

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from keyless.core.rows import Floats, Indices, Rows
+from keyless.core.groups import with_cells
+from keyless.core.rows import MISSING, Floats, Indices, Rows
 from keyless.errors import TableError
 from keyless.io.cells import numbers_of
 from keyless.io.frames import Batch, kind_of
@@ -51,15 +52,13 @@ class Ranking:
         if column is None:
             return rows
         twins = self.order[self.before[1:-1].searchsorted(np.nan_to_num(ranks), "right")]
-        codes = dict(zip(rows.columns, rows.codes, strict=True))
-        codes[column] = np.where(np.isnan(ranks), -1, own[column][twins]).astype(np.int16)
-        values, bands = dict(rows.values), dict(rows.bands)
-        if column in own.values:
-            values[column] = np.where(np.isnan(ranks), np.nan, own.values[column][twins])
-        bands |= {column: own.bands[column]} if column in own.bands else {}
-        columns = tuple(sorted(codes))
-        stacked = np.array([codes[c] for c in columns])
-        return replace(rows, columns=columns, codes=stacked, values=values, bands=bands)
+        found = own.select([column]).take(twins)
+        found.codes[0, np.isnan(ranks)] = MISSING
+        for values in found.values.values():
+            values[np.isnan(ranks)] = np.nan
+        return with_cells(
+            rows, replace(found, bands={c: b for c, b in own.bands.items() if c == column})
+        )
 
 
 def _amounts(reader: Reader, batch: Batch, name: str) -> Floats:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from keyless._util.threads import cached
 from keyless.codebook import Codebook
 from keyless.codebook.labels import as_number, label_text
 from keyless.core.rows import Floats, Indices
@@ -21,7 +22,7 @@ from keyless.io.opening import open_source
 from keyless.io.source import UNKNOWN, Coding, Field, Scope, Value
 from keyless.options import Table
 from keyless.prepare.coding import Coder
-from keyless.prepare.encode import Encoder, _alike
+from keyless.prepare.encode import Encoder, tables_like
 from keyless.prepare.recode import RecodeRules
 from keyless.prepare.selection import Names, Selection
 
@@ -40,7 +41,7 @@ class Reader:
         known = self.encoder.codebook.names
         return self.selection.names | {name: known[p] for p, name in self._modelled.items()}
 
-    @property
+    @cached
     def _modelled(self) -> dict[int, str]:
         """A cell of several ticks is handed on whole, so it is none of its options' columns."""
         names, readings = self.encoder.names, self.encoder.readings
@@ -68,7 +69,7 @@ class Reader:
         series, position = batch.get_column(name), self.position(name)
         readings = [self.selection.readings[name]]
         if position is not None:
-            readings = list(self.encoder.readings[position])
+            readings = [replace(rules, top=None) for rules in self.encoder.readings[position]]
         if blank := next((rules.blank for rules in readings if rules.blank), None):
             if not series.dtype.is_numeric() and series.dtype != pl.Boolean:
                 series = series.cast(pl.String)
@@ -130,7 +131,7 @@ def collected(rows: Frame | PandasRows, names: list[str]) -> pl.DataFrame:
 def as_fitted(codebook: Codebook, table: Table, fields: Mapping[str, Field]) -> Table:
     """Give a table that names no weights those of the fitted table that it looks like."""
     held = Names(fields)
-    for record in _alike(codebook, held) if not (table.weight or table.count) else ():
+    for record in tables_like(codebook, held) if not (table.weight or table.count) else ():
         weight, count = (name and held.find(name) for name in (record.weight, record.count))
         if weight or count:
             return table.replace(weight=weight, count=count)

@@ -1,6 +1,6 @@
 """The two sides of a match, and which pairs of them the model allows."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +12,9 @@ from keyless.core.network import Network
 from keyless.core.rows import Floats, Indices, Rows, pooled
 
 Flags = NDArray[np.bool_]
+Judge = Callable[[Indices, Indices], tuple[Indices, Floats | None]]
+"""For pairs of a recipient and a donor, their faults as in `Edits`, and any squared distance that
+their positions do not show."""
 
 # The rounding of sums of floats, relative to their terms.
 _SLACK = 1e-9

@@ -14,7 +14,7 @@ import numpy as np
 from keyless._util.threads import parallel_map
 from keyless.core.rows import Floats, Indices
 from keyless.infer.rng import uniforms
-from keyless.rows.match.sides import Edits, Pairs, Side
+from keyless.rows.match.sides import Judge, Pairs, Side
 
 _REGION = 6_000
 _ORDERS = 5
@@ -37,10 +37,10 @@ class Plan(NamedTuple):
 
 
 def transport(
-    recipients: Side, weights: Floats, donors: Side, donor_weights: Floats, edits: Edits
+    recipients: Side, weights: Floats, donors: Side, donor_weights: Floats, judge: Judge
 ) -> Pairs:
     """Share each class's donors among its recipients, by positive weights, at about least cost."""
-    problem = _Problem(recipients, donors, _jittered(recipients), _jittered(donors), edits)
+    problem = _Problem(recipients, _jittered(recipients), _jittered(donors), judge)
     found = []
     for i, j in zip(_by_class(recipients), _by_class(donors, recipients.classes), strict=True):
         total = len(i) * len(j) << max(0, 44 - (len(i) * len(j)).bit_length())
@@ -74,10 +74,9 @@ def _units(weights: Floats, total: int) -> Indices:
 @dataclass(frozen=True, eq=False)
 class _Problem:
     recipients: Side
-    donors: Side
     here: Floats
     there: Floats
-    edits: Edits
+    judge: Judge
 
     def solve(self, i: Indices, a: Indices, j: Indices, b: Indices) -> Plan:
         depth = ((len(i) + len(j) - 1) // _REGION).bit_length()
@@ -124,8 +123,7 @@ class _Problem:
         return Plan(i[flows.row], j[flows.col], units).take(units > 0)
 
     def _faults(self, i: Indices, j: Indices) -> Indices:
-        rows, donors = self.recipients.rows, self.donors.rows
-        return self.edits.faults(rows, i, donors, j)
+        return self.judge(i, j)[0]
 
 
 def _numbered(rows: Indices) -> tuple[Indices, Indices]:
