@@ -163,6 +163,6 @@ def test_a_few_gaps_in_many_rows_are_filled_well_from_a_sample_of_them(monkeypat
         model = kl.fit({"rows": table})
         return np.array([figures(model.query(f"c{i}", by=f"c{i + 1}")) for i in range(6)])
 
-    monkeypatch.setattr("keyless.learn.gaps.chained._ENOUGH_DONORS", 1000)
+    monkeypatch.setattr("keyless.learn.gaps.chained._ENOUGH_CELLS", 7000)
     standard_error = np.sqrt(0.25 * 0.75 / (size / 4))
     assert np.sqrt(((pairs(rows) - pairs(whole)) ** 2).mean()) < standard_error / 2

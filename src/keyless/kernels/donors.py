@@ -75,11 +75,18 @@ def associate(
 
 @kernel
 def backfit(
-    codes: Codes, starts: Indices, mass: Floats, held: Floats, residual: Floats, effects: Floats
+    codes: Codes,
+    starts: Indices,
+    mass: Floats,
+    held: Floats,
+    residual: Floats,
+    effects: Floats,
+    bar: float,
 ) -> None:
     """Refit each column's stacked level effects once, in place. `held` is each level's mass.
 
-    Effects are shrunk as random effects, and are zero unless they stand out from chance.
+    Effects are shrunk as random effects, and are zero unless they pass chance by `bar` standard
+    deviations of a chi-square.
     """
     total, squares, sums = 0.0, 0.0, np.zeros(len(effects))
     for row in range(len(mass)):
@@ -96,7 +103,7 @@ def backfit(
                 within -= sums[level] ** 2 / held[level]
                 between += (sums[level] + held[level] * effects[level]) ** 2 / held[level]
         excess = between * (total - freedom - 1) / max(within, 1e-9) - freedom
-        is_real = freedom > 0 and excess > 2.5 * np.sqrt(2 * freedom)
+        is_real = freedom > 0 and excess > bar * np.sqrt(2 * freedom)
         for level in range(start, end):
             own = sums[level] + held[level] * effects[level]
             step = (own / (held[level] + total / excess) if is_real else 0.0) - effects[level]

@@ -8,6 +8,7 @@ import numpy as np
 from keyless._util.progress import stage
 from keyless._util.threads import parallel_map
 from keyless.core.rows import Floats, Rows
+from keyless.learn.blocks import Block
 from keyless.learn.cells import chosen
 from keyless.learn.collapse import distinct, plainest
 from keyless.learn.gaps.chained import fill
@@ -46,8 +47,20 @@ def completed(
     return {**tables, **dict(zip(names, parallel_map(complete, names), strict=True))}
 
 
+def answered(tables: Mapping[str, Rows], blocks: Sequence[Block]) -> dict[int, float]:
+    """Return the share that answered each incomplete column, in the rows that it is learned on."""
+    shares = {}
+    for block in blocks:
+        sources = [tables[name] for name in block.tables]
+        size = sum(rows.effective_size for rows in sources)
+        for column in (c for c in block.columns if any(rows[c].min() < 0 for rows in sources)):
+            held = sum(float(rows.mass @ (rows[column] >= 0)) for rows in sources)
+            shares[column] = round(max(held, 1) / size, 9)
+    return shares
+
+
 def _numbered(rows: Rows, settings: Settings, random: np.random.Generator) -> Rows:
-    """Draw a number in the bin of each cell that has only a level, in the columns that have any numbers."""
+    """Draw a number for each cell that has only a bin, in the columns that have any numbers."""
     values = dict(rows.values)
     for column, held in rows.values.items():
         numbers = settings.scales[column].numbers

@@ -41,6 +41,14 @@ def rescaled(rows: Rows, factors: Floats) -> Rows:
     return replace(rows, weights=rows.mass * factors, squares=rows.mass_squares * factors**2)
 
 
+def discounted(rows: Rows, share: float) -> Rows:
+    """Count rows for a share of their information, as when only that share of them answered."""
+    if share == 1:
+        return rows
+    weights, squares = rows.mass, rows.mass_squares / share
+    return replace(rows, weights=weights, squares=squares, counts=observations(rows) * share)
+
+
 def stabilised(rows: Rows, columns: Iterable[int]) -> Rows:
     """Take out of the weights what some columns explain, those that explain most first."""
     if is_even(rows):

@@ -14,7 +14,7 @@ from keyless.learn.collapse import RowForms
 from keyless.learn.conditionals.default import default_network
 from keyless.learn.conditionals.plain import plain_network
 from keyless.learn.conditionals.select import thorough_graph
-from keyless.learn.impute import completed
+from keyless.learn.impute import answered, completed
 from keyless.learn.recount import recounted
 from keyless.learn.refit import constrained_refit, stand_in_rows
 from keyless.learn.relations.attach import restored, with_bounds
@@ -43,6 +43,7 @@ def learn(
 ) -> Learned:
     """Fill missing cells, find a graph, estimate it, then add what bridges and rules say."""
     filled = completed(tables, sizes, settings)
+    settings = replace(settings, answered=answered(tables, layout.blocks))
     blocks = {block: RowForms(block.rows(filled)) for block in layout.blocks}
     if settings.is_wide:
         network, blocks = default_network(filled, sizes, blocks, settings)

@@ -31,6 +31,7 @@ class Settings:
         supports: The relations that levels alone decide, which keep inference exact.
         computed: For each equation, the column that should come last and follow from the others.
         derived: The columns that other relations tie to a computed one, which come after it.
+        answered: For each column with filled cells, the share of its rows that had an answer.
     """
 
     population: str | None = None
@@ -48,6 +49,7 @@ class Settings:
     supports: tuple[Support, ...] = ()
     computed: frozenset[int] = frozenset()
     derived: frozenset[int] = frozenset()
+    answered: Mapping[int, float] = field(default_factory=dict)
 
     @property
     def is_wide(self) -> bool:

@@ -18,7 +18,7 @@ from keyless.learn.conditionals.profiles import MOST_LEVELS, Profiles, profile
 from keyless.learn.conditionals.splines import Spline
 from keyless.learn.conditionals.terms import TermLearner
 from keyless.learn.counts import WORK_WORTH_THREADS, RowCounter, count
-from keyless.learn.information import stabilised
+from keyless.learn.information import discounted, stabilised
 from keyless.learn.settings import Settings
 from keyless.learn.structure.screen import STRONG_EVIDENCE, Signal, is_sparse, screen, verdict
 from keyless.learn.structure.search import search_block
@@ -150,6 +150,11 @@ class _Part:
         held = (np.count_nonzero(self.counter.table((p, column)), axis=1) for p in wide)
         return any(levels.max() == 1 for levels in held)
 
+    def _answered(self, *columns: int) -> float:
+        """Return the share of rows that can show how columns go together. The rest were filled."""
+        own = (column for column in columns if column not in self.block.given)
+        return min(self.settings.answered.get(column, 1.0) for column in own)
+
     @cached
     def signals(self) -> dict[int, Signal]:
         rows, counter = self.views.rows, self.counter
@@ -157,7 +162,8 @@ class _Part:
         def signal(child: int) -> Signal:
             # Within the thin cells of a parent of many levels, nothing else could show.
             given = [c for c in self.parents[child] if self.sizes[c] <= MOST_LEVELS]
-            return screen(counter, rows.columns, (*given, child), self.earlier[child])
+            found = screen(counter, rows.columns, (*given, child), self.earlier[child])
+            return found.discounted([self._answered(child, column) for column in found.columns])
 
         is_large = counter.work(len(self.earlier)) * len(self.earlier) > 20 * WORK_WORTH_THREADS
         found = (parallel_map if is_large else map)(signal, self.earlier)
@@ -186,7 +192,8 @@ class _Part:
         nodes = [self._node(c, bar, is_dense, is_sparse, unshrunk) for c in reversed(self.earlier)]
 
         def learner(node: Candidates) -> TermLearner:
-            known = self.views.distinct, self.sizes, self.settings, self.shared
+            held = discounted(self.views.distinct, self._answered(node.child))
+            known = held, self.sizes, self.settings, self.shared
             return TermLearner(node, *known, profiles, splines)
 
         rows, require = self.views.rows, self.settings.require

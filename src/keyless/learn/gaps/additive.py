@@ -10,33 +10,33 @@ from keyless.learn.gaps.table import Table
 
 _MOST_INDICATORS = 6
 _CROSSED, _MOST_CROSSED_CELLS = 4, 400
-# The squared t statistic that a slope needs.
-_SLOPE_BAR = 3.0
 
 
 def responses(table: Table, column: int, donors: Indices, mass: Floats) -> Floats:
     """Return what is predicted, (responses, donors), centred and of about unit size.
 
-    That is a column's score, and indicators of its commonest levels that are no exact numbers.
+    That is a column's score, a number's square too, and indicators of its commonest other levels.
     """
-    codes = table.codes[column, donors]
+    codes, score = table.codes[column, donors], table.scores[column, donors]
     shares = np.bincount(codes, mass) / mass.sum()
     shares[: table.words.get(column, 0)] = 0
-    held = np.count_nonzero(shares)
-    levels = np.argsort(-shares, kind="stable")[: min(held, _MOST_INDICATORS)]
-    if column not in table.words and held <= 2:
-        levels = levels[:0]
-    indicators = (codes == levels[:, None]) / np.sqrt(shares[levels, None])
-    found = np.vstack([table.scores[column, donors], indicators])
+    levels = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+    if column not in table.words and len(levels) <= _MOST_INDICATORS + 2:
+        levels = levels[2:]  # The score tells the first two apart.
+    levels = levels[:_MOST_INDICATORS, None]
+    squares = [score**2 / 3] * (column in table.words)
+    found = np.vstack([score, *squares, (codes == levels) / np.sqrt(shares[levels])])
     return np.asarray(found - (found @ mass / mass.sum())[:, None])
 
 
-def predictions(codes: Codes, sizes: Indices, scores: Floats, seen: Floats, mass: Floats) -> Floats:
+def predictions(
+    codes: Codes, sizes: Indices, scores: Floats, seen: Floats, mass: Floats, bar: float
+) -> Floats:
     """Fit `seen` on the last rows, which have `mass`, and return the predictions for all rows.
 
-    Each predictor has a slope on its score and an effect for each level, as do pairs of the
-    first few. What does not stand out from chance is left out: filled cells would repeat it, and
-    the learner would take that for evidence.
+    Each of `scores` has a slope. Each predictor, and each pair of the first few, has level effects.
+    What does not pass chance by `bar` standard deviations is left out: filled cells would repeat
+    it, and the learner would take that for evidence.
     """
     first = codes.shape[1] - len(mass)
     codes, starts = _terms(codes, sizes)
@@ -52,9 +52,9 @@ def predictions(codes: Codes, sizes: Indices, scores: Floats, seen: Floats, mass
         residual, effects, slopes = response.copy(), np.zeros(starts[-1]), np.zeros(len(gram))
         for _ in range(2):
             residual += slopes @ scores[:, first:]
-            slopes = _slopes(gram, weighted @ residual, mass @ residual**2, mass.sum())
+            slopes = _slopes(gram, weighted @ residual, mass @ residual**2, mass.sum(), bar)
             residual -= slopes @ scores[:, first:]
-            backfit(own, starts, mass, held, residual, effects)
+            backfit(own, starts, mass, held, residual, effects, bar)
             if not effects.any():
                 break
         out[first:], out[:first] = response - residual, slopes @ scores[:, :first]
@@ -73,7 +73,7 @@ def _terms(codes: Codes, sizes: Indices) -> tuple[Codes, Indices]:
     return np.array(cells), np.cumsum([0, *counts])
 
 
-def _slopes(gram: Floats, products: Floats, squares: float, size: float) -> Floats:
+def _slopes(gram: Floats, products: Floats, squares: float, size: float, bar: float) -> Floats:
     """Select slopes forward by least squares, sweeping each out of the normal equations."""
     swept = np.column_stack([gram, products])
     floor, is_in = 1e-6 * gram.diagonal() + 1e-9, np.zeros(len(gram), bool)
@@ -82,7 +82,7 @@ def _slopes(gram: Floats, products: Floats, squares: float, size: float) -> Floa
         gains = np.where(is_in | (left < floor), 0, swept[:, -1] ** 2 / np.maximum(left, floor))
         best = gains.argmax()
         squares -= gains[best]
-        if gains[best] * (size - taken - 2) <= _SLOPE_BAR * max(squares, 1e-9):
+        if gains[best] * (size - taken - 2) <= (1 + bar * 2**0.5) * max(squares, 1e-9):
             break
         line = swept[best] / left[best]
         swept -= swept[:, best, None] * line

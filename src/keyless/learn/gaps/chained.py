@@ -17,9 +17,12 @@ from keyless.learn.gaps.predictors import exclusions, predictors
 from keyless.learn.gaps.table import Table
 
 _MOST_SWEEPS = 4
-_ENOUGH_DONORS, _DONORS_FOR_EACH = 50_000, 3
+# The donors' sampling error counts only by the share that is missing, so a few for each will do.
+_ENOUGH_CELLS, _DONORS_FOR_EACH = 1_000_000, 3
 # Predictions in a leaf may vary by these shares of what they explain, and of what they leave.
 _OF_EXPLAINED, _OF_LEFT = 0.02, 0.05
+# The bar for an effect rises from the first of these to the second with the share that is missing.
+_BARS = 1.5, 7.0
 _TRIES = 60
 
 Exclusions = Sequence[tuple[int, NDArray[np.bool_]]]
@@ -27,8 +30,7 @@ Exclusions = Sequence[tuple[int, NDArray[np.bool_]]]
 
 def fill(table: Table, shared: Collection[int]) -> None:
     """Fill the fullest columns first, and sweep again unless that was all there is to know."""
-    gaps = table.gaps
-    shares = np.array([table.mass @ gap for gap in gaps]) / table.mass.sum()
+    gaps, shares = table.gaps, table.missing
     order = [int(c) for c in np.argsort(shares, kind="stable") if gaps[c].any()]
     for column in (column for column in order if gaps[column].all()):
         table.codes[column] = table.random.integers(table.sizes[column], size=gaps.shape[1])
@@ -52,15 +54,17 @@ def _redraw(table: Table, column: int, given: Indices, ruled: Exclusions) -> Non
     """Draw a column's gaps from the rows that answered it."""
     recipients = np.flatnonzero(table.gaps[column])
     count = len(recipients)
-    enough = max(_ENOUGH_DONORS, _DONORS_FOR_EACH * count)
+    enough = max(_ENOUGH_CELLS // len(table.sizes), _DONORS_FOR_EACH * count)
     donors, mass = table.sample(~table.gaps[column], enough)
     rows, padded = np.concatenate([recipients, donors]), np.concatenate([np.zeros(count), mass])
     order, spans = np.arange(len(rows)), np.array([[0], [len(rows)]]).repeat(count, axis=1)
     order[count:] = count + table.scores[column, donors].argsort(kind="stable")
     if len(given):
         codes, scores = (cells[given].take(rows, axis=1) for cells in (table.codes, table.scores))
+        scores = np.vstack([scores, scores[np.isin(given, list(table.words))] ** 2])
+        bar = float(np.interp(table.missing[column], (0, 1), _BARS))
         seen = responses(table, column, donors, mass)
-        fitted = predictions(codes, table.sizes[given], scores, seen, mass)
+        fitted = predictions(codes, table.sizes[given], scores, seen, mass, bar)
         explained, left = (
             (part**2 @ mass).sum() / mass.sum()
             for part in (fitted[:, count:], seen - fitted[:, count:])
@@ -108,7 +112,7 @@ def _donors(
 
 
 def _stratified(leaves: Floats, random: np.random.Generator) -> Floats:
-    """Return uniforms that are evenly spread within each leaf, so that drawing adds little noise."""
+    """Return uniforms that spread evenly within each leaf, so that drawing adds little noise."""
     shuffled = random.permutation(len(leaves))
     order = shuffled[leaves[shuffled].argsort(kind="stable")]
     start, end = (leaves[order].searchsorted(leaves[order], side) for side in ("left", "right"))

@@ -19,6 +19,7 @@ class Table:
 
     Attributes:
         gaps: (columns, rows): the cells that were missing.
+        missing: The share of each column that they are.
         scores: (columns, rows): the normal score of each number, or else level; 0 for a word.
         words: By column, its first level that is a word, if it holds exact numbers.
     """
@@ -32,6 +33,7 @@ class Table:
         self.values = {rows.columns.index(column): held for column, held in rows.values.items()}
         # Rounded, so that the order in which weights were summed leaves no trace.
         self.mass = rows.mass.astype(np.float32).clip(1e-30).astype(np.float64)
+        self.missing = np.array([self.mass @ gap for gap in self.gaps]) / self.mass.sum()
         self.random, self._lots = random, random.random(len(rows))
         self.scores = np.zeros(rows.codes.shape, np.float32)
         self.words: dict[int, int] = {}

@@ -52,6 +52,10 @@ def keep_relations(
         first = rows[column][index]
         is_open = odds[np.arange(len(index)), first] > _CLOSED
         others, uniforms = quantile_levels(odds + 1e-300, random.random(len(index)))
+        if column in settings.scales and (numbers := settings.scales[column].numbers):
+            # The donor's place in its bin holds what the row's other numbers tell.
+            place = numbers.middle(np.nan_to_num(rows.values[column][index])) - first
+            uniforms = np.where(is_open, place.clip(0, 1 - 1e-9), uniforms)
         codes, values = found.within(found.levels, np.where(is_open, first, others), uniforms)
         rows[column][index] = known[column][index] = codes
         if values is not None:

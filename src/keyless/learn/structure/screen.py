@@ -29,6 +29,11 @@ class Signal:
         log_bayes_factor: Floats = self.freedom * (ratio - 1 - np.log(ratio)) / 2
         return log_bayes_factor.round(6)
 
+    def discounted(self, shares: Sequence[float]) -> "Signal":
+        """Keep a share of each statistic's excess over chance."""
+        lost = (self.statistic - self.freedom) * (1 - np.array(shares))
+        return Signal(self.columns, self.statistic - lost, self.freedom)
+
 
 def screen(
     counter: RowCounter, held: Sequence[int], family: Sequence[int], candidates: Sequence[int]

@@ -1,5 +1,6 @@
 """What a table lacks: cells, levels, combinations, and the detail inside bands."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
@@ -9,7 +10,9 @@ from keyless.core.network import Network
 from keyless.core.provenance import Banding, NonCoverage, Response
 from keyless.core.rows import Floats, Rows
 from keyless.infer.joint import joint
+from keyless.kernels.odds import scatter
 from keyless.learn.blocks import Block
+from keyless.learn.cells import BLOCK_ROWS
 from keyless.learn.conditionals.profiles import MOST_LEVELS, narrow
 from keyless.learn.counts import count
 
@@ -24,37 +27,55 @@ def responses(
 ) -> tuple[dict[int, Response], list[NonCoverage]]:
     """Describe who answered each incomplete column, and where nobody did."""
     columns = sorted(block.given + block.columns)
-    found, gaps = {}, []
-    for child in (c for c in columns if any(rows[c].min() < 0 for rows in sources)):
-        answers = [rows.mass * (rows[child] >= 0) for rows in sources]
-        share = sum(map(np.sum, answers)) / sum(rows.effective_size for rows in sources)
-        found[child], skips = Response(float(share), child, np.ones(sizes[child])), []
-        for column in narrow((c for c in columns if c != child), sizes, 10**6):
-            held = _by_level(sources, column, sizes, [rows.mass for rows in sources])
-            asked = _by_level(sources, column, sizes, answers)
-            skipped = (asked == 0) & (held * share > _ROWS_MISSED)
-            if skipped.any():
-                skips.append((round(held[skipped].sum(), 6), -column, np.where(skipped, 0.0, 1.0)))
-            rows_per_answer = np.where(skipped, 1 / share, (held + 1) / (asked + share))
-            mean = float(np.average(rows_per_answer, weights=held + 1e-9))
-            if 1 / mean < found[child].share - 1e-6:
-                found[child] = Response(1 / mean, column, rows_per_answer / mean)
-        if skips and child in block.columns:
-            _, column, known = max(skips, key=lambda skip: skip[:2])
-            gaps.append(NonCoverage((child,), (-column,), known))
+    children = [c for c in columns if any(rows[c].min() < 0 for rows in sources)]
+    if not children:
+        return {}, []
+    size = sum(rows.effective_size for rows in sources)
+    shares = np.array([sum(r.mass @ (r[c] >= 0) for r in sources) for c in children]) / size
+    found = {
+        c: Response(float(s), c, np.ones(sizes[c])) for c, s in zip(children, shares, strict=True)
+    }
+    least, skips = shares.copy(), defaultdict(list)
+    groups = narrow(columns, sizes, 10**6)
+    by_table = [_by_level(rows, groups, children, sizes) for rows in sources]
+    for column, *parts in zip(groups, *by_table, strict=True):
+        held, asked = np.hsplit(np.sum(parts, axis=0), [1])
+        is_other = np.array(children) != column
+        skipped = (asked == 0) & (held * shares > _ROWS_MISSED) & is_other
+        for place in np.flatnonzero(skipped.any(axis=0)):
+            lacking = skipped[:, place]
+            skips[children[place]].append((round(held[lacking].sum(), 6), -column, 1.0 - lacking))
+        rows_per_answer = np.where(skipped, 1 / shares, (held + 1) / (asked + shares + 1e-300))
+        means = np.average(rows_per_answer, axis=0, weights=held[:, 0] + 1e-9)
+        for place in np.flatnonzero(is_other & (1 / means < least - 1e-6)):
+            least[place], relative = 1 / means[place], rows_per_answer[:, place] / means[place]
+            found[children[place]] = Response(float(least[place]), column, relative)
+    gaps = []
+    for child in sorted(skips.keys() & set(block.columns)):
+        _, column, known = max(skips[child], key=lambda skip: skip[:2])
+        gaps.append(NonCoverage((child,), (-column,), known))
     return found, gaps
 
 
 def _by_level(
-    sources: Sequence[Rows], column: int, sizes: Sequence[int], masses: Sequence[Floats]
-) -> Floats:
-    """Sum the tables' masses by level, counting a band under each of its levels."""
-    size, totals = sizes[column], np.zeros(sizes[column])
-    for rows, mass in zip(sources, masses, strict=True):
-        bands = rows.bands.get(column, np.empty((0, size)))
-        sums = np.bincount(rows[column] + 1, mass, 1 + size + len(bands))[1:]
-        totals += sums[:size] + sums[size:] @ bands
-    return totals
+    rows: Rows, columns: Sequence[int], children: Sequence[int], sizes: Sequence[int]
+) -> Iterator[Floats]:
+    """Yield (levels, 1 + children) for each column: its mass, and that which answered each child.
+
+    A band counts under each of its levels.
+    """
+    bands = [rows.bands.get(column, np.empty((0, sizes[column]))) for column in columns]
+    starts = np.cumsum([0, *(1 + sum(own.shape) for own in bands)])
+    sums = np.zeros((starts[-1], 1 + len(children)))
+    places, asked = ([rows.columns.index(c) for c in some] for some in (columns, children))
+    for start in range(0, len(rows), BLOCK_ROWS):
+        codes, mass = (held[..., start : start + BLOCK_ROWS].T for held in (rows.codes, rows.mass))
+        cells = (codes[:, places] + 1 + starts[:-1]).astype(np.uint32, order="C")
+        answers = np.column_stack([mass, (codes[:, asked] >= 0) * mass[:, None]])
+        scatter(cells, np.ascontiguousarray(answers), sums)
+    for own, start, end in zip(bands, starts + 1, starts[1:], strict=False):
+        levels, banded = np.split(sums[start:end], [own.shape[1]])
+        yield levels + own.T @ banded
 
 
 def bandings(owner: Rows, tables: Mapping[str, Rows]) -> dict[int, Banding]:
