@@ -59,7 +59,8 @@ health <- list(nhanes = svydesign(~SDMVPSU, strata = ~SDMVSTRA, weights = ~WTMEC
 health$`nhanes, JKn` <- as.svrepdesign(health$nhanes, mse = TRUE)
 for (name in names(health)) {
   keep(name, health[[name]], c("SDMVPSU", "SDMVSTRA", "HI_CHOL", "race", "agecat", "RIAGENDR"))
-  for (by in c("", "race", "agecat", "RIAGENDR")) add(name, health[[name]], "mean", "HI_CHOL", "", by)
+  for (by in c("", "race", "agecat", "RIAGENDR"))
+    add(name, health[[name]], "mean", "HI_CHOL", "", by)
   for (by in c("", "RIAGENDR")) add(name, health[[name]], "share", "agecat", "", by)
 }
 write.csv(found, "found.csv", row.names = FALSE)
@@ -86,8 +87,6 @@ def survey() -> None:
             ask = getattr(model, figure.replace("share", "query"))
             found = ask(*filter(None, (y, x)), {by: [group]} if by else None).to_polars()[-1]
             ratios[bool(by)].append((found["ci_high"] - found["ci_low"]).item() / 2 / margin)
-            if "-v" in sys.argv and abs(ratios[bool(by)][-1] - 1) > 0.12:
-                print(name, figure, y, by, group, round(ratios[bool(by)][-1], 2), margin)
         within = sum(abs(ratio - 1) <= 0.15 for ratio in ratios[True])
         spans = (f"{min(r):.2f} to {max(r):.2f}" for r in ratios.values())
         lines.append([name, *spans, f"{within} of {len(ratios[True])}"])
@@ -224,6 +223,4 @@ def copies(trials: str = "200", *designs: str) -> None:
 
 if __name__ == "__main__":
     print(setting("keyless"))
-    {"survey": survey, "coverage": coverage, "copies": copies}[sys.argv[1]](
-        *[a for a in sys.argv[2:] if a != "-v"]
-    )
+    {"survey": survey, "coverage": coverage, "copies": copies}[sys.argv[1]](*sys.argv[2:])

@@ -14,7 +14,7 @@ from keyless.core.network import Network
 from keyless.core.numbers import FEWEST
 from keyless.core.rows import Floats, Indices, Rows
 from keyless.learn.blocks import Block
-from keyless.query.uncertainty.schemes import Scheme, products, scheme_of, summing
+from keyless.query.uncertainty.schemes import Scheme, indicators, products, scheme_of
 
 # Classes of a column with numbers, and of any other.
 _MOST_CLASSES = {True: 12, False: 64}
@@ -153,9 +153,9 @@ class _DesignedTable:
             known = np.bincount(group, weights) + 1e-100
             means = np.bincount(group, weights * values) / known
             parts.append((values - means[group]) * is_known * (in_groups / known)[group])
-        blocks = [summing(group, part, size).T for part in parts]
         width = size * len(parts)
-        features = hstack(blocks if fixed is None else [*blocks, fixed], format="csr")
+        features = indicators(group + np.arange(0, width, size)[:, None], np.array(parts), width)
+        features = features if fixed is None else hstack([features, fixed], format="csr")
         left = np.eye(features.shape[1], width)
         if fixed is not None:
             gram = products(features, scheme.weights)
@@ -214,11 +214,11 @@ class _DesignedTable:
 
     def _indicators(self, columns: Sequence[int]) -> Any:
         """Return sparse (rows, classes) for some columns, with a class for missing cells."""
-        from scipy.sparse import hstack
-
-        ones = np.ones(len(self.scheme.rows))
-        blocks = [summing(self._class_of_rows(c) + 1, ones).T for c in columns[:_MOST_GIVEN]]
-        return hstack(blocks, format="csr") if blocks else None
+        if not (columns := columns[:_MOST_GIVEN]):
+            return None
+        starts = np.cumsum([0, *(self._width(column) + 1 for column in columns)])
+        places = np.array([self._class_of_rows(c) + 1 for c in columns]) + starts[:-1, None]
+        return indicators(places, np.ones(places.shape), starts[-1])
 
     def _probes(self, column: int) -> Floats:
         """Return standardised scores: the number and its rank, or random contrasts of levels."""
@@ -245,5 +245,5 @@ def _pooled(counts: Floats) -> Indices:
     return np.unique(np.where(is_thin, pool, cells), return_inverse=True)[1]
 
 
-def _solved(gram: Floats, products: Floats) -> Floats:
-    return np.asarray(np.linalg.solve(gram + 1e-10 * np.eye(len(gram)), products))
+def _solved(gram: Floats, moments: Floats) -> Floats:
+    return np.asarray(np.linalg.solve(gram + 1e-10 * np.eye(len(gram)), moments))

@@ -150,7 +150,7 @@ class Influences:
         slopes = np.linalg.solve(gram + np.diag(1e-9 * gram.diagonal() + 1e-100), moments.T).T
         whole = slopes + np.outer(self.centres, np.arange(len(gram)) < stored.size)
 
-        def variance(by: Floats, covariance: Floats) -> Floats:
+        def variance(by: np.ndarray, covariance: Floats) -> Floats:
             return np.asarray(np.maximum(((by @ covariance[used]) * by).sum(axis=1), 0))
 
         designed, independent = (variance(slopes, v) for v in (stored.designed, stored.independent))
@@ -194,7 +194,7 @@ class TableDesign:
             widening = student_factor(freedom, self.level) / student_factor(freedom)
             return np.asarray(sum(part * self._typical(o) for o, part in parts) * widening)
         domains = sorted(held.difference(question.measured))
-        rest = self._of_rest(measured, domains) / student_factor(design.freedom)
+        rest = self._of_rest(measured, domains) / student_factor(design.freedom).item()
         explained, designed, independent, of_size = found.projected(design)
         plain = sum(part for _, part in parts)
         if not self._is_direct:

@@ -17,19 +17,28 @@ if TYPE_CHECKING:
 _MOST_UNIONS = 1000
 
 
-def summing(groups: Indices, weights: Floats, size: int = 0) -> "csr_array":
+def summing(groups: Indices, weights: Floats) -> "csr_array":
     """Return the (groups, rows) matrix that adds up each group's rows."""
     from scipy.sparse import csr_array
 
-    shape = max(size, groups.max() + 1), len(groups)
-    return csr_array((weights, (groups, np.arange(len(groups)))), shape)
+    return csr_array((weights, (groups, np.arange(len(groups)))))
+
+
+def indicators(places: Indices, values: Floats, width: int) -> "csr_array":
+    """Return sparse (rows, width) features, given (entries, rows) places and their values."""
+    from scipy.sparse import csr_array
+
+    starts = np.arange(0, places.size + 1, len(places))
+    return csr_array((values.T.ravel(), places.T.ravel(), starts), (places.shape[1], width))
 
 
 def products(features: Any, weights: Floats) -> Floats:
-    """Return the weighted sums of the products of dense or sparse (rows, features)."""
+    """Return the weighted sums of the products of (rows, features), dense or in CSR form."""
     if isinstance(features, np.ndarray):
         return np.asarray((features.T * weights) @ features)
-    return np.asarray((features.T @ features.multiply(weights[:, None]).tocsr()).toarray())
+    weighted = features.copy()
+    weighted.data *= weights.repeat(np.diff(features.indptr))
+    return np.asarray((features.T.tocsr() @ weighted).toarray())
 
 
 @dataclass(frozen=True, eq=False)
