@@ -1,4 +1,4 @@
-"""Strata and replicates give the same intervals wherever rows are stored, though engines merge them."""
+"""Strata and replicates give the same intervals from every engine, though those merge rows."""
 
 import numpy as np
 import polars as pl

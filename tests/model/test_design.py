@@ -191,7 +191,7 @@ def test_what_shared_columns_explain_is_not_the_surveys_noise():
 def test_stratum_numbers_are_no_column_of_the_model():
     rows = survey(7, strata=3, clusters=4, size=10)["stratum", "region", "sex"]
     assert kl.fit(kl.Table(rows, strata=["stratum", "region"])).columns == ["region", "sex"]
-    with pytest.raises(kl.KeylessError, match="stratum.* row 1"):
+    with pytest.raises(kl.KeylessError, match=r"stratum.* row 1"):
         kl.fit(kl.Table(rows.with_columns(pl.col("region").shift()), strata="region"))
 
 

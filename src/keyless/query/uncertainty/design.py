@@ -69,7 +69,7 @@ class _DesignedTable:
 
     def summary(self, columns: Collection[int], given: Sequence[int]) -> SurveyDesign:
         """Keep the covariances that bear on some columns, the simplest first, within limits."""
-        fixed, kept = self._indicators(given), []
+        fixed, kept = self._indicators(given), list[Covariance]()
         stored = read = 0
         for grouping, amounts in self._feature_sets(columns, given):
             width = prod(map(self._width, grouping)) * (1 + len(amounts))
@@ -141,7 +141,7 @@ class _DesignedTable:
         for column in columns:
             classes = self._class_of_rows(column)
             cells, is_held = cells * self._width(column) + classes.clip(0), is_held & (classes >= 0)
-        groups = _pooled(np.bincount(cells, scheme.counts * is_held, prod(shape)))
+        groups = _pooled(np.bincount(cells, scheme.counts * is_held, prod(shape)).astype(float))
         group, size = groups[cells], int(groups.max()) + 1
         # Rows that answered stand for those that did not.
         parts = [is_held / (scheme.weights @ is_held + 1e-300)]

@@ -200,7 +200,7 @@ class TableDesign:
         if not self._is_direct:
             designed = designed / (independent + 1e-300) * explained * plain
         # A group inside one cluster shows nothing of how clusters differ.
-        is_blind = (freedom := found.freedom(design, domains)) < 1
+        is_blind = (within := found.freedom(design, domains)) < 1
         variance = np.where(
             is_blind, max(rest, 1) * plain, designed + (1 - explained) * rest * plain
         )
@@ -212,7 +212,7 @@ class TableDesign:
             and not self.provenance.population_size
         ):
             variance = np.maximum(variance + of_size, 0)
-        return variance * student_factor(np.where(is_blind, design.freedom, freedom), self.level)
+        return variance * student_factor(np.where(is_blind, design.freedom, within), self.level)
 
     @property
     def _is_direct(self) -> bool:

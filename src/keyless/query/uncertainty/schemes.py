@@ -132,7 +132,7 @@ class _Clustered(Scheme):
             found = second - 2 * means * first + means**2 * squares.sum()
         else:
             found = squared_totals(self.rows.clusters, self.weights * np.sqrt(1 + 1 / others))
-        return found - squared_totals(self._strata, self.weights / np.sqrt(others))
+        return np.asarray(found - squared_totals(self._strata, self.weights / np.sqrt(others)))
 
     def freedom(self, classes: Indices) -> Floats:
         """Clusters less strata, among those that a class is found in (Korn and Graubard, 1999)."""
@@ -149,7 +149,7 @@ class _Clustered(Scheme):
             clusters = found(self.rows.clusters, kept)
         # Lone clusters count as one stratum between them.
         strata = np.where(sizes < 1.5, len(sizes), np.arange(len(sizes)))[self._strata]
-        return np.maximum(clusters - found(strata, kept), 0)
+        return np.asarray(np.maximum(clusters - found(strata, kept), 0))
 
 
 class _Replicated(Scheme):
