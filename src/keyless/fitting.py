@@ -27,6 +27,7 @@ from keyless.learn.groups.layout import groups_first, rejoined
 from keyless.learn.groups.likeness import with_likeness
 from keyless.learn.groups.recognise import group_notes, with_groups
 from keyless.learn.pipeline import learn
+from keyless.learn.population.areas import area_predictors, with_areas
 from keyless.learn.population.assemble import assembled
 from keyless.learn.relations.find import find_relations
 from keyless.learn.relations.handover import with_relations
@@ -97,6 +98,8 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
     blocks = rejoined(blocks, layout, filled)
     check_rules(settings, conditions_of(options), rows, codebook, untied, network)
     check_comparisons(stated, rows, codebook, untied, network)
+    areas = area_predictors(codebook, rows) if settings.is_wide else {}
+    network, area_variances = with_areas(network, blocks, areas, codebook)
     network = assembly.imposed(network)
     ruled = {c for rule in (*settings.rules, *(r.weights for r in stated.values())) for c in rule}
     recorded = json.loads(json.dumps(options, default=str, sort_keys=True), parse_constant=str)
@@ -104,13 +107,14 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
         {name: rows[name].columns for name in layout.order},
         tuple(
             replace(origin, size=origin.size * min(gains.get(c, 1) for c in origin.columns))
-            for origin in origins(network, blocks, rows, settings.smoothing)
+            for origin in origins(network, blocks, rows, settings.smoothing, areas)
         ),
         bridges,
         recorded | {"version": VERSION},
         tallies(codebook, {name: filled[name] for name in layout.order}, blocks, settings.is_wide),
         controls_of(network, blocks, ruled | assembly.overruled),
         published=tuple(assembly.published),
+        area_variances=area_variances,
     )
     notes = (*codebook.notes, *assembly.notes, *_notes(rows, layout, settings))
     notes += tuple(

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -202,3 +204,13 @@ def test_the_command_takes_a_list_and_init_proposes_one(tmp_path, monkeypatch):
     assert 'population = ["zone", "sex", "degree"]' in (tmp_path / "study.toml").read_text()
     for fitted in (kl.load("a.keyless"), kl.fit("study.toml")):
         assert estimates(fitted.query("sex")) == pytest.approx(shares(PEOPLE, "sex"), abs=1e-7)
+
+
+def test_validation_checks_every_published_table(model):
+    checked = model.validate().reproduction.filter(pl.col("table") != "poll")
+    assert checked["table"].to_list() == list(MARGINS)
+    assert checked["error"].max() < 0.005
+    first, *others = model.provenance.published
+    published = (replace(first, shares=first.shares[::-1]), *others)
+    wrong = replace(model, provenance=replace(model.provenance, published=published))
+    assert "The worst is zone in zone" in wrong.validate().verdict

@@ -178,6 +178,8 @@ class Provenance:
         settings: The options of the fit, and the version that made it.
         population_size: If stated, it takes the place of what the population's table adds up to.
         published: The figures that the population is known to have.
+        area_variances: By a column of small areas, and another column, that one's variance between
+            the areas over its variance within them.
     """
 
     tables: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
@@ -189,6 +191,7 @@ class Provenance:
     population_size: float | None = None
     grouping: Grouping | None = None
     published: tuple[Published, ...] = ()
+    area_variances: Mapping[int, Mapping[int, float]] = field(default_factory=dict)
 
     @cached
     def origin_of(self) -> dict[int, Origin]:
@@ -198,6 +201,12 @@ class Provenance:
     def shared(self) -> frozenset[int]:
         """The columns that some others were learned conditionally on."""
         return frozenset(column for origin in self.origins for column in origin.given)
+
+    @cached
+    def calibrated(self) -> Origin | None:
+        """The origin whose rows are samples that were moved onto the published tables, if any."""
+        tables = {table.table for table in self.published}
+        return self.origins[0] if tables and self.origins[0].tables[0] not in tables else None
 
     @property
     def is_fusion(self) -> bool:

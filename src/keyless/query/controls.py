@@ -18,7 +18,7 @@ from keyless.learn.collapse import RowForms
 from keyless.learn.counts import count
 from keyless.query.inference import Table
 from keyless.query.question import Question
-from keyless.query.uncertainty.calibration import gives, is_calibrated, is_published
+from keyless.query.uncertainty.calibration import gives, is_published
 
 
 def controlled(question: Question, provenance: Provenance) -> list[int]:
@@ -69,7 +69,7 @@ def calibrated(table: Table, question: Question, provenance: Provenance) -> Tabl
         figures.margin(table.columns)
         for figures in provenance.published
         if table.is_whole and table.draws and set(figures.columns) & set(table.columns)
-        if is_calibrated(provenance, provenance.origins[0])
+        if provenance.calibrated
     ]
     constraints = [Constraint(cells(c), c.targets.ravel()) for c in known]
     constraints += [Constraint(cells(figures), figures.shares.ravel()) for figures in published]

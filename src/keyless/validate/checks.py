@@ -7,6 +7,7 @@ from keyless.core.provenance import Provenance
 from keyless.core.rows import Rows
 from keyless.validate import verdict
 from keyless.validate.importance import variable_importance
+from keyless.validate.published import reproduced_figures
 from keyless.validate.record import MOST_PLAIN_CELLS
 from keyless.validate.tables import TableCheck
 from keyless.validate.validation import Validation
@@ -23,11 +24,15 @@ def validate(codebook: Codebook, provenance: Provenance, population: Rows) -> Va
 
 
 def _checked(codebook: Codebook, provenance: Provenance, population: Rows) -> Validation:
-    checks = [TableCheck(codebook, provenance, population, name) for name in provenance.tallies]
+    # Rows that only stood in for the published tables are no evidence. Those tables are.
+    made = provenance.calibrated.tables if provenance.calibrated else ()
+    names = [name for name in provenance.tallies if name not in made]
+    checks = [TableCheck(codebook, provenance, population, name) for name in names]
     is_fusion = provenance.is_fusion
     rebuilt = [found for check in checks for found in check.rebuilt()] if is_fusion else []
     reproduced = [found for check in checks for found in check.reproduced()]
-    coverage = [check.coverage() for check in checks] if len(checks) > 1 else []
+    reproduced += reproduced_figures(codebook, provenance, population) if made else ()
+    coverage = [check.coverage() for check in checks] if len(provenance.tallies) > 1 else []
     ranked, costs = variable_importance(codebook, provenance, population)
     grade = verdict.grade(is_fusion, rebuilt, reproduced, coverage)
     remarks = [verdict.opening(grade, coverage)]

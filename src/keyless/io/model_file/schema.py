@@ -249,6 +249,7 @@ class Provenance(Record):
     population_size: Size | None = None
     grouping: Grouping | None = None
     published: tuple[Published, ...] = ()
+    area_variances: dict[Position, dict[Position, Size]] = {}
 
 
 class Manifest(Record):

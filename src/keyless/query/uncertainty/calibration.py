@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from keyless.core.network import Network
-from keyless.core.provenance import Origin, Provenance
+from keyless.core.provenance import Provenance
 from keyless.core.published import Published
 from keyless.core.rows import Floats
 from keyless.infer.joint import joint
@@ -23,17 +23,10 @@ _MOST_SWEEPS = 50
 _TOLERANCE = 1e-4
 
 
-def is_calibrated(provenance: Provenance, origin: Origin) -> bool:
-    """Whether an origin's rows are samples that were moved onto the published tables."""
-    tables = {table.table for table in provenance.published}
-    return bool(tables) and origin is provenance.origins[0] and origin.tables[0] not in tables
-
-
 def is_published(provenance: Provenance, question: Question) -> bool:
     """Whether a table without sampling error gives the answer as it stands."""
-    return any(gives(table, question) for table in provenance.published if table.size is None) and (
-        is_calibrated(provenance, provenance.origins[0])
-    )
+    exact = (table for table in provenance.published if table.size is None)
+    return bool(provenance.calibrated) and any(gives(table, question) for table in exact)
 
 
 def gives(table: Published, question: Question) -> bool:

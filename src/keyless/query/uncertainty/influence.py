@@ -16,8 +16,9 @@ from keyless.core.rows import Floats
 from keyless.query.estimand import Influence, Sums
 from keyless.query.question import Question, Total, product
 from keyless.query.tabulation import Tabulation
-from keyless.query.uncertainty.calibration import is_calibrated, is_published, variance_left
+from keyless.query.uncertainty.calibration import is_published, variance_left
 from keyless.query.uncertainty.cells import MatchingCells
+from keyless.query.uncertainty.pooling import with_pooling
 from keyless.query.uncertainty.projection import TableDesign
 
 Stratify = Callable[[Collection[int]], MatchingCells]
@@ -48,8 +49,10 @@ def sampling_variance(
         return variance
     for complete in involved(provenance, question.columns):
         origin = _as_asked(complete, question)
+        if provenance.area_variances:
+            origin = with_pooling(origin, stratify(()).network, provenance, question)
         passed_on = provenance.shared.intersection(origin.columns)
-        if calibrated := is_calibrated(provenance, complete):
+        if calibrated := complete is provenance.calibrated:
             passed_on = frozenset(origin.columns)
         cells = stratify({*origin.given, *passed_on})
         own = cells.side(question.columns.intersection(origin.columns))

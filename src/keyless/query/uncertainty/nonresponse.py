@@ -1,7 +1,7 @@
 """What a table lacks: cells, levels, combinations, and the detail inside bands."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -90,12 +90,16 @@ def bandings(owner: Rows, tables: Mapping[str, Rows]) -> dict[int, Banding]:
 
 
 def unseen(
-    block: Block, rows: Rows, sizes: Sequence[int], margins: Mapping[int, Floats]
+    block: Block,
+    rows: Rows,
+    sizes: Sequence[int],
+    margins: Mapping[int, Floats],
+    areas: Collection[int],
 ) -> Iterator[NonCoverage]:
-    """Levels of a given column that the rows lack. Among very many, some are bound to be."""
+    """Levels of a given column that the rows lack. Among areas or very many, some will be."""
     for column in block.given:
         unseen = count(rows, sizes, [column]) == 0
-        if sizes[column] > MOST_LEVELS:
+        if sizes[column] > MOST_LEVELS or column in areas:
             due = margins[column] * rows.effective_size
             if margins[column][unseen].sum() < margins[column] @ np.exp(-due) + 0.05:
                 unseen &= due > _ROWS_MISSED + np.log(sizes[column])

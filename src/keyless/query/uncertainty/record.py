@@ -1,6 +1,6 @@
 """Measuring, at the time of the fit, what the ranges will need to know about each table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -23,6 +23,7 @@ def origins(
     blocks: Mapping[Block, RowForms],
     tables: Mapping[str, Rows],
     smoothing: float | None,
+    areas: Collection[int] = (),
 ) -> tuple[Origin, ...]:
     """Describe each block from its complete rows and from its tables as they were read."""
     sizes = network.sizes
@@ -34,7 +35,7 @@ def origins(
         sources = [tables[name] for name in block.tables]
         size, inflation = _noise(views, sizes, {c: margins[c] for c in block.given})
         answers, gaps = responses(block, sources, sizes)
-        gaps += unseen(block, views.rows, sizes, margins)
+        gaps += unseen(block, views.rows, sizes, margins, areas)
         gaps += unseen_pairs(block, views.rows, network, margins)
         if smoothing == 0:
             gaps += empty(block, views.rows, network)
