@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations_with_replacement
+from math import erfc, sqrt
 from statistics import NormalDist
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -153,7 +154,10 @@ def wilson(shares: Floats, variance: Floats, rows: Callable[[], Floats], z: floa
     pull = np.minimum(z**2 * inverse, 1e12)
     centre = (shares + pull / 2) / (1 + pull)
     half: Floats = np.sqrt(pull * np.maximum(spread, 0) + pull**2 / 4) / (1 + pull)
-    return Interval(centre - half, centre + half).around(shares)
+    # A cell that expects so few rows may well have none (Brown, Cai and DasGupta, 2001).
+    few = -np.log(erfc(z / sqrt(2))) * inverse
+    low = np.where(shares < few, 0, centre - half)
+    return Interval(low, np.where(1 - shares < few, 1, centre + half)).around(shares)
 
 
 class _GroupMean(Estimand):
