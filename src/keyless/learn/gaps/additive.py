@@ -74,16 +74,27 @@ def _terms(codes: Codes, sizes: Indices) -> tuple[Codes, Indices]:
 
 
 def _slopes(gram: Floats, products: Floats, squares: float, size: float, bar: float) -> Floats:
-    """Select slopes forward by least squares, sweeping each out of the normal equations."""
+    """Select slopes forward by least squares, sweeping each out of the normal equations.
+
+    Those too weak to pass alone are taken if they pass together.
+    """
     swept = np.column_stack([gram, products])
     floor, is_in = 1e-6 * gram.diagonal() + 1e-9, np.zeros(len(gram), bool)
+    unexplained = squares - products @ np.linalg.solve(gram + np.diag(floor), products)
     for taken in range(len(gram)):
         left = swept.diagonal()
-        gains = np.where(is_in | (left < floor), 0, swept[:, -1] ** 2 / np.maximum(left, floor))
-        best = gains.argmax()
-        squares -= gains[best]
-        if gains[best] * (size - taken - 2) <= (1 + bar * 2**0.5) * max(squares, 1e-9):
+        is_open = ~is_in & (left > floor)
+        gains = np.where(is_open, swept[:, -1] ** 2 / np.maximum(left, floor), 0)
+        best, count = gains.argmax(), is_open.sum()
+        alone = gains[best] * (size - taken - 2) / max(squares - gains[best], 1e-9)
+        if bar and alone <= 1 + bar * 2**0.5:
+            together = (squares - unexplained) * (size - taken - count - 1) / max(unexplained, 1e-9)
+            if together <= count + bar * (2 * count) ** 0.5:
+                break
+            bar = 0
+        if alone <= 1:
             break
+        squares -= gains[best]
         line = swept[best] / left[best]
         swept -= swept[:, best, None] * line
         swept[best], is_in[best] = line, True

@@ -17,13 +17,15 @@ from keyless.learn.gaps.predictors import exclusions, predictors
 from keyless.learn.gaps.table import Table
 
 _MOST_SWEEPS = 4
+# A column is settled at once if no more of its recipients than this lack any one predictor.
+_SMALL_OVERLAP = 0.15
 # The donors' sampling error counts only by the share that is missing, so a few for each will do.
-_ENOUGH_CELLS, _DONORS_FOR_EACH = 1_000_000, 3
+_ENOUGH_CELLS, _DONORS_FOR_EACH = 500_000, 3
 # Predictions in a leaf may vary by these shares of what they explain, and of what they leave.
 _OF_EXPLAINED, _OF_LEFT = 0.02, 0.05
 # The bar for an effect rises from the first of these to the second with the share that is missing.
 _BARS = 1.5, 7.0
-_TRIES = 60
+_TRIES = 32
 
 Exclusions = Sequence[tuple[int, NDArray[np.bool_]]]
 
@@ -45,8 +47,10 @@ def fill(table: Table, shared: Collection[int]) -> None:
         return
     # A sweep leaves the start's error times about the share of cells that are missing.
     sweeps = np.ceil(np.log(0.02) / np.log(np.clip(shares[order[-2]], 0.02, 0.9))) - 1
+    overlap = {c: gaps[np.ix_(given[c], gaps[c])].mean(axis=1).max(initial=0) for c in order}
+    unsettled = [column for column in order if ruled[column] or overlap[column] > _SMALL_OVERLAP]
     for _ in range(int(np.clip(sweeps, 1, _MOST_SWEEPS))):
-        for column in order:
+        for column in unsettled:
             _redraw(table, column, given[column], ruled[column])
 
 
@@ -105,7 +109,7 @@ def _donors(
         if not (is_left := faults[waiting] > 0).any():
             break
         waiting, low, high = waiting[is_left], low[is_left], high[is_left]
-        step = (high - low) / 8
+        step = (high - low) / 4
         low, high = np.maximum(low - step, 0), np.minimum(high + step, reached[-1])
         uniforms = table.random.random(len(waiting))
     return best
