@@ -3,7 +3,6 @@
 import numpy as np
 import polars as pl
 import pytest
-from worlds import figures
 
 import keyless as kl
 from keyless.core.rows import Rows
