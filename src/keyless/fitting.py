@@ -104,7 +104,7 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
     ruled = {c for rule in (*settings.rules, *(r.weights for r in stated.values())) for c in rule}
     recorded = json.loads(json.dumps(options, default=str, sort_keys=True), parse_constant=str)
     provenance = Provenance(
-        {name: rows[name].columns for name in layout.order},
+        {name: (read | rows)[name].columns for name in (*layout.order, *read)},
         tuple(
             replace(origin, size=origin.size * min(gains.get(c, 1) for c in origin.columns))
             for origin in origins(network, blocks, rows, settings.smoothing, areas)

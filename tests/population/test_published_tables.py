@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,7 @@ from keyless.core.network import Conditional, Network, Term
 from keyless.core.published import Published
 from keyless.infer.joint import joint
 from keyless.learn.population import project
+from keyless.query.uncertainty.calibration import ASSUMED_SIZE
 
 POLL = skewed(3000, "sex", "zone", "degree", "vote")
 MARGINS = {name: census(name) for name in ("zone", "sex", "degree")}
@@ -214,3 +216,43 @@ def test_validation_checks_every_published_table(model):
     published = (replace(first, shares=first.shares[::-1]), *others)
     wrong = replace(model, provenance=replace(model.provenance, published=published))
     assert "The worst is zone in zone" in wrong.validate().verdict
+
+
+def test_a_table_in_years_holds_for_each_year_and_no_group_of_it_is_thin():
+    poll = skewed(1000, "age", "sex", "zone", "vote")
+    fitted = kl.fit(
+        {"poll": poll, "a": census("age", "sex"), "b": census("zone")}, population=["a", "b"]
+    )
+    answer = fitted.count({"age": 37, "sex": "male"})
+    assert estimates(answer) == pytest.approx([len(PEOPLE.filter(age=37, sex="male"))], rel=1e-5)
+    assert width(answer) < 1e-3 and "thin" not in str(answer)
+
+
+def test_a_tie_that_no_table_shows_has_a_range_that_allows_for_it():
+    fitted = kl.fit(
+        {"a": census("sex", "zone"), "b": census("sex", "degree")}, population=["a", "b"]
+    )
+    # With both margins fixed, a cell's variance is that of the product of two centred indicators.
+    spreads = np.outer(
+        *(held * (1 - held) for held in map(partial(shares, PEOPLE), ("zone", "degree")))
+    )
+    wanted = 2 * 1.96 * np.sqrt(spreads.ravel() / ASSUMED_SIZE)
+    assert width(fitted.query(["zone", "degree"])) == pytest.approx(wanted, rel=0.05)
+    assert "degree with zone" in str(fitted)
+
+
+def test_one_sum_for_everyone_holds():
+    whole = kl.Table(
+        pl.DataFrame({"people": [len(PEOPLE)], "pay": [2e6]}), count="people", sums="pay"
+    )
+    survey = skewed(1000, "sex", "pay")
+    fitted = kl.fit(
+        {"survey": survey, "sex": census("sex"), "tax": whole}, population=["sex", "tax"]
+    )
+    assert estimates(fitted.total("pay")) == pytest.approx([2e6])
+    assert fitted.weights(survey).select(pl.col("pay").dot("weight")).item() == pytest.approx(2e6)
+
+
+def test_the_report_lists_every_table(model, tmp_path):
+    model.report(tmp_path / "report.html")
+    assert all(f"{name}</td>" in (tmp_path / "report.html").read_text() for name in MARGINS)

@@ -5,6 +5,7 @@ Nothing here is a row of a table: only sizes, figures for each level, and rounde
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -174,7 +175,8 @@ class Provenance:
     """Where a network came from. It is empty for one that was read from another tool.
 
     Attributes:
-        tables: Each table's columns, in order outward from the population.
+        tables: Each table's columns, in order outward from the population. Those that were
+            learned from as part of another, such as published tables, come last.
         settings: The options of the fit, and the version that made it.
         population_size: If stated, it takes the place of what the population's table adds up to.
         published: The figures that the population is known to have.
@@ -207,6 +209,14 @@ class Provenance:
         """The origin whose rows are samples that were moved onto the published tables, if any."""
         tables = {table.table for table in self.published}
         return self.origins[0] if tables and self.origins[0].tables[0] not in tables else None
+
+    def is_assumed(self, columns: Iterable[int]) -> bool:
+        """Whether two of some columns are published, and no table that was read holds them both."""
+        if self.calibrated is None:
+            return False
+        read = [held for name, held in self.held.items() if name not in self.calibrated.tables]
+        pairs = combinations(set(columns).intersection(self.calibrated.columns), 2)
+        return any(not any(held.issuperset(pair) for held in read) for pair in pairs)
 
     @property
     def is_fusion(self) -> bool:

@@ -21,6 +21,7 @@ class Published:
         shares: With an axis for the classes of each of `columns`, which ascend.
         size: The effective size of the survey that gave them; None if they have no sampling error.
         means: By amount, its mean in each cell.
+        people: How many it counts, if it is a count table.
     """
 
     table: str
@@ -29,6 +30,7 @@ class Published:
     shares: Floats
     size: float | None = None
     means: Mapping[int, Floats] = field(default_factory=dict)
+    people: float | None = None
 
     def classes_of(self, column: int) -> Indices:
         return np.array(self.classes[self.columns.index(column)])

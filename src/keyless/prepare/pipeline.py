@@ -1,7 +1,6 @@
 """From the user's tables to one codebook and rows of codes."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from itertools import combinations
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -34,6 +33,7 @@ from keyless.prepare.roles import (
     named_population,
     needs_calibration,
     population_tables,
+    published_edges,
     set_segment_aside,
     with_roles,
 )
@@ -74,6 +74,7 @@ def prepare(
     named = read_study(tables).tables if is_study(tables) else named_tables(tables)
     wanted = named_population(population, list(named))
     choices = _bin_choices(bins)
+    chosen_keys = set(map(name_key, choices))
     open_tables = []
     for name, table in named.items():
         stage(f"Reading {name}")
@@ -83,16 +84,27 @@ def prepare(
         stage(f"Profiling {opened.name}")
         opened.survey(unbinned)
         set_segment_aside(opened)
+    totals = [opened for opened in open_tables if opened.table.sums and not opened.summaries]
+    open_tables = [opened for opened in open_tables if opened not in totals]
+    wanted = [name for name in wanted if name not in {opened.name for opened in totals}]
     joined: list[Note] = []
     while True:
-        held = usable_columns(open_tables, set(map(name_key, choices)))
+        held = usable_columns(open_tables, chosen_keys)
         doubts = suspicions(open_tables, held)
         if stops := [doubt for doubt in doubts if doubt.stops]:
             raise refusal(stops, named)
         check_shared(open_tables, held)
         describing = population_tables(wanted, open_tables, held)
         ask_members_only(held)
-        coded = code_tables(open_tables, held, choices or bins, list(conditions), describing, seed)
+        is_list = isinstance(population, list)
+        calibrated = describing if needs_calibration(describing, named, is_list, within) else []
+        own = {
+            n: e
+            for n, e in published_edges(calibrated, held).items()
+            if name_key(n) not in chosen_keys
+        }
+        binning = bins if isinstance(bins, Integral) else own | choices
+        coded = code_tables(open_tables, held, binning, list(conditions), describing, seed)
         alike = list(lookalikes(coded.columns, list(held.values()), coded.rows))
         sure = [pair.suspicion for pair in alike if pair.sure]
         if joined or not sure:
@@ -119,11 +131,14 @@ def prepare(
     notes = [note for opened in open_tables for note in table_notes(opened)] + notes
     notes += [s.note(named[s.table]) for s in [*doubts, *(pair.suspicion for pair in alike)]]
     codebook = Codebook(
-        coded.columns, records, chosen, tuple(notes), tuple(p.columns for p in alike)
+        coded.columns,
+        records,
+        chosen,
+        tuple(notes),
+        tuple(p.columns for p in alike),
+        tuple(calibrated),
     )
-    if needs_calibration(describing, named, isinstance(population, list), within):
-        codebook = replace(codebook, calibrated_to=tuple(describing))
-    codebook, roles = with_roles(codebook, open_tables, coded, within)
+    codebook, roles = with_roles(codebook, open_tables, coded, within, totals)
     return Prepared(codebook, coded.rows, roles)
 
 

@@ -7,17 +7,21 @@ from keyless.codebook import Codebook, Column
 from keyless.codebook.labels import name_key
 from keyless.core.rows import Rows
 from keyless.errors import OptionError, TableError, listed, suggest
+from keyless.io.source import Scope
 from keyless.options import Table, remedy
 from keyless.prepare.coded import Coded
 from keyless.prepare.matching import Holders
+from keyless.prepare.names import names_a_code
 from keyless.prepare.reasons import Reason
 from keyless.prepare.selection import Names
+from keyless.prepare.summaries import FEW_VALUES
 from keyless.prepare.table import OpenTable, naming
 
 POOLED = "pooled"
 # Weights that average less than this were scaled to the sample, and do not count people.
 LEAST_MEAN_WEIGHT = 2
 
+_MOST_PUBLISHED_VALUES = 130
 _MEMBERSHIP = ("no", "yes")
 _SEGMENT = Reason("segment", "names the segment")
 
@@ -29,12 +33,14 @@ class Roles:
     Attributes:
         people: The total of each count table of the population.
         sums: By table and amount, its rows with that amount's totals as their weights.
+        means: By table of one row, each amount's mean over everyone.
         within: The column in each of whose levels the population holds.
         segments: For each file of members, its new column and their share.
     """
 
     people: dict[str, float] = field(default_factory=dict)
     sums: dict[str, dict[int, Rows]] = field(default_factory=dict)
+    means: dict[str, dict[int, float]] = field(default_factory=dict)
     within: int | None = None
     segments: dict[str, tuple[int, float]] = field(default_factory=dict)
 
@@ -99,7 +105,24 @@ def needs_calibration(
     """Whether the population has to be put together, and is not just the rows of one table."""
     if len(names) != 1:
         return bool(names)
-    return bool(within or tables[names[0]].sums or (is_list and tables[names[0]].count))
+    has_sums = any(table.sums for table in tables.values())
+    return bool(within or has_sums or (is_list and tables[names[0]].count))
+
+
+def published_edges(names: Sequence[str], held: Mapping[str, Holders]) -> dict[str, list[float]]:
+    """Give a bin to each whole number, such as a year of age, that some count tables publish."""
+    edges = {}
+    for name, holders in held.items():
+        for summary in (o.summaries[c] for o, c in holders if o.name in names and o.scope.count):
+            numbers = summary.numbers
+            is_whole = not summary.dated and (numbers.lows == numbers.highs.round()).all()
+            if (
+                is_whole
+                and FEW_VALUES < numbers.size <= _MOST_PUBLISHED_VALUES
+                and not names_a_code(name)
+            ):
+                edges[name] = numbers.lows[1:].tolist()
+    return edges
 
 
 def anchor_of(names: Sequence[str], open_tables: Sequence[OpenTable]) -> str | None:
@@ -143,7 +166,11 @@ def ask_members_only(held: Mapping[str, Holders]) -> None:
 
 
 def with_roles(
-    codebook: Codebook, open_tables: Sequence[OpenTable], coded: Coded, within: str | None
+    codebook: Codebook,
+    open_tables: Sequence[OpenTable],
+    coded: Coded,
+    within: str | None,
+    totals: Sequence[OpenTable],
 ) -> tuple[Codebook, Roles]:
     """Find each table's role, and add a column for each segment."""
     describing = {codebook.population, *codebook.calibrated_to}
@@ -151,6 +178,7 @@ def with_roles(
     roles = Roles(
         {opened.name: _people(opened) for opened in counts},
         {opened.name: dict(_sums(opened, codebook, coded)) for opened in counts},
+        {opened.name: dict(_means(opened, codebook)) for opened in totals},
         None if within is None else _within(within, codebook),
     )
     columns = list(codebook.columns)
@@ -183,6 +211,23 @@ def _within(name: str, codebook: Codebook) -> int:
 def _sums(opened: OpenTable, codebook: Codebook, coded: Coded) -> Iterator[tuple[int, Rows]]:
     codings = [plan.coding for plan in coded.plans[opened.name].values()]
     own = coded.rows[opened.name]
+    for amount, scope, _ in _amounts(opened, codebook):
+        rows = opened.source.rows(scope, codings)
+        yield amount, replace(rows, columns=own.columns, bands=own.bands)
+
+
+def _means(opened: OpenTable, codebook: Codebook) -> Iterator[tuple[int, float]]:
+    if not codebook.calibrated_to:
+        raise OptionError(
+            f"Table {opened.name!r} has only sums for everyone. List it in population, beside a "
+            "table that has some of the samples' columns.",
+            option="population",
+        )
+    return ((amount, total / _people(opened)) for amount, _, total in _amounts(opened, codebook))
+
+
+def _amounts(opened: OpenTable, codebook: Codebook) -> Iterator[tuple[int, Scope, float]]:
+    """Yield each amount that a table sums, the scope that weighs rows by it, and its total."""
     for column in (Names(opened.source.fields).require(c, "sums") for c in opened.table.sums):
         name = opened.selection.names[column]
         if (amount := codebook.find(name)) is None or not codebook.columns[amount].numeric:
@@ -195,9 +240,8 @@ def _sums(opened: OpenTable, codebook: Codebook, coded: Coded) -> Iterator[tuple
             )
         with naming(opened.name):
             scope = replace(opened.scope, count=None, weight=column)
-            opened.source.profile(scope, {})  # Refuses a sum that is negative or missing.
-            rows = opened.source.rows(scope, codings)
-        yield amount, replace(rows, columns=own.columns, bands=own.bands)
+            total = opened.source.profile(scope, {}).weight
+        yield amount, scope, total
 
 
 def _share(opened: OpenTable, open_tables: Sequence[OpenTable], population: str | None) -> float:

@@ -10,6 +10,7 @@ from keyless.core.provenance import Origin, Provenance
 from keyless.core.rows import Floats
 from keyless.query.estimand import Sums
 from keyless.query.question import Question, Total, product
+from keyless.query.uncertainty.calibration import published_in
 
 THIN = 30
 
@@ -25,6 +26,8 @@ def rows_behind(
 
     A table that lacks the group's columns is taken to hold its share of the group.
     """
+    if (table := published_in(provenance, question)) and table.people:
+        return np.asarray(table.people * chance * sums(group))
     origins = {provenance.origin_of[c] for c in question.columns} or provenance.origins[:1]
     found = (chance * _rows(origin, question, sums, group) for origin in origins)
     return reduce(np.minimum, found)

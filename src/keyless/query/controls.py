@@ -18,7 +18,7 @@ from keyless.learn.collapse import RowForms
 from keyless.learn.counts import count
 from keyless.query.inference import Table
 from keyless.query.question import Question
-from keyless.query.uncertainty.calibration import gives, is_published
+from keyless.query.uncertainty.calibration import gives, published_in
 
 
 def controlled(question: Question, provenance: Provenance) -> list[int]:
@@ -81,7 +81,7 @@ def calibrated(table: Table, question: Question, provenance: Provenance) -> Tabl
             shift(control.amount, cells(control), control.targets)
     for figures, amount in product(_with_sums(question, provenance), question.amounts):
         shift(amount, cells(figures), figures.means[amount])
-    is_known = is_published(provenance, question) or any(
+    is_known = published_in(provenance, question) or any(
         question.columns <= set(control.columns) for control in known
     )
     return table._replace(

@@ -129,10 +129,13 @@ def weighting(
     rows, amounts = encoder(batch), {amount for table in tables for amount in table.means}
     values = {c: _numbers(rows, c, codebook) for c in sorted(amounts.intersection(rows.columns))}
     first, group = _alike(rows, [*values.values(), *[start] * bool(trim and design)])
-    mass = np.bincount(group, start) / start.sum()
+    mass = np.bincount(group, start) / (whole := start.sum())
     cells = replace(rows, values=values).take(first)
     cells = replace(
-        cells, weights=mass, squares=mass, counts=np.bincount(group, start > 0).astype(float)
+        cells,
+        weights=mass,
+        squares=mass,
+        counts=np.bincount(group, start > 0 if design else None).astype(float),
     )
     met, notes = reachable(tables, cells, codebook, provenance)
     calibrated, gap = _calibrated(cells, met, bounds)
@@ -143,13 +146,14 @@ def weighting(
         )
     notes += [f"trimming leaves a target missed by {gap:.2%}"] * (gap > _MET)
     notes += [f"the weights start from {design!r}"] * bool(design)
-    found = start * (calibrated / (mass + 1e-300))[group]
-    found *= (size or start.sum()) / found.sum()
+    found = start * (calibrated / (mass + 1e-300) * (size or whole) / whole)[group]
     name, spare = free_names([WEIGHT, WEIGHT], incoming.names, "original")
     displaced = {old: spare for old in incoming.names if old.casefold() == WEIGHT}
     if displaced:
         name, displaced = spare, {next(iter(displaced)): name}
-    return Weighting(found, name, displaced), _diagnosed(found[start > 0], gap, notes)
+    return Weighting(found, name, displaced), _diagnosed(
+        found[start > 0] if design else found, gap, notes
+    )
 
 
 def _bounds(trim: Trim) -> tuple[float, float]:

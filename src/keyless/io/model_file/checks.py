@@ -56,15 +56,10 @@ def check(codebook: Codebook, network: Network, provenance: Provenance) -> None:
     for figures in provenance.published:
         _require(_published_fits(figures, codebook), f"{figures.table!r} does not fit its columns")
 
-    read = [table.name for table in codebook.tables]
     learned = sorted(column for origin in provenance.origins for column in origin.columns)
     _require(
         learned == list(range(len(sizes)) if provenance.tables else ())
-        and bool(provenance.tables) == bool(read)
-        # A table that was put together from others is named after them.
-        and all(
-            any(f"{name} ".startswith(f"{part} ") for part in read) for name in provenance.tables
-        )
+        and provenance.tables.keys() >= {table.name for table in codebook.tables}
         and all(_are_columns(columns, sizes) for columns in provenance.tables.values()),
         "it does not say which table each column came from",
     )

@@ -221,6 +221,7 @@ class Published(Record):
     shares: NonNegative
     effective_size: Size | None = None
     means: dict[Position, Finite] = {}
+    people: Size | None = None
 
 
 class Pooling(Record):

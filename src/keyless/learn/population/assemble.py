@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from math import prod
 
 import numpy as np
@@ -122,10 +123,16 @@ def _calibrate(found: Assembly, rows: Mapping[str, Rows], roles: Roles, seed: in
     if roles.within is not None:
         columns.add(roles.within)
         published = _within(published, roles.within, samples, sizes)
+    # A figure for everyone is a table of one cell, which any column's levels make up.
+    first = published[0].columns[0]
+    whole = published[0].merged({first: (0,) * sizes[first]})
+    for name, means in roles.means.items():
+        figures = {amount: np.array([mean]) for amount, mean in means.items()}
+        published.append(replace(whole, table=name, size=None, means=figures))
     seeds = _seeds(samples, columns, surveys)
     name = _joined_name(names, rows)
     frame = frame_of(seeds, columns, published, sizes, seed)
-    found.notes += _notes(codebook, published, samples, roles.people)
+    found.notes += _notes(codebook, columns, rows, roles.people)
     found.tables = {name: frame} | {n: r for n, r in samples.items() if {*r.columns} - columns}
     found.population, found.published, found.is_calibrated = name, published, True
 
@@ -138,7 +145,7 @@ def _counted(name: str, rows: Rows, roles: Roles, sizes: Sequence[int]) -> Publi
         amount: totals_in(table, sums, np.asarray(sums.weights)) / people
         for amount, sums in roles.sums.get(name, {}).items()
     }
-    return replace(table, means=means)
+    return replace(table, means=means, people=float(f"{roles.people[name]:.10g}"))
 
 
 def _within(
@@ -162,11 +169,13 @@ def _seeds(
 
 
 def _notes(
-    codebook: Codebook,
-    published: Sequence[Published],
-    samples: Mapping[str, Rows],
-    people: Mapping[str, float],
+    codebook: Codebook, columns: set[int], tables: Mapping[str, Rows], people: Mapping[str, float]
 ) -> Iterable[Note]:
+    held = [set(rows.columns) for rows in tables.values()]
+    pairs = (p for p in combinations(sorted(columns), 2) if not any(t.issuperset(p) for t in held))
+    if apart := [" with ".join(codebook.names[column] for column in pair) for pair in pairs]:
+        text = f"No table holds {listed(apart, 5)}, so only the other columns link them"
+        yield Note(text, "unseen_pair")
     whole = people.get(str(codebook.population), 0)
     for name in codebook.calibrated_to:
         if abs(people.get(name, whole) - whole) > _OTHER_TOTAL * whole:

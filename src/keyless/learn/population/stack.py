@@ -50,7 +50,7 @@ def stacked(parts: Sequence[Rows], totals: Sequence[float] | None = None) -> Row
             values[column][place] = numbers
         if part.replicates is not None:
             deviations.append(np.zeros((len(part.replicates), ends[-1])))
-            deviations[-1][:, place] = (part.replicates - part.weights) * part.replicate_scale**0.5
+            deviations[-1][:, place] = (part.replicates - weights[place]) * part.replicate_scale**0.5
     rows = Rows(columns, codes, weights, squares, counts, bands, values=values)
     if len(deviations) == len(parts):
         return replace(rows, replicates=weights + np.vstack(deviations))

@@ -134,7 +134,11 @@ def profile(asking: Asking, segment: Mapping[str, object], columns: object = Non
     narrowed = asking.conditions | {
         c: met & asking.conditions.get(c, met) for c, met in inside.items()
     }
-    others = asking.positions(columns) or range(len(codebook.columns))
+    # A question that only the segment was asked has nobody else to compare it with.
+    asked = [
+        c for c, held in enumerate(codebook.columns) if inside.keys().isdisjoint(held.skipped_by)
+    ]
+    others = asking.positions(columns) or asked
     if not (others := [column for column in dict.fromkeys(others) if column not in inside]):
         raise QuestionError("A profile needs a column that the segment does not name.")
     whole = Question.of(codebook, network, conditions=narrowed)

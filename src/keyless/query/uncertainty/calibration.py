@@ -19,14 +19,17 @@ from keyless.query.question import Question, product
 from keyless.query.tabulation import Tabulation
 from keyless.query.uncertainty.cells import MatchingCells
 
+# A tie that no table shows is as unsure as so many rows would leave it: a correlation of ±0.28.
+ASSUMED_SIZE = 50
+
 _MOST_SWEEPS = 50
 _TOLERANCE = 1e-4
 
 
-def is_published(provenance: Provenance, question: Question) -> bool:
-    """Whether a table without sampling error gives the answer as it stands."""
+def published_in(provenance: Provenance, question: Question) -> Published | None:
+    """Return a table without sampling error that gives the answer as it stands, if one does."""
     exact = (table for table in provenance.published if table.size is None)
-    return bool(provenance.calibrated) and any(gives(table, question) for table in exact)
+    return next((t for t in exact if provenance.calibrated and gives(t, question)), None)
 
 
 def gives(table: Published, question: Question) -> bool:

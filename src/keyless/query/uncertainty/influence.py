@@ -16,7 +16,7 @@ from keyless.core.rows import Floats
 from keyless.query.estimand import Influence, Sums
 from keyless.query.question import Question, Total, product
 from keyless.query.tabulation import Tabulation
-from keyless.query.uncertainty.calibration import is_published, variance_left
+from keyless.query.uncertainty.calibration import ASSUMED_SIZE, published_in, variance_left
 from keyless.query.uncertainty.cells import MatchingCells
 from keyless.query.uncertainty.pooling import with_pooling
 from keyless.query.uncertainty.projection import TableDesign
@@ -45,7 +45,7 @@ def sampling_variance(
     """Add up the variance from each origin that the question involves."""
     variance, centre = np.zeros(1), influence.mean(sums)
     by_tables = dict[tuple[str, ...], list[tuple[Origin, Floats]]]()
-    if is_published(provenance, question):
+    if published_in(provenance, question):
         return variance
     for complete in involved(provenance, question.columns):
         origin = _as_asked(complete, question)
@@ -54,6 +54,8 @@ def sampling_variance(
         passed_on = provenance.shared.intersection(origin.columns)
         if calibrated := complete is provenance.calibrated:
             passed_on = frozenset(origin.columns)
+            if provenance.is_assumed(question.columns):
+                origin = replace(origin, size=min(origin.size, ASSUMED_SIZE))
         cells = stratify({*origin.given, *passed_on})
         own = cells.side(question.columns.intersection(origin.columns))
         part = np.zeros(1)
