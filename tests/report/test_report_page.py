@@ -97,21 +97,6 @@ def survey(seed, own):
     return pl.DataFrame({n: np.searchsorted(cuts, trait + random.normal(size=3000)) for n in names})
 
 
-def test_shared_work_agrees_with_query(monkeypatch):
-    tables = {"a": survey(0, "y"), "b": survey(1, "z").filter(pl.col("shared0") > 0)}
-    model = kl.fit(tables, population="a")
-    monkeypatch.setattr(pairs, "_MOST_ASKED_AFRESH", 0)
-    found = pairs.all_pairs(*model._parts)
-    assert len(found.answers) == 72 and found.is_simulated
-    for (target, by), answer in found.answers.items():
-        exact = model.query(model.columns[target], by=model.columns[by])
-        error = 0.5 / np.sqrt(answer.draws * exact.groups)
-        assert (np.abs(answer.figures["estimate"] - exact.figures["estimate"]) < 5 * error).all()
-        assert answer.rests_on == exact.rests_on
-        for name, figures in exact.figures.items():
-            assert np.abs(answer.figures[name] - figures).mean() < 0.02, name
-
-
 def test_columns_past_the_limits_are_named(hostile, tmp_path, monkeypatch):
     monkeypatch.setattr(pairs, "_MOST_LEVELS_IN_ALL", 8)
     hostile.report(tmp_path / "page.html")

@@ -22,7 +22,9 @@ class TableRecord:
         rows: The observations used: rows, or the sum of the counts of a count table.
         columns: The model's name for each column used, by its name in the file.
         readings: For each column used, the rules that turn a cell into a label.
-        group, filtered_on: The file's columns in the table's `group`, and in its `where`.
+        group: The file's columns in the table's `group`.
+        filtered_on: The items of each condition in its `where`, by the file's column.
+        removed: The number of rows that its "where" left out, and then a "weight" of zero.
         left_out: Why each other column is not in the model.
         missing: The number of missing cells in each column that has any.
         differences: For each shared column, its total variation from the population's, or
@@ -40,7 +42,8 @@ class TableRecord:
     missing: dict[str, float] = field(default_factory=dict)
     differences: dict[str, float] = field(default_factory=dict)
     group: tuple[str, ...] = ()
-    filtered_on: tuple[str, ...] = ()
+    filtered_on: dict[str, list[str]] = field(default_factory=dict)
+    removed: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

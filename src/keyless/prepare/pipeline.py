@@ -10,7 +10,7 @@ import numpy as np
 from keyless._util.progress import stage
 from keyless.codebook import Codebook, Column, TableRecord
 from keyless.codebook.column import items_of
-from keyless.codebook.labels import name_key
+from keyless.codebook.labels import label_text, name_key
 from keyless.core.notes import Note
 from keyless.core.rows import Rows
 from keyless.errors import OptionError, listed
@@ -243,7 +243,11 @@ def _record(opened: OpenTable, plans: Mapping[str, Plan], columns: Sequence[Colu
         weight=opened.scope.weight,
         count=opened.scope.count,
         group=opened.scope.group,
-        filtered_on=tuple(sorted(opened.selection.where)),
+        filtered_on={
+            name: sorted(map(label_text, items_of(wanted)))
+            for name, wanted in sorted(opened.selection.where.items())
+        },
+        removed=opened.removed,
         columns=names,
         readings={
             name: rules for name, plan in plans.items() if (rules := plan.recoding.to_json())

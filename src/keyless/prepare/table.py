@@ -68,6 +68,7 @@ class OpenTable:
     notes: list[Note] = field(default_factory=list)
     unbinned: Collection[str] = ()
     suspicions: list[Suspicion] = field(default_factory=list)
+    removed: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def open(cls, name: str, table: Table, source: Source | None = None) -> "OpenTable":
@@ -248,9 +249,12 @@ class OpenTable:
 
     def _note_removed(self) -> None:
         scope, left = self.scope, self.profile.rows
-        steps = [("have a weight of zero", Scope(scope.filters))] * bool(scope.weight)
-        for reason, wider in steps + [("do not meet where", _EVERY_ROW)] * bool(scope.filters):
+        steps = [("weight", "have a weight of zero", Scope(scope.filters))] * bool(scope.weight)
+        steps += [("where", "do not meet where", _EVERY_ROW)] * bool(scope.filters)
+        for option, reason, wider in steps:
             before = self.source.profile(wider, {}).rows
+            if before > left:
+                self.removed[option] = int(before - left)
             if before > left and not scope.count:
                 text = f"{before - left:,} of {before:,} rows {reason}, and are left out"
                 self.notes.append(Note(text, "rows_removed", self.name))

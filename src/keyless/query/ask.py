@@ -31,17 +31,12 @@ def ask(
     estimand: Estimand,
     given: Mapping[str, object],
     uncertainty: bool,
-    simulate: bool = False,
 ) -> Result:
-    """Estimate a figure; `given` is its evidence as the user wrote it.
-
-    With `simulate`, simulated rows answer even what elimination could, so that many questions
-    share their work.
-    """
+    """Estimate a figure; `given` is its evidence as the user wrote it."""
     question = estimand.question
     has_ranges = uncertainty and bool(provenance.origins)
     refuse_large(estimand, has_ranges)
-    engine, sums, draws = estimated(network, provenance, question, simulate)
+    engine, sums, draws = estimated(network, provenance, question)
     groups = reduce(np.minimum, map(sums, estimand.groups))
     if not groups.any():
         raise nobody(codebook, network, question)
@@ -63,7 +58,7 @@ def ask(
         ends = [f"{name}_{end}" for name in RANGES for end in ("low", "high")]
         figures |= dict.fromkeys(ends, np.full(estimate.shape, np.nan))
     notes += wording.inside_bins(codebook, network, question)
-    if draws and not simulate and network.goes_by_level(question.columns):
+    if draws and network.goes_by_level(question.columns):
         notes.append(wording.SIMULATED)
     if not groups.all():
         notes.append(wording.EMPTY_GROUPS)
@@ -93,12 +88,15 @@ def ask(
         basis=rests_on.basis,
         rests_on=wording.sentence(codebook, provenance, question, rests_on),
         remarks=tuple(notes),
-        subtract=partial(_difference, codebook, network, provenance, estimand, simulate),
+        subtract=partial(_difference, codebook, network, provenance, estimand),
     )
 
 
 def columns_of(codebook: Codebook, question: Question) -> tuple[Column, ...]:
-    return tuple(Column(codebook.names[c], axis.labels) for c, axis in question.axes.items())
+    pairs = ((codebook.columns[c], axis) for c, axis in question.axes.items())
+    return tuple(
+        Column(own.name, axis.labels, own.ordered or bool(own.spans)) for own, axis in pairs
+    )
 
 
 def nobody(codebook: Codebook, network: Network, question: Question) -> QuestionError:
@@ -114,7 +112,6 @@ def _difference(
     network: Network,
     provenance: Provenance,
     estimand: Estimand,
-    simulate: bool,
     answer: Result,
     cells: Comparison,
 ) -> Result:
@@ -138,7 +135,7 @@ def _difference(
     known = apart(*map(bounds, cells))
     difference = Difference(question, estimand, first, second, known, level=estimand.level)
     uncertainty = len(answer.figures) > 1
-    found = ask(codebook, network, provenance, difference, answer.given, uncertainty, simulate)
+    found = ask(codebook, network, provenance, difference, answer.given, uncertainty)
     kept = (note for note in answer.remarks if note.kind == "population_size")
     figures = {**found.figures, **_open_as_its_parts(answer, cells, found)}
     return replace(found, figures=figures, remarks=(*found.remarks, *kept))

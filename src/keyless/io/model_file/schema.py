@@ -84,7 +84,8 @@ class Table(Record):
     missing: dict[str, int | float]
     total_variation: dict[str, float]
     group: tuple[str, ...] = ()
-    filtered_on: tuple[str, ...] = ()
+    filtered_on: dict[str, list[str]] = {}
+    removed: dict[str, int] = {}
 
 
 class Codebook(Record):

@@ -44,7 +44,7 @@ def all_pairs(codebook: Codebook, network: Network, provenance: Provenance) -> P
     def both_ways(pair: tuple[int, int]) -> dict[tuple[int, int], Result]:
         """One thread takes both directions, so that they share their work."""
         return {
-            way: ask(codebook, network, provenance, questions[way], {}, True, is_simulated)
+            way: ask(codebook, network, provenance, questions[way], {}, True)
             for way in (pair, (pair[1], pair[0]))
         }
 
