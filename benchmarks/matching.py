@@ -74,9 +74,11 @@ def stream(count: int) -> None:
         )
         people(count, 1).write_parquet(rows)
         people(count // 10, 2, 485).write_parquet(donors)
-        kl.fit({"rows": people(2000, 1), "donors": people(2000, 2, 485)}).save(model)
+        kl.fit({"rows": people(2000, 1), "donors": people(2000, 2, 45)}).save(model)
         cost = process_cost(COMMAND, "match", model, rows, donors, "-o", out)
-    print(f"{count:,} recipients and {count // 10:,} donors of 500 columns: {cost}")
+    print(
+        f"{count:,} recipients and {count // 10:,} donors of 500 columns, 60 in the model: {cost}"
+    )
 
 
 if __name__ == "__main__":
