@@ -20,7 +20,7 @@ _MOST_CANDIDATES = 64
 # A donor this much further than the nearest has about a third of its chance.
 _BANDWIDTH = 0.4
 # A neighbour may be this much further, as a fraction, than the true one of its rank.
-_ROUGHNESS = 1.0
+_ROUGHNESS = 3.0
 _AT_ONCE = 2**16
 
 
