@@ -22,6 +22,7 @@ from keyless.query.footing import footing
 from keyless.query.question import Question
 from keyless.query.result import RANGES, Comparison, Result
 from keyless.query.uncertainty.intervals import ranges
+from keyless.query.units import units
 
 
 def ask(
@@ -57,6 +58,7 @@ def ask(
     elif uncertainty:
         ends = [f"{name}_{end}" for name in RANGES for end in ("low", "high")]
         figures |= dict.fromkeys(ends, np.full(estimate.shape, np.nan))
+    notes += units(codebook, provenance, question)
     notes += wording.inside_bins(codebook, network, question)
     if draws and network.goes_by_level(question.columns):
         notes.append(wording.SIMULATED)
