@@ -42,7 +42,8 @@ def predictions(
     codes, starts = _terms(codes, sizes)
     own = np.ascontiguousarray(codes[:, first:])
     held = np.concatenate(
-        [np.bincount(c, mass, n) for c, n in zip(own, np.diff(starts), strict=True)]
+        [np.bincount(c, mass, n) for c, n in zip(own, np.diff(starts), strict=True)],
+        dtype=np.float64,
     )
     scores = scores - (scores[:, first:] @ mass / mass.sum())[:, None]
     weighted = scores[:, first:] * mass

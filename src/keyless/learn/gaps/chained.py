@@ -64,7 +64,8 @@ def _redraw(table: Table, column: int, given: Indices, ruled: Exclusions) -> Non
     order, spans = np.arange(len(rows)), np.array([[0], [len(rows)]]).repeat(count, axis=1)
     order[count:] = count + table.scores[column, donors].argsort(kind="stable")
     if len(given):
-        codes, scores = (cells[given].take(rows, axis=1) for cells in (table.codes, table.scores))
+        codes = table.codes[given].take(rows, axis=1)
+        scores = table.scores[given].take(rows, axis=1).astype(np.float64)
         scores = np.vstack([scores, scores[np.isin(given, list(table.words))] ** 2])
         bar = float(np.interp(table.missing[column], (0, 1), _BARS))
         seen = responses(table, column, donors, mass)

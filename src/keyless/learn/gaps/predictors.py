@@ -67,6 +67,6 @@ def exclusions(
     for other in others.tolist():
         if (cells := (int(table.sizes[other]) + 1) * size) <= _MOST_PAIR_CELLS:
             cell = table.codes[other].take(rows) * np.int64(size) + own
-            counts = np.bincount(cell, mass, cells).reshape(-1, size)[1:] * 1.0
+            counts = np.bincount(cell, mass, cells).reshape(-1, size)[1:].astype(np.float64)
             if counts.any() and not counts.all() and (is_zero := structural_zeros(counts)).any():
                 yield other, np.vstack([is_zero, np.zeros(size, bool)])
