@@ -6,9 +6,10 @@ is estimated, and compared by total variation, in percent:
   error    with the whole table
   link     with the association that the shared columns really carry
 
-`ranges` scores the likely range on joint shares, conditional shares and means, and `bridges`
-adds a third sample that holds every column. Any of them runs in each of these modes, on the
-tables that suit it:
+`ranges` scores the likely range on joint shares, conditional shares and means. `bridges` adds a
+third sample that holds every column, `factors` assumes what a factor model suggests, and `copies`
+scores intervals pooled from fused copies. Any of them runs in each of these modes, on the tables
+that suit it:
 """
 
 import argparse
@@ -23,6 +24,9 @@ import polars as pl
 from accuracy_baselines import WEIGHT, Pairs, association
 from accuracy_modes import MODES, Trial
 from real_tables import MOST_SAMPLED, real_tables
+from scipy import stats
+
+import keyless as kl
 
 # Enough that the draws' own noise is about a tenth of that of a sample of 4,000 rows.
 _DRAWS = 400_000
@@ -63,17 +67,66 @@ def methods(trial: Trial) -> Iterator[dict]:
         yield {"method": method, "error": distance(tables, whole), "link": distance(links, carried)}
 
 
+def _joint_cells(trial: Trial, model: kl.Model) -> pl.DataFrame:
+    """Stack every left-by-right table, with the truth beside each cell's figures."""
+    found, labels = [], trial.written
+    for y, z in trial.samples.pairs:
+        truth = _answering(labels, y, z).group_by(y, z).agg(truth=pl.sum(WEIGHT))
+        cells = model.query([y, z]).to_polars().join(truth, [y, z], "left").fill_null(0)
+        found.append(cells.drop(y, z))
+    return pl.concat(found)
+
+
+def _against_default(trial: Trial, models: dict[str, kl.Model]) -> Iterator[dict]:
+    for method, model in models.items():
+        cells = _joint_cells(trial, model)
+        error = 50 * (cells["estimate"] - cells["truth"]).abs().sum() / len(trial.samples.pairs)
+        covered = _coverage(cells.filter(pl.max_horizontal("truth", "estimate") > 0.005))
+        yield {"method": method, "error": error} | covered
+
+
+def _by_level(trial: Trial) -> Trial:
+    """Shares are scored on level numbers, so only shared numbers stay as they are."""
+    return replace(trial, raw=[name for name in trial.raw if name in trial.table.shared])
+
+
 def bridges(trial: Trial) -> Iterator[dict]:
-    whole = trial.samples.crossed(trial.rows, trial.rows)
-    for count in (0, 100, 500):
-        error = distance(estimates(trial, bridge=count), whole)
-        yield {"method": f"{count} rows" if count else "keyless", "error": error}
+    trial = _by_level(trial)
+    bridged = {f"{count} rows": trial.fit(bridge=count) for count in (100, 300, 500, 1000)}
+    yield from _against_default(trial, {"keyless": trial.fit()} | bridged)
+
+
+def factors(trial: Trial) -> Iterator[dict]:
+    model = (trial := _by_level(trial)).fit()
+    yield from _against_default(trial, {"keyless": model, "factors": model.assume("factors")})
+
+
+def copies(trial: Trial) -> Iterator[dict]:
+    """Fuse ten copies onto the left sample, and pool each cell's share by Rubin's rules."""
+    model, labels, count = (trial := _by_level(trial)).fit(), trial.written, 10
+    rows = labels[: trial.size, [*trial.table.shared, *trial.table.left, WEIGHT]]
+    size = rows[WEIGHT].sum() ** 2 / (rows[WEIGHT] ** 2).sum()
+    for method, source in (("keyless", model), ("independent", model.assume("independent"))):
+        fused = source.fuse(rows, copies=count, unknown="missing")
+        fused, covered = fused.with_columns(pl.col(pl.Enum, pl.Categorical).cast(str)), []
+        for y, z in trial.samples.pairs:
+            truth = _answering(labels, y, z).group_by(y, z).agg(truth=pl.sum(WEIGHT))
+            each = _answering(fused, y, z).group_by("copy", y, z).agg(pl.sum(WEIGHT) * count)
+            cells = truth.join(each.pivot("copy", index=[y, z]), [y, z], "left").fill_null(0)
+            cells = cells.filter(pl.col("truth") > 0.005)
+            shares = cells.drop(y, z, "truth").to_numpy()
+            within = (shares * (1 - shares)).mean(axis=1) / size
+            between = (1 + 1 / count) * shares.var(axis=1, ddof=1) + 1e-30
+            freedom = (count - 1) * (1 + within / between) ** 2
+            margin = stats.t.ppf(0.975, freedom) * np.sqrt(within + between)
+            covered += list(np.abs(shares.mean(axis=1) - cells["truth"].to_numpy()) <= margin)
+        yield {"method": method, "covered": np.mean(covered)}
 
 
 def ranges(trial: Trial) -> Iterator[dict]:
     """Shares are scored on level numbers, and means on the numbers as they are."""
     table, weight = trial.table, pl.col(WEIGHT)
-    trial = replace(trial, raw=[name for name in trial.raw if name in table.shared])
+    trial = _by_level(trial)
     model, labels = trial.fit(), trial.written
     scored = {"joint": [], "conditional": [], "mean": []}
     for y, z in trial.samples.pairs:
@@ -121,20 +174,25 @@ def report(job: str, scores: pl.DataFrame) -> None:
         print(figure, scores.pivot("method", index="table", values=figure), sep="\n")
     if job == "ranges":
         summary = [pl.col(figures).mean(), pl.col("likely").min().alias("worst table")]
+    elif job == "copies":
+        summary = [pl.mean("covered"), pl.min("covered").alias("worst table")]
     else:
+        figures = [name for name in figures if name in ("error", "link")]
         own = scores.filter(method="keyless").drop("method")
         scores = scores.join(own, "table", suffix="_own", maintain_order="left")
         ratios = {name: pl.col(f"{name}_own") / pl.col(name) for name in figures}
-        if job == "bridges":
+        if job != "methods":
             ratios = {name: 1 / ratio for name, ratio in ratios.items()}
         summary = [ratio.log().mean().exp().alias(name) for name, ratio in ratios.items()]
         summary.append(ratios["error"].max().alias("worst table"))
-        print("keyless over each:" if job == "methods" else "each over no bridge:")
+        if job != "methods":
+            summary += [pl.mean("likely", "width"), pl.min("likely").alias("least covered")]
+        print("keyless over each:" if job == "methods" else "each over the default:")
     print(scores.group_by("method", maintain_order=True).agg(summary))
 
 
 def main() -> None:
-    jobs = {job.__name__: job for job in (methods, ranges, bridges)}
+    jobs = {job.__name__: job for job in (methods, ranges, bridges, factors, copies)}
     modes = "".join(f"\n  {name:8} {mode.__doc__}" for name, mode in MODES.items())
     parser = argparse.ArgumentParser(
         description=__doc__ + modes, formatter_class=argparse.RawDescriptionHelpFormatter

@@ -14,7 +14,7 @@ from keyless.errors import (
 )
 
 if TYPE_CHECKING:
-    from keyless.answer import Answer, Profile
+    from keyless.answer import Answer, Profile, Sensitivity
     from keyless.demo import demo_tables
     from keyless.fitting import fit
     from keyless.model import Model, load, read_bif
@@ -30,6 +30,7 @@ __all__ = [
     "OptionError",
     "Profile",
     "QuestionError",
+    "Sensitivity",
     "Table",
     "TableError",
     "demo_tables",
@@ -43,6 +44,7 @@ _HOMES = {
     "Answer": "keyless.answer",
     "Model": "keyless.model",
     "Profile": "keyless.answer",
+    "Sensitivity": "keyless.answer",
     "Table": "keyless.options",
     "demo_tables": "keyless.demo",
     "fit": "keyless.fitting",

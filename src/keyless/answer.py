@@ -4,6 +4,7 @@ from typing import Any
 
 from keyless.query.figures.profile import Traits
 from keyless.query.result import Result
+from keyless.query.scenarios import Scenarios
 
 
 class Answer(Result):
@@ -31,3 +32,13 @@ class Profile(Traits):
         from keyless.report.plots import plot_profile
 
         return plot_profile(self, path, most)
+
+
+class Sensitivity(Scenarios):
+    """The result of `Model.sensitivity`."""
+
+    def plot(self, path: Any = None) -> Any:
+        """Draw a line for each row of the answer; return the figure, and save it if asked."""
+        from keyless.report.sensitivity_plot import plot_scenarios
+
+        return plot_scenarios(self, path)

@@ -8,6 +8,7 @@ from inspect import signature
 from itertools import product
 from typing import Any, ParamSpec
 
+from keyless._util.progress import stage
 from keyless._util.threads import serial_matrices
 from keyless._util.version import VERSION
 from keyless.codebook import Codebook
@@ -23,6 +24,9 @@ from keyless.learn.checks import (
     settings_of,
     with_defaults,
 )
+from keyless.learn.dependence.assumptions import assuming
+from keyless.learn.dependence.bridge import with_bridges
+from keyless.learn.dependence.measure import measured
 from keyless.learn.groups.layout import groups_first, rejoined
 from keyless.learn.groups.likeness import with_likeness
 from keyless.learn.groups.recognise import group_notes, with_groups
@@ -94,10 +98,10 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
     settings = with_relations(settings, [*stated.values(), *found], codebook, layout)
     check_families(settings, rows, layout, codebook)
     apart = groups_first(layout, grouping, rows, settings.require)
-    network, blocks, bridges, filled, gains, untied = learn(rows, codebook.sizes, apart, settings)
+    network, blocks, filled, gains, free = learn(rows, codebook.sizes, apart, settings)
     blocks = rejoined(blocks, layout, filled)
-    check_rules(settings, conditions_of(options), rows, codebook, untied, network)
-    check_comparisons(stated, rows, codebook, untied, network)
+    check_rules(settings, conditions_of(options), rows, codebook, free, network)
+    check_comparisons(stated, rows, codebook, free, network)
     areas = area_predictors(codebook, rows) if settings.is_wide else {}
     network, area_variances = with_areas(network, blocks, areas, codebook)
     network = assembly.imposed(network)
@@ -109,13 +113,19 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
             replace(origin, size=origin.size * min(gains.get(c, 1) for c in origin.columns))
             for origin in origins(network, blocks, rows, settings.smoothing, areas)
         ),
-        bridges,
+        (),
         recorded | {"version": VERSION},
         tallies(codebook, {name: filled[name] for name in layout.order}, blocks, settings.is_wide),
         controls_of(network, blocks, ruled | assembly.overruled),
         published=tuple(assembly.published),
         area_variances=area_variances,
+        dependence=measured(blocks, codebook.columns),
     )
+    if settings.is_wide and layout.bridges:
+        stage("Tying the tables together")
+        provenance = with_bridges(network, provenance, filled, layout.bridges, settings.forbid)
+    if provenance.bridges or "assume" in options:
+        network, provenance = assuming(codebook, network, provenance, options.get("assume", ()))
     notes = (*codebook.notes, *assembly.notes, *_notes(rows, layout, settings))
     notes += tuple(
         _rule_notes(

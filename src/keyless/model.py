@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from keyless._util.atomic import PathLike
+from keyless._util.threads import serial_matrices
+from keyless.answer import Sensitivity
 from keyless.io import model_file
-from keyless.questions import Given, Names, Questions
+from keyless.learn.dependence.assumptions import assuming
+from keyless.options import FIT_OPTIONS
+from keyless.query.asking import Asking
+from keyless.query.estimand import Mean, Shares
+from keyless.query.scenarios import CORRELATIONS, scenarios
+from keyless.questions import Given, Groups, Names, Questions
 
 if TYPE_CHECKING:
     import polars as pl
@@ -159,6 +166,52 @@ class Model(Questions):
 
         return plot_graph(graph_of(*self._parts, simulated(self.network)), path)
 
+    def assume(self, assumption: str | Mapping[Any, Any] | Sequence[Any]) -> Model:
+        """Return a model that also assumes something of the dependence that no table shows.
+
+        Args:
+            assumption: "factors", for what a factor model suggests; "independent", for exactly
+                none; "open", as after a fit; or by pair of columns a rank correlation, its
+                (low, high) range, or {"odds_ratio": either}. A list gives several in turn.
+        """
+        entries = FIT_OPTIONS["assume"].check([assumption] if assumption is None else assumption)
+        with serial_matrices():
+            network, provenance = assuming(*self._parts, entries)
+        return replace(self, network=network, provenance=provenance)
+
+    def sensitivity(
+        self,
+        target: str,
+        given: Given = None,
+        *,
+        by: Names | None = None,
+        groups: Groups = None,
+        mean: bool | None = None,
+        correlations: Sequence[float] = CORRELATIONS,
+        difference: Sequence[object] | None = None,
+    ) -> Sensitivity:
+        """Return an answer as the hidden correlation of `target` and another column varies.
+
+        That column is the first in `by` or `given` that comes from another table.
+
+        Args:
+            mean: Whether to ask for the mean or for shares; by default, the mean of a number.
+            correlations: The correlations to try, given the shared columns.
+            difference: Two groups whose difference to follow; by default the last and the first.
+        """
+        asking = Asking(*self._parts, given, groups)
+        column = self.codebook.position(target)
+        if mean is None:
+            mean = self.codebook.columns[column].numeric and column not in asking.groupings
+        figure = Mean(asking.amounts([target], by)) if mean else Shares(asking.shares(target, by))
+        found = scenarios(*self._parts, figure, dict(given or {}), correlations, difference)
+        return Sensitivity(**vars(found))
+
+    @property
+    def assumptions(self) -> list[str]:
+        """What `assume` has added, in words."""
+        return self.provenance.dependence.texts(self.codebook.names)
+
     def save(self, path: PathLike) -> None:
         """Write the model to one file, which holds no row of any table."""
         model_file.save(*self._parts, path)
@@ -186,6 +239,7 @@ class Model(Questions):
         from keyless.prepare.overview import overview_text
 
         heading = f"A keyless model of {len(self.columns):,} columns and {len(self.edges):,} edges"
+        heading += "".join(f"\nIt assumes {text}." for text in self.assumptions)
         return f"{heading}\n\n{overview_text(self.codebook)}" if self.codebook.tables else heading
 
     def _repr_html_(self) -> str:

@@ -197,16 +197,16 @@ def test_the_likely_range_grows_with_what_the_tables_hide_among_their_own_column
     def likely(loading):
         random = np.random.default_rng(0)
         # Each table's columns share a cause, and the two causes are correlated.
-        causes = random.multivariate_normal([0, 0], [[1, 0.6], [0.6, 1]], 8000).repeat(4, axis=1)
-        codes = np.digitize(loading * causes + random.normal(size=(8000, 8)), [0])
+        causes = random.multivariate_normal([0, 0], [[1, 0.6], [0.6, 1]], 32_000).repeat(4, axis=1)
+        codes = np.digitize(loading * causes + random.normal(size=(32_000, 8)), [0])
         whole = labelled(
-            {f"c{i}": codes[:, i] for i in range(8)} | {"x": random.integers(0, 3, 8000)}
+            {f"c{i}": codes[:, i] for i in range(8)} | {"x": random.integers(0, 3, 32_000)}
         )
-        tables = [whole[:4000].select("x", *whole.columns[:4]), whole[4000:, 4:]]
+        tables = [whole[:16_000].select("x", *whole.columns[:4]), whole[16_000:, 4:]]
         answer = kl.fit(tables).query(["c0", "c7"])
         assert (width(answer, "ci") <= width(answer, "likely")).all()
         assert (width(answer, "likely") < width(answer, "bound")).all()
-        return answer, np.bincount(2 * codes[:, 0] + codes[:, 7]).reshape(2, 2) / 8000
+        return answer, np.bincount(2 * codes[:, 0] + codes[:, 7]).reshape(2, 2) / 32_000
 
     (loose, _), (tight, truth) = likely(0), likely(0.7)
     assert (width(tight, "likely") > 2 * width(loose, "likely")).all()

@@ -25,6 +25,8 @@ _COMMANDS = {
     "query": "query",
     "profile": "query",
     "tabulate": "query",
+    "assume": "assume",
+    "sensitivity": "assume",
     "predict": "rows",
     "fuse": "rows",
     "match": "match",

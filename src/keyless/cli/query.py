@@ -16,7 +16,7 @@ from keyless.errors import OptionError
 from keyless.options.words import plain, split
 
 if TYPE_CHECKING:
-    from keyless.answer import Answer, Profile
+    from keyless.answer import Answer, Profile, Sensitivity
     from keyless.model import Model
 
 Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
@@ -68,7 +68,9 @@ class Shown:
     rows: Switch = False
     plot: Path | None = None
 
-    def show(self, found: "Answer | Profile", model: Path, about: dict[str, str]) -> None:
+    def show(
+        self, found: "Answer | Profile | Sensitivity", model: Path, about: dict[str, str]
+    ) -> None:
         if self.plot:
             found.plot(self.plot)
         if self.output:

@@ -13,7 +13,7 @@ from keyless.core.linear import LinearForm
 from keyless.core.partition import Partition
 from keyless.core.rows import Floats
 
-TermKind = Literal["table", "logit", "bridge", "rule"]
+TermKind = Literal["table", "logit", "tie", "rule"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,8 +21,8 @@ class Term:
     """Non-negative odds of a child's levels, (*parent levels, child levels); parents ascend.
 
     Attributes:
-        kind: A plain "table", an effect in a "logit", what a "bridge" added, or a "rule" of zeros
-            and ones, which no refit changes.
+        kind: A plain "table", an effect in a "logit", a "rule" of zeros and ones, which no refit
+            changes, or a "tie" that gives the child its hidden dependence on other tables.
     """
 
     parents: tuple[int, ...]
@@ -209,6 +209,21 @@ class Network:
     def _cut_loose(self) -> "Network":
         nodes = enumerate(self.conditionals)
         return Network(tuple(uniform(n.width) if c in self._by_value else n for c, n in nodes))
+
+    @property
+    def untied(self) -> "Network":
+        """The network with no hidden dependence."""
+        return self._without_ties or self
+
+    @cached
+    def _without_ties(self) -> "Network | None":
+        if all(term.kind != "tie" for node in self.conditionals for term in node.terms):
+            return None
+        nodes = (
+            replace(node, terms=tuple(term for term in node.terms if term.kind != "tie"))
+            for node in self.conditionals
+        )
+        return replace(self, conditionals=tuple(nodes))
 
     def with_conditional(self, child: int, node: Conditional) -> "Network":
         nodes = (node if place == child else old for place, old in enumerate(self.conditionals))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from keyless._util.threads import cached
+from keyless.core.dependence import Dependence
 from keyless.core.design import SurveyDesign
 from keyless.core.groups import Grouping
 from keyless.core.published import Published
@@ -66,8 +67,6 @@ class Origin:
             average such rows are, through uneven weights or being under-sampled.
         design: With a survey design, the typical design effect of each margin (on the
             diagonal) and of each pair's association, for `given` and `columns` in sorted order.
-        hidden: By column and level, the typical correlation with the table's other own
-            columns that `given` leaves. One more entry follows, for the column's trend.
         sum_of_weights: That of the owner's rows as they were read, if they had weights.
         survey_design: That of the table, on the first origin that it alone brings.
     """
@@ -79,7 +78,6 @@ class Origin:
     inflation: Mapping[int, Floats] = field(default_factory=dict)
     responses: Mapping[int, Response] = field(default_factory=dict)
     design: Floats | None = None
-    hidden: Mapping[int, Floats] = field(default_factory=dict)
     gaps: tuple[NonCoverage, ...] = ()
     bandings: Mapping[int, Banding] = field(default_factory=dict)
     sum_of_weights: float | None = None
@@ -110,16 +108,11 @@ class Origin:
 
 @dataclass(frozen=True)
 class Bridge:
-    """A table that closes a cycle.
-
-    Attributes:
-        pairs: (column, column, trust) for the pairs that only it holds. Trust is the share of
-            what it showed of their hidden dependence that the model took.
-    """
+    """A table that closes a cycle, and the pairs of columns that only it holds."""
 
     table: str
     size: float
-    pairs: tuple[tuple[int, int, float], ...]
+    pairs: tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,6 +187,7 @@ class Provenance:
     grouping: Grouping | None = None
     published: tuple[Published, ...] = ()
     area_variances: Mapping[int, Mapping[int, float]] = field(default_factory=dict)
+    dependence: Dependence = field(default_factory=Dependence)
 
     @cached
     def origin_of(self) -> dict[int, Origin]:

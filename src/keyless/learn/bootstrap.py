@@ -1,8 +1,7 @@
-"""Networks that other samples of the same size could have given."""
+"""Networks that the tables leave plausible, for other samples could have given them."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -11,11 +10,11 @@ from keyless._util.threads import parallel_map
 from keyless.core.network import Conditional, Network, Term
 from keyless.core.odds import evaluate
 from keyless.core.provenance import Provenance
-from keyless.core.rows import Floats, Rows, no_evidence
-from keyless.infer.draws import draw
+from keyless.core.rows import Floats, Rows
 from keyless.learn.calibrate import calibrate, fitted_counts, totals
 from keyless.learn.cells import Group
 from keyless.learn.collapse import distinct
+from keyless.learn.dependence.tying import stand_ins, tied_at_random
 
 _ROWS = 20_000
 # Estimates are shrunk, so a thinner cell varies no more than one with this many rows.
@@ -23,6 +22,16 @@ _FEW_ROWS = 4
 _WELL_FILLED = 200
 # A refit stops when it moves less than this many standard errors of a share.
 _NOISE_LEFT = 0.5
+
+
+def plausible(
+    network: Network, provenance: Provenance, seed: int, wanted: Collection[int]
+) -> Network:
+    """Draw both the parameters and the hidden dependence. It serves the `wanted` columns alone."""
+    untied = network.untied
+    varied = parametric_bootstrap(untied, provenance, seed, wanted)
+    random = np.random.default_rng([seed % 2**63, len(network.sizes)])
+    return tied_at_random(varied, untied, provenance, wanted, random)
 
 
 def parametric_bootstrap(
@@ -35,7 +44,7 @@ def parametric_bootstrap(
     columns and their ancestors vary.
     """
     children = sorted(network.ancestry(wanted) & provenance.origin_of.keys())
-    drawn = _stand_ins(network)
+    drawn = stand_ins(network)
 
     def varied(child: int) -> Conditional:
         random = np.random.default_rng([seed % 2**63, child])
@@ -44,12 +53,6 @@ def parametric_bootstrap(
     nodes = dict(enumerate(network.conditionals))
     nodes |= zip(children, parallel_map(varied, children), strict=True)
     return replace(network, conditionals=tuple(nodes.values()))
-
-
-@lru_cache(maxsize=1)
-def _stand_ins(network: Network) -> Rows:
-    """Every copy refits on the same simulated rows, with noise of its own."""
-    return draw(network, range(len(network.sizes)), no_evidence(_ROWS), 0)
 
 
 def _as_sampled(network: Network, child: int, drawn: Rows, provenance: Provenance) -> Rows:

@@ -6,10 +6,8 @@ from typing import NamedTuple
 
 from keyless._util.progress import stage
 from keyless.core.network import Network, parents_first
-from keyless.core.provenance import Bridge
-from keyless.core.rows import Floats, Rows
-from keyless.learn.blocks import Block, Edge, TableOrder
-from keyless.learn.bridge import shifts
+from keyless.core.rows import Rows
+from keyless.learn.blocks import Block, TableOrder
 from keyless.learn.collapse import RowForms
 from keyless.learn.conditionals.default import default_network
 from keyless.learn.conditionals.plain import plain_network
@@ -24,24 +22,23 @@ from keyless.learn.structure.search import search_published
 
 
 class Learned(NamedTuple):
-    """A network, the complete rows of each block and table, and what each bridge gave.
+    """A network, and the complete rows of each block and table.
 
-    `gains` are those of `recounted`, for the columns that were searched on a sample. `untied` is
-    the network before any bridge or rule, with only the bounds that the learner set.
+    `gains` are those of `recounted`, for the columns that were searched on a sample. `free` is
+    the network before any rule, with only the bounds that the learner set.
     """
 
     network: Network
     blocks: dict[Block, RowForms]
-    bridges: tuple[Bridge, ...]
     tables: dict[str, Rows]
     gains: dict[int, float]
-    untied: Network
+    free: Network
 
 
 def learn(
     tables: Mapping[str, Rows], sizes: Sequence[int], layout: TableOrder, settings: Settings
 ) -> Learned:
-    """Fill missing cells, find a graph, estimate it, then add what bridges and rules say."""
+    """Fill missing cells, find a graph, estimate it, then add the rules."""
     filled = completed(tables, sizes, settings)
     settings = replace(settings, answered=answered(tables, layout.blocks))
     blocks = {block: RowForms(block.rows(filled)) for block in layout.blocks}
@@ -56,11 +53,11 @@ def learn(
     network = replace(network, scales=settings.scales, relations=settings.relations)
     free, network = network, with_bounds(network, blocks, settings)
     network, gains = recounted(network, tables, filled, list(blocks), layout, settings)
-    tied, bridges = _tied(network, filled, layout, settings)
+    ruled = _ruled(network, filled, layout, settings)
     cut = {column for support in settings.supports for column in support.columns}
     # A rule of the user's may overrule the rows.
-    tied = restored(network, tied, cut.difference(*settings.rules), blocks, settings.seed)
-    return Learned(tied, blocks, bridges, filled, gains, free if settings.relations else network)
+    ruled = restored(network, ruled, cut.difference(*settings.rules), blocks, settings.seed)
+    return Learned(ruled, blocks, filled, gains, free if settings.relations else network)
 
 
 def _graph(
@@ -84,9 +81,9 @@ def _graph(
     }
 
 
-def _tied(
+def _ruled(
     network: Network, tables: Mapping[str, Rows], layout: TableOrder, settings: Settings
-) -> tuple[Network, tuple[Bridge, ...]]:
+) -> Network:
     home = {column: block for block in layout.blocks for column in block.columns}
     homes = {column: tables[block.tables[0]].columns for column, block in home.items()}
     given = {column: block.given for column, block in home.items()}
@@ -94,21 +91,11 @@ def _tied(
     order = parents_first(graph, lambda column: layout.blocks.index(home[column]))
     rules = rule_terms([*supports_of(settings.rules), *settings.supports], order, network.sizes)
     is_crossed = any(set(t.parents) - set(homes[c]) for c, terms in rules.items() for t in terms)
-    if not is_crossed and not (settings.is_wide and layout.bridges):
-        nodes = (
-            with_rules(n, rules[c]) if c in rules else n for c, n in enumerate(network.conditionals)
-        )
-        return replace(network, conditionals=tuple(nodes)), ()
-    stage("Tying the tables together")
-    population = stand_in_rows(network, settings.seed)
-    found: dict[Edge, Floats] = {}
-    bridges = []
-    for name, pairs in layout.bridges.items() if settings.is_wide else ():
-        turned: list[Edge] = [
-            (a, b) if order.index(a) < order.index(b) else (b, a) for a, b in pairs
-        ]
-        allowed = [pair for pair in turned if pair not in settings.forbid]
-        shifted, bridge = shifts(network, population, name, tables[name], allowed, homes)
-        found |= shifted
-        bridges.append(bridge)
-    return constrained_refit(network, population, order, given, found, rules, homes), tuple(bridges)
+    if is_crossed:
+        stage("Tying the tables together")
+        population = stand_in_rows(network, settings.seed)
+        return constrained_refit(network, population, order, given, homes, rules=rules)
+    nodes = (
+        with_rules(n, rules[c]) if c in rules else n for c, n in enumerate(network.conditionals)
+    )
+    return replace(network, conditionals=tuple(nodes))

@@ -2,22 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from keyless.core.ipf import with_margins
-from keyless.core.network import Network, Term
+from keyless.core.network import Conditional, Network, Term
 from keyless.core.rows import Floats, Rows, no_evidence
 from keyless.infer.distribution import distribution
 from keyless.infer.draws import draw
 from keyless.learn.blocks import Edge
 from keyless.learn.calibrate import calibrate, fitted_counts, totals
 from keyless.learn.cells import Group
-from keyless.learn.conditionals.table import UNSEEN
+from keyless.learn.rules import with_rules
 
 _ROWS = 30_000
-# About a tenth of the noise of so many rows.
-_TOLERANCE = 1e-3
+# A refit stops when it moves less than this share of the rows' own noise.
+_NOISE_LEFT = 0.17
+_SLACK = 0.05
+_MOST_SIBLINGS = 8
 
 
 def stand_in_rows(network: Network, seed: int) -> Rows:
@@ -31,11 +34,12 @@ def constrained_refit(
     population: Rows,
     order: Sequence[int],
     given: Mapping[int, tuple[int, ...]],
-    shifts: Mapping[Edge, Floats],
-    rules: Mapping[int, Sequence[Term]],
     homes: Mapping[int, tuple[int, ...]],
+    *,
+    shifts: Mapping[Edge, Floats] = {},
+    rules: Mapping[int, Sequence[Term]] = {},
 ) -> Network:
-    """Add rules, and terms that shift pairs' joint tables; then restore each node's own totals.
+    """Add rules, or ties that shift pairs' joint tables; then restore each node's own totals.
 
     Args:
         population: Rows drawn from the network, on which totals are matched.
@@ -43,43 +47,57 @@ def constrained_refit(
         homes: For each column, the columns of the table that it was learned from.
     """
     sizes, untied, rows = network.sizes, network, population
-    random = np.random.default_rng(0)
-    changed: set[int] = set()
+    random, tolerance = np.random.default_rng(0), _NOISE_LEFT / np.sqrt(len(rows))
+    partners: dict[int, dict[Group, Floats]] = {}
+    for (first, second), shift in shifts.items():
+        partners.setdefault(second, {})[first,] = shift
+    bearing = network.ancestry(
+        [
+            *chain(*shifts),
+            *rules,
+            *(c for terms in rules.values() for t in terms for c in t.parents),
+        ]
+    )
+    bearing |= network.ancestry(column for child in bearing for column in given[child])
+    changed: list[int] = []
     for place, child in enumerate(order):
-        node, ruled = network.conditionals[child], tuple(rules.get(child, ()))
-        partners: dict[Group, Floats] = {
-            (a,): shift for (a, b), shift in shifts.items() if b == child
-        }
-        if ruled:
-            # A rule may close the only level that the rows showed.
-            first = replace(node.terms[0], values=node.terms[0].values + UNSEEN)
-            node = replace(node, terms=(first, *node.terms[1:], *ruled))
-        if partners or any(set(rule.parents) - set(homes[child]) for rule in ruled):
-            # The new parents go with shared columns that the child did not depend on.
-            guards = (
-                set(given[child])
-                .intersection(order[:place])
-                .union(untied.conditionals[child].parents)
-            )
-            own = [term.parents for term in untied.conditionals[child].terms]
-            own += [(column,) for column in sorted(guards.difference(*own))]
+        before, ruled = untied.conditionals[child], rules.get(child, ())
+        node = with_rules(before, ruled) if ruled else before
+        if child in partners or any(set(rule.parents) - set(homes[child]) for rule in ruled):
+            # The new parents go with shared columns that the child did not depend on, and with
+            # columns of its own table that were tied before it.
+            guards = set(given[child]).intersection(order[:place]).union(before.parents)
+            siblings = [c for c in changed if c in partners and c in homes[child]]
+            siblings.sort(key=lambda c: -sum(abs(shift).sum() for shift in partners[c].values()))
+            own = [term.parents for term in before.terms]
+            own += [(c,) for c in sorted(guards.union(siblings[:_MOST_SIBLINGS]).difference(*own))]
             now = fitted_counts(untied, child, rows)
-            wanted = totals(rows, sizes, partners, fitted_counts(untied, child, population))
-            targets = {g: _shifted(wanted[g], s, now.sum(axis=0)) for g, s in partners.items()}
+            is_moved = not set(changed).isdisjoint(before.parents)
+            then = fitted_counts(untied, child, population) if is_moved else now
+            moves = partners.get(child, {})
+            wanted = totals(population, sizes, moves, then)
+            targets = {g: _shifted(wanted[g], s, now.sum(axis=0)) for g, s in moves.items()}
             targets |= totals(rows, sizes, own, now)
-            start = fitted_counts(network.with_conditional(child, node), child, rows)
-            node, _ = calibrate(node, start, rows, sizes, targets, _TOLERANCE, 0.05, "bridge")
-        if partners or ruled or changed.intersection(node.parents):
+            if ruled:
+                start = fitted_counts(network.with_conditional(child, node), child, rows)
+                node, _ = calibrate(node, start, rows, sizes, targets, tolerance, _SLACK)
+            else:
+                # Ties stay terms of their own, so that they can be taken off again.
+                blank = Conditional((Term((), np.ones(node.width), "tie"),))
+                ties, _ = calibrate(blank, now, rows, sizes, targets, tolerance, _SLACK, "tie")
+                node = replace(node, terms=(*node.terms, *ties.terms))
+        if node is not before:
             network = network.with_conditional(child, node)
+        if child in bearing and (node is not before or not set(changed).isdisjoint(node.parents)):
             codes, values = distribution(network, child, rows).draw(random.random(len(rows)))
             numbers = rows.values if values is None else {**rows.values, child: values}
             rows = replace(rows, codes=rows.codes.copy(), values=numbers)
             rows[child][:] = codes
-            changed.add(child)
+            changed.append(child)
     return network
 
 
 def _shifted(table: Floats, shift: Floats, margin: Floats) -> Floats:
     """Add a shift to a two-way table, keeping its cells positive and its margins right."""
-    moved = np.maximum(table + shift * table.sum(), 0.02 * table) + 1e-300
+    moved = np.maximum(table + shift * table.sum(), 0.01 * table) + 1e-300
     return with_margins(moved, table.sum(axis=1), margin)

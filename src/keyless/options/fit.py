@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY
 from typing import Any
 
 from keyless.options import forms
+from keyless.options.assumptions import Assumptions
 from keyless.options.option import Option, declared, options_of
 
 _Text = Option[str | None, str | None]
@@ -67,6 +68,12 @@ class FitArguments:
         "Conditions, as in a query, that never hold together; or comparisons of numbers that are "
         'never true, such as "food > total".',
         [{"age": "<16", "job": "retired"}],
+    )
+    assume: Option[Any, list[Any] | None] = Option(
+        Assumptions(),
+        'What no table shows: "factors", "independent", or pairs of columns with a rank '
+        "correlation, an odds ratio or a range of either.",
+        [{"columns": ["income", "spend"], "correlation": 0.65}],
     )
     seed: Option[int | None, int | None] = Option(
         forms.Whole(), "The seed of every random step; 0 by default.", 1

@@ -11,6 +11,7 @@ from keyless.core.rows import Floats
 from keyless.errors import LimitError
 from keyless.query.controls import calibrated, controlled
 from keyless.query.estimand import Estimand, Sums
+from keyless.query.footing import consulted
 from keyless.query.inference import LevelEngine
 from keyless.query.question import Axis, Question, Total
 from keyless.query.simulation import SimulationEngine
@@ -40,6 +41,7 @@ def estimated(
     network: Network, provenance: Provenance, question: Question, simulate: bool = False
 ) -> Estimate:
     """With `simulate`, simulated rows answer even what elimination could."""
+    network = consulted(network, provenance, question.columns)
     engine = LevelEngine(network, question)
     if simulate or not network.goes_by_level(question.columns):
         size = max((origin.size for origin in provenance.origins), default=0)

@@ -50,6 +50,17 @@ def footing(network: Network, provenance: Provenance, wanted: frozenset[int]) ->
     return Footing("linked" if joined else "unlinked", tuple(tables), through, None)
 
 
+def consulted(network: Network, provenance: Provenance, wanted: frozenset[int]) -> Network:
+    """Take the ties off for columns that were learned together, so that no tie moves them."""
+    for origin in provenance.origins if network is not network.untied else ():
+        given = set(origin.given)
+        if any(map(given.issuperset, provenance.dependence.ties)):
+            break
+        if given.union(origin.columns) >= wanted:
+            return network.untied
+    return network
+
+
 def _is_bridged(provenance: Provenance, name: str) -> bool:
     return any(bridge.table == name for bridge in provenance.bridges)
 

@@ -30,12 +30,17 @@ def sentence(codebook: Codebook, provenance: Provenance, question: Question, on:
         which = "this column" if len(question.columns) == 1 else "all these columns"
         return f"Observed: {on.holder} holds {which}."
     tables = " and ".join(on.tables)
+    assumed = ", and ".join(provenance.dependence.texts(codebook.names, question.columns))
     if on.holder:
-        return f"Observed in {on.holder}, a bridge, with the margins of the other tables."
+        also = f" It assumes {assumed}." if assumed else ""
+        return f"Observed in {on.holder}, a bridge, with the margins of the other tables.{also}"
     through = ", ".join(codebook.names[c] for c in sorted(on.through)) or "a chain of tables"
     apart = "no table holds these columns together"
     for name in (name for name, held in provenance.held.items() if question.columns <= held):
         apart = f"{name} holds these columns, but only the default method uses it as a bridge"
+    if assumed:
+        joins = f"The estimate joins {tables} through {through}, and assumes {assumed}"
+        return f"{on.basis.capitalize()}: {apart}. {joins}."
     if on.basis == "unlinked":
         return (
             f"Unlinked: {apart}, and no link between {tables} was "
@@ -100,7 +105,7 @@ def inside_bins(codebook: Codebook, network: Network, question: Question) -> Ite
 def beyond_pairs(provenance: Provenance, question: Question) -> Iterator[Note]:
     for bridge in provenance.bridges:
         held = question.columns & provenance.held[bridge.table]
-        if len(held) > 2 and any({a, b} <= held for a, b, _ in bridge.pairs):
+        if len(held) > 2 and any({a, b} <= held for a, b in bridge.pairs):
             yield Note(
                 f"From {bridge.table} the model takes how two columns go together, not how that "
                 "changes with a third. The ranges do not cover such a change.",

@@ -89,7 +89,7 @@ class Result(Tabular):
         """
         if self.subtract is None:
             raise QuestionError("This answer is a difference already. Ask for its figures again.")
-        cells = self._compared(items_of(first), items_of(second), column)
+        cells = self.compared(items_of(first), items_of(second), column)
         names = [", ".join(self.columns[p].labels[c] for p, c in cell.items()) for cell in cells]
         for name, cell in zip(names, cells, strict=True):
             if not cells.taken(self.groups, cell).any():
@@ -110,7 +110,7 @@ class Result(Tabular):
             is_difference=True,
         )
 
-    def _compared(self, first: list[object], second: list[object], name: str | None) -> Comparison:
+    def compared(self, first: list[object], second: list[object], name: str | None) -> Comparison:
         if len(first) == len(second) == len(self.by) > 1:
             choices = [list(range(len(self.by)))]
         else:

@@ -18,7 +18,7 @@ from keyless.infer.premultiply import premultiply
 from keyless.infer.rng import streams
 from keyless.io.frames import Batch
 from keyless.io.memory import map_columns
-from keyless.learn.bootstrap import parametric_bootstrap
+from keyless.learn.bootstrap import plausible
 from keyless.options.checks import whole_number
 from keyless.prepare.encode import Encoder
 from keyless.rows.checks import check_fits, refuse_impossible
@@ -87,16 +87,14 @@ def fusions(
     copies: int,
     seed: int,
 ) -> Iterator[Fusion]:
-    """Yield the job for each copy. Several copies differ in parameters as well as in draws."""
+    """Yield the job for each copy. Several copies differ in their networks as well as in draws."""
     encoder, several = incoming.encoder, copies > 1
     wanted = [encoder.codebook.names[position] for position in columns] + ["copy"] * several
     names = free_names(wanted, incoming.names, "fused")
     used = [*columns, *encoder.columns]
     for copy in range(1, copies + 1):
         for_parameters, for_draws = streams(seed, np.array([-copy, copy])).tolist()
-        drawn_from = (
-            parametric_bootstrap(network, provenance, for_parameters, used) if several else network
-        )
+        drawn_from = plausible(network, provenance, for_parameters, used) if several else network
         yield Fusion(
             premultiply(drawn_from), encoder, columns, names, for_draws, copy if several else None
         )

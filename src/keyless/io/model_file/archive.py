@@ -18,6 +18,7 @@ from keyless.io.model_file import format1
 from keyless.io.model_file.arrays import FLOAT, ArrayBlock
 from keyless.io.model_file.checks import check
 from keyless.io.model_file.conversion import arrays_in, restored, stored
+from keyless.io.model_file.format1_dependence import dependence_of
 from keyless.io.model_file.schema import FORMAT, Manifest
 
 Parts = tuple[Codebook, Network, Provenance]
@@ -81,16 +82,20 @@ def load(path: PathLike) -> Parts:
 def _read(archive: zipfile.ZipFile, text: bytes, is_format_1: bool) -> Parts:
     appended = ArrayBlock(archive.getinfo(_NUMBERS).file_size // FLOAT.itemsize)
     if is_format_1:
-        manifest = format1.migrated(msgspec.json.decode(text), appended)
+        written = msgspec.json.decode(text)
+        manifest, apart = format1.migrated(written, appended), format1.correlations(written)
     else:
-        manifest = msgspec.json.decode(text, type=Manifest)
-    if sum(array.size for array in arrays_in(manifest)) != appended.size:
+        manifest, apart = msgspec.json.decode(text, type=Manifest), {}
+    if sum(array.size for array in arrays_in([manifest, apart])) != appended.size:
         raise ValueError(f"{_NUMBERS} is not the size that {_MANIFEST} gives it")
     numbers = np.frombuffer(_member(archive, _NUMBERS, MOST_BYTES), FLOAT)
     block = np.concatenate([numbers, appended.floats()], dtype=np.float64)
-    if is_format_1:
-        format1.mark_rules(manifest, block)
-    return _parts(manifest, block)
+    if not is_format_1:
+        return _parts(manifest, block)
+    format1.mark_rules(manifest, block)
+    codebook, network, provenance = _parts(manifest, block)
+    dependence = dependence_of(provenance, restored(apart, block), written["provenance"]["bridges"])
+    return codebook, network, replace(provenance, dependence=dependence)
 
 
 def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:

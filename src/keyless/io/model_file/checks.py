@@ -74,9 +74,10 @@ def check(codebook: Codebook, network: Network, provenance: Provenance) -> None:
     for bridge in provenance.bridges:
         held = provenance.held.get(bridge.table)
         _require(
-            held is not None and all({a, b} <= held for a, b, _ in bridge.pairs),
+            held is not None and all({a, b} <= held for a, b in bridge.pairs),
             f"the bridge {bridge.table!r} does not fit its columns",
         )
+    _require(_dependence_fits(provenance, sizes), "its hidden dependence does not fit the columns")
     for name, crosstabs in provenance.tallies.items():
         _require(
             set(crosstabs.columns) <= provenance.held[name] and _crosstabs_fit(crosstabs, sizes),
@@ -220,7 +221,6 @@ def _origin_fits(origin: Origin, sizes: Sequence[int]) -> bool:
         *origin.inflation.items(),
         *((response.column, response.inflation) for response in origin.responses.values()),
         *((column, banding.bands) for column, banding in origin.bandings.items()),
-        *((column, correlations[:-1]) for column, correlations in origin.hidden.items()),
     ]
     return (
         _are_columns(columns, sizes)
@@ -252,6 +252,34 @@ def _design_fits(design: SurveyDesign | None, held: frozenset[int], sizes: Seque
             and stored.designed.shape == stored.independent.shape
             and stored.designed.shape == (stored.size * (1 + len(stored.amounts)),) * 2
             for stored in design.covariances
+        )
+    )
+
+
+def _dependence_fits(provenance: Provenance, sizes: Sequence[int]) -> bool:
+    dependence = provenance.dependence
+    factors = {each.loadings.shape[1:] for each in dependence.directions.values()}
+    pairs = (*dependence.bridged, *dependence.assumed)
+    return (
+        len(factors) <= 1
+        and all(
+            column in provenance.origin_of
+            and each.tier == provenance.origins.index(provenance.origin_of[column])
+            and each.given == provenance.origin_of[column].given
+            and each.spreads.shape == (sizes[column] - 1,) != (0,)
+            and each.scores.shape == (sizes[column], len(each))
+            and each.loadings.shape == each.residual_loadings.shape
+            and each.loadings.shape[:-1] == (len(each),)
+            for column, each in dependence.directions.items()
+        )
+        and all(
+            dependence.hidden_pair(*columns) == columns
+            for columns in (*dependence.ties, *(each.columns for each in dependence.assumptions))
+        )
+        and all(
+            part.shape == tuple(sizes[column] - 1 for column in pair.columns)
+            for pair in pairs
+            for part in pair.tie.parts
         )
     )
 

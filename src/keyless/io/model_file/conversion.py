@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from keyless import codebook
-from keyless.core import design, groups, network, provenance
+from keyless.core import dependence, design, groups, network, provenance
 from keyless.core.linear import LinearForm
 from keyless.core.notes import Note
 from keyless.core.numbers import Numbers
@@ -60,6 +60,11 @@ COUNTERPARTS: list[tuple[type[Any], type[schema.Record], dict[str, str]]] = [
             "likeness": "intraclass_correlations",
         },
     ),
+    (dependence.Directions, schema.Directions, {"given": "matching_variables"}),
+    (dependence.Tie, schema.Tie, {"noise": "sampling_variances", "variances": "prior_variances"}),
+    (dependence.TiedPair, schema.TiedPair, {}),
+    (dependence.Assumption, schema.Assumption, {}),
+    (dependence.Dependence, schema.Dependence, {}),
     (provenance.Control, schema.Control, {}),
     (Published, schema.Published, _SIZE),
     (provenance.NonCoverage, schema.NonCoverage, {"known": "covered"}),
@@ -80,7 +85,6 @@ COUNTERPARTS: list[tuple[type[Any], type[schema.Record], dict[str, str]]] = [
             "given": "matching_variables",
             "responses": "item_response",
             "design": "design_effects",
-            "hidden": "partial_correlations",
             "gaps": "non_coverage",
         },
     ),

@@ -6,7 +6,7 @@ import msgspec
 
 from keyless.core.rows import Floats
 from keyless.io.model_file import schema
-from keyless.io.model_file.arrays import ArrayBlock
+from keyless.io.model_file.arrays import ArrayBlock, Finite
 
 Json = dict[str, Any]
 
@@ -14,7 +14,8 @@ Json = dict[str, Any]
 def migrated(manifest: Json, appended: ArrayBlock) -> schema.Manifest:
     """Return a manifest in format 2. Arrays that format 1 wrote inline go to `appended`.
 
-    Format 1 has no kinds of term. `mark_rules` finishes them once the numbers are read.
+    Format 1 has no kinds of term. `mark_rules` finishes them once the numbers are read, as
+    format1_dependence.py does the hidden dependence.
     """
     codebook, provenance = manifest["codebook"], manifest["provenance"]
     new = {
@@ -30,7 +31,9 @@ def migrated(manifest: Json, appended: ArrayBlock) -> schema.Manifest:
             "tables": provenance["tables"],
             "origins": [_origin(origin) for origin in provenance["origins"]],
             "bridges": [
-                _renamed(bridge, size="effective_size") for bridge in provenance["bridges"]
+                _renamed(bridge, size="effective_size")
+                | {"pairs": [p[:2] for p in bridge["pairs"]]}
+                for bridge in provenance["bridges"]
             ],
             "crosstabs": {name: _crosstabs(held) for name, held in provenance["tallies"].items()},
             "settings": provenance["settings"],
@@ -38,6 +41,16 @@ def migrated(manifest: Json, appended: ArrayBlock) -> schema.Manifest:
         },
     }
     return msgspec.json.decode(msgspec.json.encode(new), type=schema.Manifest)
+
+
+def correlations(manifest: Json) -> dict[int, Finite]:
+    """Return, by column, the partial correlations that format 1 kept in its origins."""
+    found = {
+        int(column): _references(array)
+        for origin in manifest["provenance"]["origins"]
+        for column, array in origin["hidden"].items()
+    }
+    return msgspec.convert(found, dict[int, Finite])
 
 
 def mark_rules(manifest: schema.Manifest, block: Floats) -> None:
@@ -102,7 +115,7 @@ def _conditional(terms: list[Json]) -> Json:
 
 
 def _origin(origin: Json) -> Json:
-    origin = origin | {
+    origin = {name: value for name, value in origin.items() if name != "hidden"} | {
         "responses": {
             column: _renamed(response, share="response_rate", inflation="variance_inflation")
             for column, response in origin["responses"].items()
@@ -117,7 +130,6 @@ def _origin(origin: Json) -> Json:
         inflation="variance_inflation",
         responses="item_response",
         design="design_effects",
-        hidden="partial_correlations",
         gaps="non_coverage",
     )
 

@@ -8,7 +8,7 @@ whatever its types cannot say.
 from enum import Enum
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from keyless.io.model_file.arrays import Array, Finite, Index, NonNegative
 
@@ -100,7 +100,7 @@ class Codebook(Record):
 class Term(Record):
     parents: Positions
     odds: NonNegative
-    kind: Literal["table", "logit", "bridge", "rule"] = "table"
+    kind: Literal["table", "logit", "tie", "rule"] = "table"
 
 
 class Curve(Record):
@@ -187,7 +187,6 @@ class Origin(Record):
     variance_inflation: dict[Position, NonNegative]
     item_response: dict[Position, ItemResponse]
     design_effects: NonNegative | None
-    partial_correlations: dict[Position, Finite]
     non_coverage: tuple[NonCoverage, ...]
     bandings: dict[Position, Banding]
     sum_of_weights: Size | None = None
@@ -197,7 +196,7 @@ class Origin(Record):
 class Bridge(Record):
     table: str
     effective_size: Size
-    pairs: tuple[tuple[Position, Position, float], ...]
+    pairs: tuple[tuple[Position, Position], ...]
 
 
 class Crosstabs(Record):
@@ -241,6 +240,42 @@ class Grouping(Record):
     sizes: NonNegative | None
 
 
+class Directions(Record):
+    tier: Index
+    matching_variables: Positions
+    scores: Finite
+    spreads: NonNegative
+    loadings: Finite
+    residual_loadings: Finite
+
+
+class Tie(Record):
+    known: Finite
+    guess: Finite
+    sampling_variances: NonNegative
+    prior_variances: NonNegative
+
+
+class TiedPair(Record):
+    columns: tuple[Position, Position]
+    tie: Tie
+
+
+class Assumption(Record):
+    columns: tuple[Position, Position]
+    measure: Literal["correlation", "odds_ratio"]
+    low: float
+    high: float
+
+
+class Dependence(Record):
+    directions: dict[Position, Directions] = {}
+    bridged: tuple[TiedPair, ...] = ()
+    stance: Literal["open", "factors", "independent"] = "open"
+    assumptions: tuple[Assumption, ...] = ()
+    assumed: tuple[TiedPair, ...] = ()
+
+
 class Provenance(Record):
     tables: dict[str, Positions]
     origins: tuple[Origin, ...]
@@ -252,6 +287,7 @@ class Provenance(Record):
     grouping: Grouping | None = None
     published: tuple[Published, ...] = ()
     area_variances: dict[Position, dict[Position, Size]] = {}
+    dependence: Dependence = field(default_factory=Dependence)
 
 
 class Manifest(Record):

@@ -46,7 +46,7 @@ def restored(
         if is_settled(start := fitted_counts(network, child, rows)):
             continue
         targets = totals(rows, network.sizes, groups, fitted_counts(before, child, rows))
-        node, _ = calibrate(node, start, rows, network.sizes, targets, _TOLERANCE, 0.05, "bridge")
+        node, _ = calibrate(node, start, rows, network.sizes, targets, _TOLERANCE, 0.05)
         network = network.with_conditional(child, node)
     return network
 

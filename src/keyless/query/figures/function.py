@@ -30,13 +30,13 @@ from keyless.infer.draws import draw
 from keyless.infer.particles import Conditions, meeting, parts_of
 from keyless.infer.premultiply import premultiply
 from keyless.infer.rng import streams, uniforms
-from keyless.learn.bootstrap import parametric_bootstrap
+from keyless.learn.bootstrap import parametric_bootstrap, plausible
 from keyless.query import notes as wording
 from keyless.query.ask import columns_of, nobody
 from keyless.query.asking import Asking
 from keyless.query.bases import rows_behind
 from keyless.query.estimation import chance_of, estimated
-from keyless.query.footing import Footing, footing
+from keyless.query.footing import Footing, consulted, footing
 from keyless.query.question import Question
 from keyless.query.result import RANGES, Comparison, Result
 from keyless.query.uncertainty.influence import involved
@@ -127,8 +127,7 @@ class _Replicates(NamedTuple):
             return estimate + mean - centre - reach, estimate + mean - centre + reach
 
         low, high = found["ci_low"], found["ci_high"] = ends(self.sampled)
-        unknown = (low * np.nan, high * np.nan) if self.direct is None else (low, high)
-        lower, higher = unknown if self.plausible is None else ends(self.plausible)
+        lower, higher = (low, high) if self.plausible is None else ends(self.plausible)
         found |= {"likely_low": np.minimum(low, lower), "likely_high": np.maximum(high, higher)}
         found |= {"bound_low": estimate, "bound_high": estimate} if is_fixed else {}
         return {"estimate": estimate} | found
@@ -170,7 +169,8 @@ class _Trials:
             drawn = len(self._own[0]) * shares / _PIECES
             direct = self._array(list(self._pieces())) * np.sqrt(drawn / np.maximum(rows, 1e-100))
             return found._replace(sampled=self._varied(parametric_bootstrap), direct=direct)
-        return found._replace(sampled=self._varied(parametric_bootstrap))
+        sampled, either = map(self._varied, (parametric_bootstrap, plausible))
+        return found._replace(sampled=sampled, plausible=either)
 
     @cached
     def _own(self) -> list[Rows]:
@@ -213,6 +213,7 @@ def _trials(asking: Asking, function: Function, question: Question, seed: int) -
     first = pl.DataFrame(batches.typed(batches.rows(network, range(len(codebook.columns)), 0)))
     _refuse_sums(function, first)
     used = _columns_read(function, first)
+    asking = replace(asking, network=consulted(network, provenance, question.columns.union(used)))
     size = max((provenance.origin_of[c].size for c in used if provenance.origins), default=0)
     batches = replace(batches, size=int(np.clip(_IN_BATCH * size, *_BATCH_ROWS)))
     return _Trials(function, asking, batches, first, used, size)

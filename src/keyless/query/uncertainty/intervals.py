@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from keyless.core.network import Network
 from keyless.core.provenance import NonCoverage, Provenance
 from keyless.core.rows import Floats
-from keyless.query.estimand import Z95, Estimand, Interval, Sums
+from keyless.query.estimand import Estimand, Interval, Sums
 from keyless.query.footing import Footing
 from keyless.query.inference import LevelEngine
 from keyless.query.question import Question
@@ -18,7 +18,7 @@ from keyless.query.tabulation import Tabulation
 from keyless.query.uncertainty.cells import MatchingCells
 from keyless.query.uncertainty.frechet import FixedMargin, Frechet
 from keyless.query.uncertainty.influence import involved, sampling_variance
-from keyless.query.uncertainty.sensitivity import Sensitivity, sensitivities
+from keyless.query.uncertainty.sensitivity import Exposure, exposures
 
 _MOST_FREEDOM = 20
 
@@ -69,14 +69,17 @@ def ranges(
         frechet = Frechet(cells, [FixedMargin(cells, *p) for p in zip(held, gaps, strict=True)])
         bound = limits if cells.pinned else estimand.bounds(frechet).around(estimate)
         uncovered, sides = frechet.uncovered(), list(map(cells.side, held))
-        for pair in sensitivities(provenance, estimand, influence, cells, sides):
+        noise = np.zeros(1)
+        for pair in exposures(provenance.dependence, estimand, influence, cells, sides):
             variance = variance + pair.reach**2 * _link_noise(network, provenance, footing, pair)
-            if (left := _after_bridges(provenance, pair)) is not None:
-                # The variance was taken at the value that the link alone implies.
-                ratio = estimand.dispersion(estimate) / estimand.dispersion(pair.unbridged)
-                variance = (variance + left) * ratio
-            else:
-                hidden = Interval(np.hypot(hidden.low, pair.down), np.hypot(hidden.high, pair.up))
+            noise = noise + pair.noise
+            hidden = Interval(*map(np.hypot, hidden, pair.moves))
+        if network is not network.untied or provenance.bridges:
+            # The variance was taken at the value that the link alone implies.
+            untied = estimand.value(cells.sums(sides))
+            ratio = estimand.dispersion(estimate) / estimand.dispersion(untied)
+            # A bridge's error is one of covariances, which a small share does not escape.
+            variance = variance * ratio + noise * np.maximum(ratio, 1)
     ci = estimand.interval(estimate, variance, lambda: _rows_in_groups(provenance, stratify(())))
     # So wide an interval means a group in which the tables would not have one row.
     is_void = variance > 25 * (limits.high - limits.low) ** 2
@@ -85,8 +88,6 @@ def ranges(
     is_void = is_void & (limits.high > limits.low)
     bound = Interval(*(np.where(is_void, *ends) for ends in zip(limits, bound, strict=True)))
     lost = np.minimum(sum(uncovered), 1)
-    # The hidden part was calibrated at 95%.
-    hidden = Interval(*(end * estimand.z / Z95 for end in hidden))
     ends = zip(ci, bound, limits, hidden, strict=True)
     low, high = (_reach(*end, estimate, lost) for end in ends)
     likely = Interval(np.minimum(estimate - low, ci.low), np.maximum(estimate + high, ci.high))
@@ -147,25 +148,12 @@ def _gaps(provenance: Provenance, columns: frozenset[int]) -> list[NonCoverage]:
 
 
 def _link_noise(
-    network: Network, provenance: Provenance, footing: Footing, pair: Sensitivity
+    network: Network, provenance: Provenance, footing: Footing, pair: Exposure
 ) -> float:
     """The variance of the link's correlation from both sides' errors at once."""
     freedom = sum(min(network.sizes[column], _MOST_FREEDOM) - 1 for column in footing.through)
     first, second = (min(provenance.origin_of[c].size_for(c) for c in s) for s in pair.columns)
     return 2 * freedom / (first * second)
-
-
-def _after_bridges(provenance: Provenance, pair: Sensitivity) -> Floats | None:
-    """Return the variance that is left of a sensitivity that a bridge speaks to, or else None."""
-    hidden = (pair.down**2 + pair.up**2) / 2
-    pairs = [{a, b} for a in pair.columns[0] for b in pair.columns[1]]
-    for bridge in sorted(provenance.bridges, key=lambda bridge: -bridge.size):
-        trusts = [trust for a, b, trust in bridge.pairs if {a, b} in pairs]
-        if len(trusts) == len(pairs):
-            noise = pair.reach**2 / bridge.size
-            both = noise * hidden / (hidden + Z95**2 * noise + 1e-300)
-            return np.asarray(np.maximum(both, max(trusts) * noise))
-    return None
 
 
 def _reach(

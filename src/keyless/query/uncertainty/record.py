@@ -11,7 +11,7 @@ from keyless.core.rows import Floats, Rows
 from keyless.infer.joint import joint
 from keyless.learn.blocks import Block
 from keyless.learn.collapse import RowForms
-from keyless.learn.conditionals.profiles import MOST_LEVELS, IndicatorMoments, narrow
+from keyless.learn.conditionals.profiles import MOST_LEVELS
 from keyless.query.uncertainty.design import Designs
 from keyless.query.uncertainty.nonresponse import bandings, empty, responses, unseen, unseen_pairs
 
@@ -40,12 +40,11 @@ def origins(
         if smoothing == 0:
             gaps += empty(block, views.rows, network)
         design = designs.effects(block)
-        hidden = _hidden(views, sizes, block, shared) if len(blocks) > 1 else {}
         # Rounded, so that the order of the rows leaves no trace.
         weight = None if owner.weights is None else float(f"{owner.weights.sum():.10g}")
         described.append(
             Origin(
-                block.tables, block.columns, block.given, size, inflation, answers, design, hidden,
+                block.tables, block.columns, block.given, size, inflation, answers, design,
                 tuple(gaps), bandings(owner, tables), weight, designs.summary(block),
             )
         )  # fmt: skip
@@ -84,25 +83,3 @@ def _noise(
     # A stratum goes first, or columns that follow it would take a share of its factors.
     _, factors = raked(moved, {c: targets[c] for c in sorted(columns, key=explained, reverse=True)})
     return 1 / variance, factors
-
-
-def _hidden(
-    views: RowForms, sizes: Sequence[int], block: Block, shared: set[int]
-) -> dict[int, Floats]:
-    """Measure how each column goes with the table's other own ones, given the shared."""
-    own = narrow((c for c in block.columns if c not in shared), sizes, 1500)
-    given = narrow((c for c in views.rows.columns if c in shared), sizes, 500)
-    if len(own) < 2:
-        return {}
-    moments = IndicatorMoments.of(views.sample, sizes, [*given, *own]).given(given)
-    variances = np.maximum(moments.covariance.diagonal(), 0) + 1e-9
-    found = {}
-    for column in own:
-        place, others = moments.places[column], moments.index(c for c in own if c != column)
-        rank = np.cumsum(moments.means[place]) - moments.means[place] / 2
-        features = np.vstack([np.eye(sizes[column]), rank])
-        spread = ((features @ moments.covariance[place, place]) * features).sum(axis=1)
-        squares = (features @ moments.covariance[place, others]) ** 2 / variances[others]
-        weights = np.sqrt(variances[others])
-        found[column] = np.sqrt(squares @ weights / weights.sum() / (np.maximum(spread, 0) + 1e-9))
-    return found

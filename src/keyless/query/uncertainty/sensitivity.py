@@ -1,125 +1,190 @@
 """How far dependence that the shared columns do not carry is likely to move an answer.
 
-Two columns of different tables are taken to be about as correlated, given the shared columns,
-as each is with the other columns of its own table. The constants are calibrated on real tables
-whose truth is known; docs/ranges.md gives the figures.
+To first order, a hidden correlation between two directions moves a total by the product of their
+covariances with its two sides, within the cells of the matching variables.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import combinations
 
 import numpy as np
 
-from keyless.core.provenance import Origin, Provenance
+from keyless.core.dependence import CALIBRATION, Dependence
 from keyless.core.rows import Floats
-from keyless.query.estimand import Estimand, Influence, Sums
+from keyless.query.estimand import Estimand, Influence, Interval
 from keyless.query.question import Question, Total, product
 from keyless.query.tabulation import Tabulation
 from keyless.query.uncertainty.cells import MatchingCells
 
-# For a column alone in its table: about the 90th percentile across real tables.
-_USUAL = 0.08
-_SCALE = 0.915
-_TABLE_POWER = 0.7
-# Shared columns are rough measures of what ties the two, so the rest mostly points the same way.
-_LEAN = 0.4
-_CLEAR_LINK = 0.02
-_LINK_SHARE = 0.2
+# A tie is made between levels. Inside them, as in the tail of an amount, it goes on the same way,
+# by up to this share of its own move.
+_BEYOND_LEVELS = 0.8
 
 
 @dataclass(frozen=True)
-class Sensitivity:
-    """For one pair of sides, by cell.
+class Exposure:
+    """What one pair of sides leaves open, by cell of an answer.
 
     Attributes:
         reach: How far a correlation of 1 between them would move the answer.
-        down, up: The moves that are unlikely to be passed.
-        unbridged: The answer if the shared columns carried everything.
+        moves: How far down and up the answer is likely to lie.
+        noise: The variance that bridges leave.
     """
 
     columns: tuple[tuple[int, ...], tuple[int, ...]]
     reach: Floats
-    down: Floats
-    up: Floats
-    unbridged: Floats
+    moves: Interval
+    noise: Floats
 
 
-def sensitivities(
-    provenance: Provenance,
+def likely_moves(
+    variance: Floats, guess: Floats, z: float, lean: float, doubt: float
+) -> tuple[Floats, Floats]:
+    """Return how far down and up an answer may lie from that with no hidden dependence."""
+    half = z * np.sqrt(variance + (doubt * guess) ** 2)
+    return np.maximum(half - lean * guess, 0), np.maximum(half + lean * guess, 0)
+
+
+def exposures(
+    dependence: Dependence,
     estimand: Estimand,
     influence: Influence,
     cells: MatchingCells,
     sides: Sequence[Tabulation],
-) -> Iterator[Sensitivity]:
-    """Yield the answer's sensitivity to each pair of sides."""
+) -> Iterator[Exposure]:
+    """Yield the answer's exposure to each pair of sides."""
     measured = set(estimand.question.measured)
     sides = sorted((s for s in sides if s.columns), key=lambda s: measured.isdisjoint(s.columns))
     for a, b in combinations(sides, 2):
-        rest = [side for side in sides if side is not a and side is not b]
-        reach = _reach(cells, influence, a, b, rest)
-        linked = estimand.value(cells.sums(sides))
-        link = linked - estimand.value(cells.sums([_averaged(cells, a), b, *rest]))
-        move = reach * _correlation(provenance, (a, b))
-        if any(
-            {one, other} & {*a.columns} and {one, other} & {*b.columns}
-            for one, other in estimand.question.lookalikes
-        ):  # Answers to one question may be tied as closely as the bounds allow.
-            move = reach * 1e3
-        lean = _LEAN * np.tanh(link / (_CLEAR_LINK * reach + 1e-300))
-        down = move * (1 - lean) + _LINK_SHARE * np.maximum(-link, 0)
-        up = move * (1 + lean) + _LINK_SHARE * np.maximum(link, 0)
-        yield Sensitivity((tuple(a.columns), tuple(b.columns)), reach, down, up, linked)
+        pair = _Pair(dependence, cells, influence, a, b, [s for s in sides if s not in (a, b)])
+        reach = pair.reach()
+        guess, noise, variance, further = pair.moved(reach)
+        if _look_alike(dependence, estimand.question, a, b):
+            # Answers to one question may be tied as closely as the bounds allow.
+            variance = (1e3 * reach) ** 2
+        down, up = likely_moves(variance, guess, estimand.z, CALIBRATION.lean, CALIBRATION.doubt)
+        taken = guess * (dependence.stance == "factors")
+        moves = Interval(
+            np.hypot(np.maximum(down + taken, 0), np.minimum(further, 0)),
+            np.hypot(np.maximum(up - taken, 0), np.maximum(further, 0)),
+        )
+        columns = tuple(a.columns), tuple(b.columns)
+        yield Exposure(columns, reach, moves, noise)
 
 
-def _averaged(cells: MatchingCells, side: Tabulation) -> Sums:
-    return lambda total: cells.average(side(total))
+def _look_alike(dependence: Dependence, question: Question, a: Tabulation, b: Tabulation) -> bool:
+    """Whether two sides seem to hold one question, on which no bridge or assumption speaks."""
+    named = [p.columns for p in dependence.bridged] + [p.columns for p in dependence.assumptions]
+    return dependence.stance != "independent" and any(
+        pair & {*a.columns} and pair & {*b.columns} and pair not in map(set, named)
+        for pair in map(set, question.lookalikes)
+    )
 
 
-def _reach(
-    cells: MatchingCells, influence: Influence, a: Tabulation, b: Tabulation, rest: list[Tabulation]
-) -> Floats:
-    """The product of the two sides' standard deviations within the cells, as a move."""
-    question = cells.question
+@dataclass(frozen=True, eq=False)
+class _Pair:
+    dependence: Dependence
+    cells: MatchingCells
+    influence: Influence
+    a: Tabulation
+    b: Tabulation
+    rest: list[Tabulation]
 
-    def interaction(first: Total, second: Total, both: Total) -> Floats:
-        one, other = (side(both) - side(first) * side(second) for side in (a, b))
-        whom = {c: f for c, f in both.factors.items() if c not in question.measured}
-        one = one * product(side(first) * side(second) for side in rest)
-        return cells.total(one, both) * cells.total(other, replace(question.group, factors=whom))
+    def reach(self) -> Floats:
+        """The product of the two sides' standard deviations within the cells, as a move."""
 
-    return np.sqrt(influence.square(interaction)) / cells.chance([a, b, *rest])
+        def interaction(first: Total, second: Total, both: Total) -> Floats:
+            one, other = (side(both) - side(first) * side(second) for side in (self.a, self.b))
+            one = one * product(side(first) * side(second) for side in self.rest)
+            return self.cells.total(one, both) * self.cells.total(other, self._whom(both))
 
+        return np.sqrt(self.influence.square(interaction)) / self._chance()
 
-def _correlation(provenance: Provenance, sides: Sequence[Tabulation]) -> Floats:
-    """Combine the cells' own correlations with that of the less tightly knit table."""
-    cells, tables = np.ones(1), []
-    for side in sides:
-        origins = {column: provenance.origin_of[column] for column in side.columns}
-        found = (_of_column(origin, side.question, c) for c, origin in origins.items())
-        cells = cells * np.sqrt(sum(part**2 for part in found) / len(origins)) / _USUAL
-        tables.append(max(map(_of_table, origins.values())) / _USUAL)
-    return np.asarray(_SCALE * _USUAL * cells**0.25 * min(tables) ** _TABLE_POWER)
+    def moved(self, reach: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """Return the factors' move, the bridges' noise, the hidden variance and a tie's rest."""
+        dependence = self.dependence
+        firsts, seconds = (
+            [c for c in side.columns if c in dependence.directions] for side in (self.a, self.b)
+        )
+        beyond = 0.0 if dependence.stance == "independent" else self._least_spread() ** 2
+        if not (firsts and seconds):
+            return 0 * reach, 0 * reach, beyond * reach**2, 0 * reach
+        tie, chance = dependence.between(firsts, seconds), self._chance()
+        one = cache(partial(self._covariances, self.a, firsts))
+        other = cache(partial(self._covariances, self.b, seconds))
 
+        def form(left: Floats, middle: Floats, right: Floats) -> Floats:
+            return np.asarray(np.einsum("...j,...j->...", left @ middle, right))
 
-def _of_column(origin: Origin, question: Question, column: int) -> Floats:
-    if column not in origin.hidden:
-        return np.full(1, _USUAL)
-    levels, trend = origin.hidden[column][:-1], origin.hidden[column][-1]
-    partition = question.partitions[column]
-    if column in question.amounts:
-        return np.full(1, max(trend, levels.mean()))
-    if column in question.axes:
-        found, members = levels[partition.levels], question.axes[column].members
-        found = found if members is None else found @ members / members.sum(axis=0)
-        return found.reshape(-1, *[1] * (question.rank - 1 - question.dimension(column)))
-    met = partition.by_level(question.evidence.get(column, np.ones(len(partition))))
-    typical = met @ levels / met.sum()
-    return np.full(1, max(typical, trend) if met.sum() > 1.5 * met.max() else typical)
+        def spread(variances: Floats) -> Floats:
+            def moment(first: Total, second: Total, _: Total) -> Floats:
+                return form(one(first) * one(second), variances, other(first) * other(second))
 
+            return self.influence.square(moment) / chance**2 if variances.any() else 0 * reach
 
-def _of_table(origin: Origin) -> float:
-    """A table's typical correlation, pulled toward the usual one when it has few columns."""
-    squares = [float(np.mean(found[:-1] ** 2)) for found in origin.hidden.values()]
-    pairs = len(squares) * (len(squares) - 1) / 2
-    return float(np.sqrt((pairs * np.mean(squares or [0]) + _USUAL**2 / 2) / (pairs + 1 / 2)))
+        def move(correlations: Floats) -> Floats:
+            return self.influence.mean(lambda t: form(one(t), correlations, other(t))) / chance
+
+        guess, explained = move(tie.guess), spread(np.ones(tie.guess.shape))
+        fit = reach**2 / np.maximum(explained, 1e-6 * reach**2 + 1e-300)
+        if self._is_by_levels(self.a) and self._is_by_levels(self.b):
+            noise, variance = spread(tie.noise) * fit, spread(tie.variances) * fit
+            return guess * np.sqrt(fit), noise, variance, 0 * reach
+        # Columns that go together would count twice, and Bessel's inequality says by how much.
+        fit, left = np.minimum(fit, 1), np.maximum(1 - 1 / np.maximum(fit, 1), 0)
+        variance = spread(tie.variances) * fit + beyond * left * reach**2
+        further = _BEYOND_LEVELS * np.sqrt(left) * move(tie.known) * (beyond > 0)
+        return guess * fit, spread(tie.noise) * fit, variance, further
+
+    def _covariances(self, side: Tabulation, columns: list[int], total: Total) -> Floats:
+        """Return (..., totals, directions): covariances of a side's part of a total, over cells.
+
+        Those of the first side are summed, and those of the second averaged.
+        """
+        cells, found = self.cells, []
+        width = max((factor.shape[1] for factor in total.factors.values()), default=1)
+        for column in columns:
+            scores = self.dependence.directions[column].scores
+            count = scores.shape[1]
+            scores = np.tile(scores[cells.question.partitions[column].levels], width)
+            factors = {
+                c: factor.repeat(count, axis=1) if factor.shape[1] > 1 else factor
+                for c, factor in total.factors.items()
+            }
+            wide = replace(total, factors=factors)
+            mean = side.weighted(Total(), side.along(column, scores), side.columns)
+            within = side(wide * Total(factors={column: scores})) - side(wide) * mean
+            if side is self.a:
+                summed = cells.total(within * product(other(wide) for other in self.rest), wide)
+            else:
+                whom = self._whom(wide)
+                summed = cells.total(within, whom) / (cells.total(1, whom) + 1e-300)
+            found.append(summed.reshape(*summed.shape[:-1], width, count))
+        return np.concatenate(found, axis=-1)
+
+    def _whom(self, total: Total) -> Total:
+        question = self.cells.question
+        factors = {c: f for c, f in total.factors.items() if c not in question.measured}
+        return replace(question.group, factors=factors)
+
+    def _chance(self) -> float:
+        return self.cells.chance([self.a, self.b, *self.rest])
+
+    def _is_by_levels(self, side: Tabulation) -> bool:
+        """Whether a side is one column's levels, so that its directions span all that it holds."""
+        column, *others = side.columns
+        parts = side.question.partitions[column]
+        is_spread = column in side.question.amounts and parts.numbers and parts.numbers.is_binned
+        return not (others or parts.is_cut or is_spread)
+
+    def _least_spread(self) -> float:
+        """The spread of what no direction holds, such as an interaction."""
+        known, found = self.dependence.directions, 1.0
+        for side in (self.a, self.b):
+            least = [
+                known[c].spreads.min() if c in known else CALIBRATION.usual for c in side.columns
+            ]
+            found *= float(np.sqrt(np.mean(np.square(least))))
+        return found

@@ -17,7 +17,7 @@ from keyless.errors import KeylessError, OptionError
 from keyless.infer.rng import streams
 from keyless.io.extras import is_spark
 from keyless.io.frames import Batch
-from keyless.learn.bootstrap import parametric_bootstrap
+from keyless.learn.bootstrap import plausible
 from keyless.options.checks import whole_number
 from keyless.options.table import as_table
 from keyless.prepare.selection import select_columns
@@ -148,11 +148,7 @@ class Matching:
         used, several = [*self.design.own, *self.design.targets], request.copies > 1
         for copy in range(1, request.copies + 1):
             for_parameters, for_draws = streams(request.seed, np.array([-copy, copy])).tolist()
-            own = (
-                parametric_bootstrap(network, self._provenance, for_parameters, used)
-                if several
-                else network
-            )
+            own = plausible(network, self._provenance, for_parameters, used) if several else network
             yield Matcher(self.design, own, for_draws, several)
 
     def pairs(self) -> tuple[list[Pairs], Diagnostics]:

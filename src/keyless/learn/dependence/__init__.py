@@ -1,0 +1,1 @@
+"""Measuring the dependence that the tables hide, updating it, and tying a network to it."""
