@@ -30,6 +30,7 @@ from keyless.learn.dependence.measure import measured
 from keyless.learn.groups.layout import groups_first, rejoined
 from keyless.learn.groups.likeness import with_likeness
 from keyless.learn.groups.recognise import group_notes, with_groups
+from keyless.learn.margins import population_rows, with_own_margins
 from keyless.learn.pipeline import learn
 from keyless.learn.population.areas import area_predictors, with_areas
 from keyless.learn.population.assemble import assembled
@@ -104,14 +105,15 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
     check_comparisons(stated, rows, codebook, free, network)
     areas = area_predictors(codebook, rows) if settings.is_wide else {}
     network, area_variances = with_areas(network, blocks, areas, codebook)
-    network = assembly.imposed(network)
     ruled = {c for rule in (*settings.rules, *(r.weights for r in stated.values())) for c in rule}
+    known = population_rows(blocks, ruled | assembly.overruled)
+    network = assembly.imposed(with_own_margins(network, known) if settings.is_wide else network)
     recorded = json.loads(json.dumps(options, default=str, sort_keys=True), parse_constant=str)
     provenance = Provenance(
         {name: (read | rows)[name].columns for name in (*layout.order, *read)},
         tuple(
             replace(origin, size=origin.size * min(gains.get(c, 1) for c in origin.columns))
-            for origin in origins(network, blocks, rows, settings.smoothing, areas)
+            for origin in origins(network, blocks, rows, known, settings.smoothing, areas)
         ),
         (),
         recorded | {"version": VERSION},

@@ -8,10 +8,18 @@ from numpy.typing import NDArray
 from keyless.core.network import Product
 from keyless.core.rows import Floats, Indices, Rows
 from keyless.kernels.odds import choose, follow, look_up
+from keyless.kernels.residuals import locate
+
+# By parent and knots, where some rows lie among those knots.
+Places = dict[tuple[int, bytes], Floats]
 
 
-def evaluate(product: Product, rows: Rows) -> Floats:
-    """Return (rows, outputs), not normalised. The rows hold a level of every parent."""
+def evaluate(product: Product, rows: Rows, places: Places | None = None) -> Floats:
+    """Return (rows, outputs), not normalised. The rows hold a level of every parent.
+
+    Calls on the same rows can share `places`.
+    """
+    places = {} if places is None else places
     out = np.ones((len(rows), product.width))
     for term in product.terms:
         cells = np.zeros(len(rows), np.int64)
@@ -20,7 +28,10 @@ def evaluate(product: Product, rows: Rows) -> Floats:
             cells += rows[parent]
         look_up(cells, _plain(term.values.reshape(-1, product.width)), out)
     for curve in product.curves:
-        follow(_plain(rows.values[curve.parent]), _plain(curve.knots), _plain(curve.values), out)
+        if (key := (curve.parent, curve.knots.tobytes())) not in places:
+            places[key] = np.empty(len(rows))
+            locate(_plain(rows.values[curve.parent]), _plain(curve.knots), places[key])
+        follow(places[key], _plain(curve.values), out)
     return out
 
 
@@ -43,4 +54,5 @@ def quantile_levels(odds: Floats, uniforms: Floats) -> tuple[Indices, Floats]:
 
 def _plain(array: NDArray[Any]) -> Floats:
     """Kernels are compiled for one kind of array."""
-    return np.require(array, np.float64, ["C", "W"])
+    array = np.ascontiguousarray(array, np.float64)
+    return array if array.flags.writeable else array.copy()

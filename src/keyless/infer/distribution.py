@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from keyless.core.network import Network
-from keyless.core.odds import evaluate, normalised, quantile_levels, row_sums
+from keyless.core.odds import Places, evaluate, normalised, quantile_levels, row_sums
 from keyless.core.partition import Partition
 from keyless.core.rows import Codes, Floats, Indices, Rows
 from keyless.infer.limits import open_levels, open_range
@@ -24,12 +24,13 @@ class Distribution:
     def __init__(self, network: Network, child: int, rows: Rows) -> None:
         self.network, self.child, self.node = network, child, network.conditionals[child]
         self.levels = network.partition(child)
-        self.odds = evaluate(self.node, rows)
-        self._prepare(rows)
+        places: Places = {}
+        self.odds = evaluate(self.node, rows, places)
+        self._prepare(rows, places)
         if self.node.bounded_by or any(child in form.columns for form in network.relations):
             self._limit(rows, self.node.bounded_by)
 
-    def _prepare(self, rows: Rows) -> None:
+    def _prepare(self, rows: Rows, places: Places) -> None:
         pass
 
     def _limit(self, rows: Rows, known: Collection[int]) -> None:
@@ -77,11 +78,11 @@ class NumberDistribution(Distribution):
 
     _range: tuple[Floats, Floats] | None = None
 
-    def _prepare(self, rows: Rows) -> None:
+    def _prepare(self, rows: Rows, places: Places) -> None:
         assert self.levels.numbers
         self.numbers, regression = self.levels.numbers, self.node.regression
         self.measure = (
-            RegressionMeasure(self.numbers, regression, rows)
+            RegressionMeasure(self.numbers, regression, rows, places)
             if regression
             else BaseMeasure(self.numbers)
         )
@@ -89,20 +90,34 @@ class NumberDistribution(Distribution):
     def _limit(self, rows: Rows, known: Collection[int]) -> None:
         low, high = open_range(self.network, self.child, rows, known)
         self._range = low, np.nextafter(high, np.inf)
-        self._ends = self.measure.below(np.column_stack(self._range))
+        limits = np.column_stack(self._range)
+        self._positions = self.numbers.below(limits)
+        self._ends = self.measure.below(limits, self._positions)
         # A sum of others is computed, and so is a number that its relations push off its scale.
         is_computed = (high - low <= 1e-12 * np.abs(low)) & np.isfinite(low)
         is_computed |= (high < self.numbers.least) | (low > self.numbers.most)
         nearest = np.where(high < self.numbers.least, high, low)
         self._computed = np.where(is_computed, nearest, np.nan)
 
+    @property
+    def is_computed(self) -> bool:
+        """Whether relations leave no row a choice."""
+        return self._range is not None and bool(np.isfinite(self._computed).all())
+
+    @property
+    def limits(self) -> tuple[Floats, Floats]:
+        """Each row's least value, and the first float past its greatest."""
+        return self._range or (np.full(len(self.odds), -np.inf), np.full(len(self.odds), np.inf))
+
     def base(self, partition: Partition | None = None, is_cut: bool = True) -> Floats:
         """Return (rows, parts): the base measure, which is 1 for a word."""
         partition = partition or self.levels
         lows, highs, count = partition.lows, partition.highs, len(partition.lows)
-        reached = self.measure.below(np.append(lows, np.inf)[None])
+        edges = np.append(lows, np.inf)[None]
+        reached = self.measure.below(edges, self.numbers.below(edges))
         mass = np.ones((len(self.odds), len(partition)))
-        mass[:, :count] = np.diff(reached) + _FAINT * partition.shares[:count]
+        np.subtract(reached[:, 1:], reached[:, :-1], out=mass[:, :count])
+        mass[:, :count] += _FAINT * partition.shares[:count]
         if len(narrow := np.flatnonzero((partition.shares > 0) & (partition.shares < _NARROW))):
             span = lows[None, narrow], highs[None, narrow]
             mass[:, narrow] = self.measure.around(partition.levels[None, narrow], *span)
@@ -160,9 +175,13 @@ class NumberDistribution(Distribution):
     ) -> tuple[Codes, Floats | None]:
         own = np.minimum(parts, len(partition.lows) - 1)
         lows, highs = partition.lows[own], partition.highs[own]
+        ends = self.numbers.below(np.column_stack([partition.lows, partition.highs]))[own]
         if self._range is not None:
             lows, highs = np.maximum(lows, self._range[0]), np.minimum(highs, self._range[1])
-        drawn = self.measure.draw(partition.levels[own], lows, highs, uniforms)
+            ends[:, 0] = np.maximum(ends[:, 0], self._positions[:, 0])
+            ends[:, 1] = np.minimum(ends[:, 1], self._positions[:, 1])
+        spans = np.column_stack([lows, highs])
+        drawn = self.measure.draw(partition.levels[own], spans, ends, uniforms)
         is_outside = (drawn < lows) | (drawn >= highs)
         drawn[is_outside] = self.numbers.clipped(*(a[is_outside] for a in (drawn, lows, highs)))
         if self._range is not None:

@@ -7,7 +7,7 @@ import numpy as np
 from keyless.core.linear import LinearForm
 from keyless.core.network import Regression
 from keyless.core.numbers import Numbers
-from keyless.core.odds import evaluate, normalised
+from keyless.core.odds import Places, evaluate, normalised
 from keyless.core.rows import Floats, Rows
 from keyless.kernels.residuals import below, invert
 
@@ -24,8 +24,9 @@ class BaseMeasure:
     def __init__(self, numbers: Numbers) -> None:
         self.numbers = numbers
 
-    def below(self, limits: Floats) -> Floats:
-        return self.numbers.below(limits)
+    def below(self, limits: Floats, positions: Floats) -> Floats:
+        """Return the mass under some limits, which lie at those positions."""
+        return positions
 
     def around(self, levels: np.ndarray, lows: Floats, highs: Floats) -> Floats:
         """Return the mass of narrow spans, each in one level. None is quite empty."""
@@ -43,10 +44,12 @@ class BaseMeasure:
         slope = (last - first) / (numbers.at(last) - numbers.at(first) + 1e3 * tiny)
         return np.maximum(end - start, slope * tiny), first, last
 
-    def draw(self, levels: np.ndarray, lows: Floats, highs: Floats, uniforms: Floats) -> Floats:
-        """Return the value at a quantile of each row's span, which lies in one level."""
-        start, end = (self.numbers.below(ends) for ends in (lows, highs))
-        return self._at(levels, start + uniforms * (end - start))
+    def draw(self, levels: np.ndarray, spans: Floats, ends: Floats, uniforms: Floats) -> Floats:
+        """Return the value at a quantile of each row's span, which lies in one level.
+
+        `spans` are (rows, 2) limits, and `ends` their positions.
+        """
+        return self._at(levels, ends[:, 0] + uniforms * (ends[:, 1] - ends[:, 0]))
 
     def _at(self, levels: np.ndarray, positions: Floats) -> Floats:
         return self.numbers.draw(levels, np.maximum(positions - levels, 0))
@@ -60,7 +63,7 @@ class _Spread(NamedTuple):
     ends: Floats
 
     def below(self, scores: Floats) -> Floats:
-        mass = np.empty((len(self.ends), scores.shape[1]))
+        mass = np.zeros((len(self.ends), scores.shape[1]))
         below(scores, *self, mass)
         return mass
 
@@ -75,9 +78,11 @@ def inside_bins(numbers: Numbers, form: LinearForm, rows: Rows) -> Floats:
 class RegressionMeasure(BaseMeasure):
     """1 in each level that is a single value, and 1 in all among the others."""
 
-    def __init__(self, numbers: Numbers, regression: Regression, rows: Rows) -> None:
+    def __init__(
+        self, numbers: Numbers, regression: Regression, rows: Rows, places: Places | None = None
+    ) -> None:
         self.numbers, self._regression = numbers, regression
-        anchors, moments = regression.anchors, evaluate(regression.moments, rows)
+        anchors, moments = regression.anchors, evaluate(regression.moments, rows, places)
         moments[:, 0] = np.log(moments[:, 0])
         forms = (*(anchor.form for anchor in anchors), *regression.atoms)
         values = [inside_bins(numbers, form, rows) for form in forms]
@@ -86,10 +91,10 @@ class RegressionMeasure(BaseMeasure):
             *(a.classes for a in anchors),
             *[1] * len(regression.atoms),
         ]
-        is_open = np.column_stack([np.ones(len(rows), bool), *map(np.isfinite, values)])
-        self._shares = normalised(
-            evaluate(regression.classes, rows) * is_open.repeat(widths, axis=1)
-        )
+        odds = evaluate(regression.classes, rows, places)
+        for found, start, width in zip(values, np.cumsum(widths), widths[1:], strict=False):
+            odds[np.isnan(found), start : start + width] = 0
+        self._shares = normalised(odds)
         shares = np.split(self._shares, np.cumsum(widths)[:-1], axis=1)
         self._spreads = [_Spread(moments, regression.residuals, _ends(shares[0]))]
         for anchor, found, own in zip(anchors, values, shares[1:], strict=False):
@@ -102,8 +107,10 @@ class RegressionMeasure(BaseMeasure):
         self._spikes = least[least == most]
         self._is_spike = least == most
 
-    def below(self, limits: Floats) -> Floats:
-        mass = self.spread_below(self.numbers.below(limits)) + self._spikes.searchsorted(limits)
+    def below(self, limits: Floats, positions: Floats) -> Floats:
+        mass = self.spread_below(positions)
+        if len(self._spikes):
+            mass += self._spikes.searchsorted(limits)
         for values, share in self.atoms:
             mass += share[:, None] * (values[:, None] < limits)
         return np.asarray(mass)
@@ -116,9 +123,9 @@ class RegressionMeasure(BaseMeasure):
             mass += share[:, None] * ((lows <= values[:, None]) & (values[:, None] < highs))
         return np.asarray(mass)
 
-    def draw(self, levels: np.ndarray, lows: Floats, highs: Floats, uniforms: Floats) -> Floats:
-        regression, ends = self._regression, self.numbers.below(np.column_stack([lows, highs]))
-        reached = [spread.below(self._scores(ends)).T for spread in self._spreads]
+    def draw(self, levels: np.ndarray, spans: Floats, ends: Floats, uniforms: Floats) -> Floats:
+        regression, (lows, highs), limits = self._regression, spans.T, self._scores(ends)
+        reached = [spread.below(limits).T for spread in self._spreads]
         masses = [end - start for start, end in reached]
         inside = [share * ((lows <= values) & (values < highs)) for values, share in self.atoms]
         point, scores = uniforms * sum(masses + inside), np.zeros(len(uniforms))
@@ -138,7 +145,10 @@ class RegressionMeasure(BaseMeasure):
     def spread_below(self, positions: Floats) -> Floats:
         """Return the mass under each position, without that of atoms and single values."""
         scores = self._scores(positions)
-        return np.asarray(sum(spread.below(scores) for spread in self._spreads))
+        mass = np.zeros((len(self._shares), scores.shape[1]))
+        for spread in self._spreads:
+            below(scores, *spread, mass)
+        return mass
 
     def classes_within(self, lows: Floats, highs: Floats) -> Floats:
         """Return (rows, classes): the share of each class and atom that lies in a row's range."""

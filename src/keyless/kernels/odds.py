@@ -52,28 +52,26 @@ def crossed(cells: Cells, term: int, features: Floats, mass: Floats, out: Floats
 
 
 @kernel
-def follow(numbers: Floats, knots: Floats, odds: Floats, out: Floats) -> None:
-    """Multiply each row of `out` by odds that run straight between knots. NaN changes nothing."""
-    for row in range(len(numbers)):
-        number = numbers[row]
-        if number != number:
-            continue
-        low, span = 0, len(knots) - 1
-        while span > 1:
-            half = span >> 1
-            low += half * (knots[low + half] <= number)
-            span -= half
-        along = min(max((number - knots[low]) / (knots[low + 1] - knots[low]), 0.0), 1.0)
-        for level in range(out.shape[1]):
-            out[row, level] *= odds[low, level] * (1 - along) + odds[low + 1, level] * along
+def follow(places: Floats, odds: Floats, out: Floats) -> None:
+    """Multiply each row of `out` by odds that run straight between knots, at its place among them.
+
+    A negative place changes nothing.
+    """
+    for row in range(len(places)):
+        if places[row] >= 0:
+            knot = min(int(places[row]), len(odds) - 2)
+            along, low, high = places[row] - knot, np.uint64(knot), np.uint64(knot + 1)
+            for level in range(out.shape[1]):
+                out[row, level] *= odds[low, level] * (1 - along) + odds[high, level] * along
 
 
 @kernel
 def look_up(cells: NDArray[np.int64], odds: Floats, out: Floats) -> None:
     """Multiply each row of `out` by the odds of its cell."""
     for row in range(len(cells)):
+        cell = np.uint64(cells[row])
         for level in range(out.shape[1]):
-            out[row, level] *= odds[cells[row], level]
+            out[row, level] *= odds[cell, level]
 
 
 @kernel

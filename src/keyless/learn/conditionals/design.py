@@ -180,6 +180,24 @@ class Design:
                 work += (len(self.rows) + 10 * cells) * width
         return list(chosen)
 
+    def without_curves(self, logits: Logits, is_private: np.ndarray, shares: Floats) -> Logits:
+        """Keep some classes' shares level along every number, or they would show their members'.
+
+        The other classes keep only their contrasts, since what they have in common mirrors those.
+        """
+        grids = {(self.splines[c].grid,) for c in self.columns if c in self.splines}
+        kept = [(group, values) for group, values in logits if group not in grids]
+        for grid in sorted(grids.intersection(group for group, _ in logits)):
+            values = np.sum([found for group, found in logits if group == grid], axis=0)
+            usual = values[self.rows[grid[0]]].mean(axis=0)
+            values -= usual
+            kept.append(((), usual[None]))
+            if np.count_nonzero(~is_private) > 1:
+                common = values[:, ~is_private] + np.log(shares[~is_private])
+                values -= np.logaddexp.reduce(common, axis=1, keepdims=True)
+                kept.append((grid, values * ~is_private))
+        return kept
+
     def product(self, logits: Logits, odds: Callable[[Floats], Floats]) -> Product:
         """Turn effects into terms and curves, folding each into a wider one that holds it."""
         by_group: dict[Group, Floats] = {}

@@ -8,6 +8,7 @@ from keyless.learn.conditionals.zeros import structural_zeros
 
 # What a table lacks stays possible, so that new rows and other tables can still speak about it.
 UNSEEN = 1e-12
+_NEXT_TO_NOBODY = 0.01
 _STRENGTHS = np.array([1, 2, 4, 10, 30, 100, 1000])[:, None, None]
 _FLATTENINGS = np.array([1, 0.5, 0])[:, None]
 
@@ -32,18 +33,30 @@ def smoothed(counts: Floats, scales: Floats | None = None) -> tuple[Floats, floa
     strength, centre = np.unravel_index(np.argmax(scores.round(9)), scores.shape)
     odds = table + _STRENGTHS[strength, 0, 0] * centres[centre]
     if len(seen) < table.size:
-        odds[_zeros(table.reshape(counts.shape))] *= UNSEEN
+        left = _zeros(table.reshape(counts.shape))
+        odds = np.where(left < 1, left * np.outer(odds.sum(axis=1), margin / totals.sum()), odds)
     held = flat.sum(axis=1, keepdims=True)
     own = Constraint(np.zeros(len(flat), np.uint32), flat.sum(axis=0)[None] + UNSEEN)
     odds *= ipf(odds * (held / odds.sum(axis=1, keepdims=True)), [own], 1e-6).factors[0]
     return (odds / odds.sum(axis=1, keepdims=True)).reshape(counts.shape), float(scores.max())
 
 
-def _zeros(counts: Floats) -> np.ndarray:
-    """Mark, as (cells, levels), the structural zeros of a family and of each parent alone."""
+def zero_odds(counts: Floats, is_pair: bool = True) -> Floats:
+    """Return what the structural zeros of a two-way table leave of each level's overall share.
+
+    A lone empty cell may yet be a rare slip, so its share is that of a hundredth of a row.
+    """
+    if not (is_zero := structural_zeros(counts, is_pair)).any():
+        return np.ones(counts.shape)
+    odds = np.where(is_zero, _NEXT_TO_NOBODY / np.maximum(counts.sum(axis=0), 1), 1)
+    return np.where(structural_zeros(counts, is_pair=False), UNSEEN, odds)
+
+
+def _zeros(counts: Floats) -> Floats:
+    """Return (cells, levels) odds for the structural zeros of a family and of each parent alone."""
     flat, parents = counts.reshape(-1, counts.shape[-1]), set(range(counts.ndim - 1))
-    is_zero = structural_zeros(flat, len(parents) == 1).reshape(counts.shape)
+    odds = zero_odds(flat, len(parents) == 1).reshape(counts.shape)
     for parent in parents if len(parents) > 1 else ():
         pair = counts.sum(axis=tuple(parents - {parent}), keepdims=True)
-        is_zero |= structural_zeros(pair.reshape(-1, counts.shape[-1])).reshape(pair.shape)
-    return is_zero.reshape(flat.shape)
+        odds = np.minimum(odds, zero_odds(pair.reshape(-1, counts.shape[-1])).reshape(pair.shape))
+    return odds.reshape(flat.shape)

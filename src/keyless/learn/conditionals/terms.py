@@ -23,6 +23,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keyless.core.network import Product
+from keyless.core.numbers import FEWEST
 from keyless.core.rows import Floats, Rows
 from keyless.learn.cells import Cells, Group, odds_of
 from keyless.learn.collapse import grouped
@@ -31,8 +32,7 @@ from keyless.learn.conditionals.effects import level_prior
 from keyless.learn.conditionals.profiles import MOST_LEVELS, Profiles
 from keyless.learn.conditionals.responses import Gaussian, Multinomial
 from keyless.learn.conditionals.splines import Spline
-from keyless.learn.conditionals.table import UNSEEN
-from keyless.learn.conditionals.zeros import structural_zeros
+from keyless.learn.conditionals.table import UNSEEN, zero_odds
 from keyless.learn.information import cell_scales, is_even, observations, rescaled, stabilised
 from keyless.learn.settings import Settings
 
@@ -128,6 +128,10 @@ class TermLearner:
         base = np.ones((len(kept), count)) if offset is None else offset[kept] + UNSEEN
         start, intercept = design.added(Multinomial.of(seen(stable.mass), base), zeros).centred()
         logits, fit = design.fit(start)
+        is_private = np.bincount(codes, observations(rows), count).round(6) < FEWEST
+        if shares[is_private].any():
+            logits = design.without_curves(logits, is_private, shares)
+            fit = design.added(start, logits)
         _, shift = Multinomial.of(seen(rows.mass), fit.fitted / scales).centred()
         return design.product([((), intercept + shift - np.log(scales)), *zeros, *logits], odds_of)
 
@@ -175,5 +179,5 @@ class TermLearner:
                 continue
             cells = Cells(rows, self.sizes, [group]).codes[:, 0].astype(np.intp)
             counts = np.bincount(cells * count + codes, rows.mass, size).reshape(-1, count)
-            if (is_zero := structural_zeros(counts.astype(np.float64), len(group) == 1)).any():
-                yield group, is_zero * np.log(UNSEEN)
+            if (odds := zero_odds(counts.astype(np.float64), len(group) == 1)).min() < 1:
+                yield group, np.log(odds)

@@ -1,7 +1,7 @@
 """What a table lacks: cells, levels, combinations, and the detail inside bands."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from keyless.core.network import Network
 from keyless.core.provenance import Banding, NonCoverage, Response
 from keyless.core.rows import Floats, Rows
-from keyless.infer.joint import joint
 from keyless.kernels.odds import scatter
 from keyless.learn.blocks import Block
 from keyless.learn.cells import BLOCK_ROWS
@@ -116,16 +115,20 @@ def empty(block: Block, rows: Rows, network: Network) -> Iterator[NonCoverage]:
 
 
 def unseen_pairs(
-    block: Block, rows: Rows, network: Network, margins: Mapping[int, Floats]
+    block: Block,
+    rows: Rows,
+    sizes: Sequence[int],
+    margins: Mapping[int, Floats],
+    shares: Callable[[Sequence[int]], Floats],
 ) -> list[NonCoverage]:
     """The largest groups of two given columns that the population has and the rows lack."""
     found = []
-    for pair in combinations(sorted(narrow(block.given, network.sizes, 200)), 2):
-        seen = count(rows, network.sizes, pair) > 0
+    for pair in combinations(sorted(narrow(block.given, sizes, 200)), 2):
+        seen = count(rows, sizes, pair) > 0
         absent = ~seen & seen.any(axis=0) & seen.any(axis=1, keepdims=True)
         least = (_ROWS_MISSED + np.log(seen.size)) / rows.effective_size
         if (absent & (np.minimum.outer(*(margins[column] for column in pair)) > least)).any():
-            due = joint(network, pair, {}).shares.reshape(seen.shape) * absent
+            due = shares(pair).reshape(seen.shape) * absent
             if (due > least).any():
                 gap = NonCoverage(block.columns, pair, 1.0 * (due <= least))
                 found.append((-round(due[due > least].sum(), 9), pair, gap))

@@ -12,6 +12,7 @@ from keyless.infer.joint import joint
 from keyless.learn.blocks import Block
 from keyless.learn.collapse import RowForms
 from keyless.learn.conditionals.profiles import MOST_LEVELS
+from keyless.learn.counts import count
 from keyless.query.uncertainty.design import Designs
 from keyless.query.uncertainty.nonresponse import bandings, empty, responses, unseen, unseen_pairs
 
@@ -22,13 +23,25 @@ def origins(
     network: Network,
     blocks: Mapping[Block, RowForms],
     tables: Mapping[str, Rows],
+    known: Mapping[int, Rows],
     smoothing: float | None,
     areas: Collection[int] = (),
 ) -> tuple[Origin, ...]:
-    """Describe each block from its complete rows and from its tables as they were read."""
+    """Describe each block from its complete rows and from its tables as they were read.
+
+    `known` has the population's own rows of some columns.
+    """
     sizes = network.sizes
     shared = {column for block in blocks for column in block.given}
-    margins = {column: joint(network, [column], {}).shares for column in shared}
+
+    def shares(columns: Sequence[int]) -> Floats:
+        """Count the population's own rows, where the network would have to be simulated."""
+        if not network.goes_by_level(columns) and known.keys() >= set(columns):
+            for rows in (known[c] for c in columns if set(known[c].columns) >= set(columns)):
+                return count(rows, sizes, columns) / rows.effective_size
+        return joint(network, columns, {}).shares
+
+    margins = {column: shares([column]) for column in shared}
     described, designs = [], Designs(network, list(blocks), tables)
     for block, views in blocks.items():
         owner = tables[block.tables[0]]
@@ -36,7 +49,7 @@ def origins(
         size, inflation = _noise(views, sizes, {c: margins[c] for c in block.given})
         answers, gaps = responses(block, sources, sizes)
         gaps += unseen(block, views.rows, sizes, margins, areas)
-        gaps += unseen_pairs(block, views.rows, network, margins)
+        gaps += unseen_pairs(block, views.rows, sizes, margins, shares)
         if smoothing == 0:
             gaps += empty(block, views.rows, network)
         design = designs.effects(block)
