@@ -12,6 +12,7 @@ from keyless.learn.blocks import Block
 from keyless.learn.cells import chosen
 from keyless.learn.collapse import distinct, plainest
 from keyless.learn.gaps.chained import fill
+from keyless.learn.gaps.graph import fill_from_graph, graph_within
 from keyless.learn.gaps.table import Table
 from keyless.learn.relations.filling import keep_relations
 from keyless.learn.settings import Settings
@@ -37,7 +38,10 @@ def completed(
         for column in rows.bands:
             _split(rows, column, _fine_shares(tables, sizes, column), random)
         rows = _numbered(replace(rows, bands={}), settings, random)
-        if rows.codes.min() < 0:
+        if rows.codes.min() < 0 and (graph := graph_within(rows.columns, settings)):
+            fill_from_graph(replace(rows, values={}), sizes, graph, settings.seed)
+            rows = _numbered(rows, settings, random)
+        elif rows.codes.min() < 0:
             table = Table(rows, sizes, rows.values.keys() - settings.binned, random)
             fill(table, {place for place, column in enumerate(rows.columns) if column in shared})
         keep_relations(rows, filled, sizes, settings, random)

@@ -1,1 +1,1 @@
-"""Filling missing cells by chained equations, with real donors."""
+"""Filling missing cells: from real donors by chained equations, or from the user's graph."""
