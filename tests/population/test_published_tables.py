@@ -239,6 +239,7 @@ def test_a_tie_that_no_table_shows_has_a_range_that_allows_for_it():
     wanted = 2 * 1.96 * np.sqrt(spreads.ravel() / ASSUMED_SIZE)
     assert width(fitted.query(["zone", "degree"])) == pytest.approx(wanted, rel=0.05)
     assert "degree with zone" in str(fitted)
+    assert "Assumed" in str(fitted.query("zone", by="degree"))
 
 
 def test_one_sum_for_everyone_holds():

@@ -68,6 +68,11 @@ def test_an_empty_cell_leaves_the_margins_and_an_empty_level_is_refused(model):
         model.weights(ROWS.filter(pl.col("zone") != "east"))
 
 
+def test_children_are_not_weighted_as_the_youngest_adults(model):
+    with pytest.raises(kl.KeylessError, match="'age' is beyond any in the fit"):
+        model.weights(ROWS.with_columns(pl.col("age") - 15))
+
+
 def test_one_census_or_one_survey_can_be_the_population():
     poll, survey = (
         POLL.select("sex", "zone", "vote"),

@@ -26,6 +26,11 @@ EMPTY_GROUPS = Note("Groups of probability zero are left out.", "empty_groups")
 def sentence(codebook: Codebook, provenance: Provenance, question: Question, on: Footing) -> str:
     if not provenance.tables:
         return "Computed from the network as given. With no tables behind it, it has no ranges."
+    if provenance.is_assumed(question.columns):
+        return (
+            "Assumed: no table holds these columns of the population together, so only its other "
+            "columns link them."
+        )
     if on.holder and len(on.tables) == 1:
         which = "this column" if len(question.columns) == 1 else "all these columns"
         return f"Observed: {on.holder} holds {which}."

@@ -33,6 +33,7 @@ _TOLERANCE = 1e-9
 _MOST_ROUNDS = 200
 _STALLED = 0.999
 _FREE = (0, np.inf)
+_FEW_OUTSIDE = 0.03
 _MET = 1e-4
 _MOST_COUNTED_KEYS = 1 << 22
 
@@ -125,11 +126,13 @@ def weighting(
         batch = batch.select(pl.selectors.by_name(sorted(names))).collect(engine="streaming")
     if not batch.height:
         raise TableError("There are no rows to weight. Check their source.")
-    start = np.ones(batch.height) if design is None else _design_weights(batch, design)
+    start = np.broadcast_to(1.0, batch.height) if design is None else _design_weights(batch, design)
     rows, amounts = encoder(batch), {amount for table in tables for amount in table.means}
+    _check_covered(rows, {column for table in tables for column in table.columns}, codebook)
     values = {c: _numbers(rows, c, codebook) for c in sorted(amounts.intersection(rows.columns))}
     first, group = _alike(rows, [*values.values(), *[start] * bool(trim and design)])
-    mass = np.bincount(group, start) / (whole := start.sum())
+    mass = np.bincount(group, start if design else None).astype(float)
+    mass /= (whole := mass.sum())
     cells = replace(rows, values=values).take(first)
     cells = replace(
         cells,
@@ -146,7 +149,8 @@ def weighting(
         )
     notes += [f"trimming leaves a target missed by {gap:.2%}"] * (gap > _MET)
     notes += [f"the weights start from {design!r}"] * bool(design)
-    found = start * (calibrated / (mass + 1e-300) * (size or whole) / whole)[group]
+    found = (calibrated / (mass + 1e-300) * (size or whole) / whole).take(group)
+    found *= start
     name, spare = free_names([WEIGHT, WEIGHT], incoming.names, "original")
     displaced = {old: spare for old in incoming.names if old.casefold() == WEIGHT}
     if displaced:
@@ -194,6 +198,21 @@ def _design_weights(batch: Batch, name: str) -> Floats:
     return found
 
 
+def _check_covered(rows: Rows, columns: set[int], codebook: Codebook) -> None:
+    """Refuse rows of other people, such as children, who would be counted in an outer bin."""
+    for position in sorted(columns.intersection(rows.values)):
+        column, values = codebook.columns[position], rows.values[position]
+        assert column.numbers
+        outside = np.count_nonzero((values < column.numbers.least) | (values > column.numbers.most))
+        if outside > _FEW_OUTSIDE * len(rows) + 3:
+            raise TableError(
+                f"In {outside:,} of the rows, {column.name!r} is beyond any in the fit, where it "
+                f"runs from {column.labels[0]!r} to {column.labels[len(column.spans) - 1]!r}. "
+                "Select the rows that belong to the population first.",
+                column=column.name,
+            )
+
+
 def _numbers(rows: Rows, column: int, codebook: Codebook) -> Floats:
     if column in rows.values:
         return rows.values[column]
@@ -212,7 +231,7 @@ def _alike(rows: Rows, numbers: Sequence[Floats]) -> tuple[Indices, Indices]:
             count = len(distinct)
     last = np.full(count, -1)
     last[keys] = np.arange(len(keys))
-    return last[last >= 0], (np.cumsum(last >= 0) - 1)[keys]
+    return last[last >= 0], (np.cumsum(last >= 0) - 1).take(keys)
 
 
 def _calibrated(
@@ -277,7 +296,7 @@ def _gap(constraint: Constraint, shares: Floats) -> float:
 
 def _diagnosed(found: Floats, gap: float, notes: Sequence[str]) -> WeightDiagnostics:
     total, mean = float(found.sum()), float(found.mean())
-    size = total**2 / float(np.square(found).sum())
+    size = total**2 / float(np.einsum("i,i", found, found))
     ends = float(found.min()) / mean, float(found.max()) / mean
     return WeightDiagnostics(len(found), total, size, len(found) / size, *ends, gap, tuple(notes))
 

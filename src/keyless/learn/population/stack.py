@@ -12,7 +12,7 @@ def reweighted(rows: Rows, weights: Floats) -> Rows:
     """Give rows other weights, and move their squares and replicates in proportion."""
     factors = weights / rows.mass
     replicates = rows.replicates
-    if replicates is not None:
+    if replicates is not None and rows.weights is not None:
         replicates = replicates * (weights / rows.weights)
     squares = rows.mass_squares * factors**2
     return replace(rows, weights=weights, squares=squares, replicates=replicates, full=None)
@@ -50,7 +50,9 @@ def stacked(parts: Sequence[Rows], totals: Sequence[float] | None = None) -> Row
             values[column][place] = numbers
         if part.replicates is not None:
             deviations.append(np.zeros((len(part.replicates), ends[-1])))
-            deviations[-1][:, place] = (part.replicates - weights[place]) * part.replicate_scale**0.5
+            deviations[-1][:, place] = (
+                part.replicates - weights[place]
+            ) * part.replicate_scale**0.5
     rows = Rows(columns, codes, weights, squares, counts, bands, values=values)
     if len(deviations) == len(parts):
         return replace(rows, replicates=weights + np.vstack(deviations))
