@@ -54,7 +54,7 @@ def race(count: int, name: str, peer: Callable[..., pl.DataFrame], constrained: 
     """Print CPU time, and the error in the correlations between shared and matched columns."""
     truth, donors = people(count, 1, 10), people(count, 2, 10)
     rows = truth[SHARED]
-    model = kl.fit({"rows": rows.head(20_000), "donors": donors.head(20_000)})
+    model = kl.fit({"rows": rows.head(5000), "donors": donors.head(5000)})
     methods = {"keyless": lambda *both: model.match(*both, constrained=constrained), name: peer}
     lines = []
     for label, method in methods.items():
@@ -87,7 +87,7 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int)
     args = parser.parse_args()
     if args.what == "nearest":
-        race(args.rows or 50_000, "scikit-learn hot deck", hot_deck, constrained=False)
+        race(args.rows or 30_000, "scikit-learn hot deck", hot_deck, constrained=False)
     elif args.what == "constrained":
         race(args.rows or 10_000, "dense transport", dense_transport, constrained=True)
     else:
