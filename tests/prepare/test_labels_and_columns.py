@@ -102,7 +102,7 @@ def test_a_table_of_women_is_accepted_reported_and_needs_a_population():
     prepared = prepare(tables, population="all")
     assert "'women': 'sex' is never 'm'" in notes_of(prepared)
     assert prepared.codebook.tables[1].differences == {"sex": 0.5}
-    assert prepare(tables, population="pooled").population is None
+    assert prepare(tables, population="pooled").codebook.population is None
     assert "Did you mean 'women'" in refusal(tables, population="woman")
 
 
@@ -121,7 +121,7 @@ def test_a_small_sample_of_the_same_population_does_not_stop_the_fit(seed):
     def sample(rows):
         return frame(**{f"x{i}": rng.integers(0, 2 + i, rows) for i in range(15)})
 
-    assert prepare([sample(4000), sample(4000), sample(100)]).population is None
+    assert prepare([sample(4000), sample(4000), sample(100)]).codebook.population is None
 
 
 @pytest.mark.parametrize("rows", [2000, 20_000])
