@@ -27,6 +27,7 @@ _PAIR_STEPS, _PAIR_SPREAD = np.linspace(-4, 6, 21)[:, None, None], 0.6
 _OWN_STEPS, _OWN_SPREAD = np.linspace(-2, 3, 6)[:, None], 0.5
 # With all of the guess, a small bridge would do harm where nothing is hidden.
 _GUESS_TAKEN = 0.6
+_SHAPE_DOUBT = 0.3
 # Raking moves only the levels that have more than about so many rows.
 _RAKING_SLACK = 20
 
@@ -76,6 +77,8 @@ def _posterior(prior: Tie, seen: Floats, noise: Floats) -> Tie:
     # What was taken as real was also shrunk, and may be as large as it was seen to be.
     trust = (weights * kept).sum(axis=(0, 1))
     left += (trust * (gaps - mean)) ** 2
+    # A strong tie has a shape too, which a few rows cannot tell from none.
+    left = np.maximum(left, np.minimum(noise, (_SHAPE_DOUBT * np.abs(mean).max()) ** 2))
     none = np.zeros(seen.shape)
     return Tie(centre + mean.reshape(seen.shape), none, left.reshape(seen.shape), none)
 

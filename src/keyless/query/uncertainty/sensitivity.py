@@ -19,8 +19,8 @@ from keyless.query.tabulation import Tabulation
 from keyless.query.uncertainty.cells import MatchingCells
 
 # A tie is made between levels. Inside them, as in the tail of an amount, it goes on the same way,
-# by up to this share of its own move.
-_BEYOND_LEVELS = 0.8
+# by up to this multiple of its own move, times the share of the spread that lies inside levels.
+_BEYOND_LEVELS = 1.7
 
 
 @dataclass(frozen=True)
