@@ -200,6 +200,8 @@ class Dependence:
                     whole[rows[a], columns[b]] = part
                 elif b in rows and a in columns:
                     whole[rows[b], columns[a]] = part.T
+        if self.stance == "independent":
+            found.guess[:] = 0
         return found
 
     def applied(self, tie: Tie) -> Floats:

@@ -79,8 +79,9 @@ def _posterior(prior: Tie, seen: Floats, noise: Floats) -> Tie:
     left += (trust * (gaps - mean)) ** 2
     # A strong tie has a shape too, which a few rows cannot tell from none.
     left = np.maximum(left, np.minimum(noise, (_SHAPE_DOUBT * np.abs(mean).max()) ** 2))
-    none = np.zeros(seen.shape)
-    return Tie(centre + mean.reshape(seen.shape), none, left.reshape(seen.shape), none)
+    # The range still leans towards the guess, as far as the bridge has not replaced it.
+    guess = prior.guess * (1 - trust.reshape(seen.shape)) ** 2
+    return Tie(centre + mean.reshape(seen.shape), guess, left.reshape(seen.shape), 0 * guess)
 
 
 def _readings(
