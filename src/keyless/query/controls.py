@@ -12,7 +12,7 @@ from keyless.core.ipf import Constraint, ipf
 from keyless.core.network import Network
 from keyless.core.provenance import Control, Provenance
 from keyless.core.published import Published
-from keyless.core.rows import Floats, Indices
+from keyless.core.rows import Floats, Indices, Rows
 from keyless.learn.blocks import Block
 from keyless.learn.collapse import RowForms
 from keyless.learn.counts import count
@@ -103,11 +103,15 @@ def _shifted(means: Floats, shares: Floats, cells: Indices, targets: Floats) -> 
 
 
 def controls_of(
-    network: Network, blocks: Mapping[Block, RowForms], overruled: Collection[int]
+    network: Network,
+    blocks: Mapping[Block, RowForms],
+    read: Mapping[str, Rows],
+    overruled: Collection[int],
 ) -> tuple[Control, ...]:
     """Return the margins of the columns whose rows stand for the population as they are.
 
-    The `overruled` are left out, since a rule of the user's or a published table sets them.
+    The `overruled` are left out, since a rule of the user's or a published table sets them. So
+    are the means of a column with gaps, as its bins' own are those of the rows that answered.
     """
     if network.goes_by_level(range(len(network.sizes))):
         return ()
@@ -119,6 +123,7 @@ def controls_of(
         for column in sorted(set(block.columns).difference(overruled)):
             counts = count(forms.rows, network.sizes, [column])
             controls.append(Control((column,), (counts / counts.sum()).round(12)))
-            if numbers := network.partition(column).numbers:
+            is_complete = all(read[name][column].min() >= 0 for name in block.tables)
+            if (numbers := network.partition(column).numbers) and is_complete:
                 controls.append(Control((column,), numbers.means, column))
     return tuple(controls)
