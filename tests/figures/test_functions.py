@@ -19,14 +19,9 @@ def test_a_mean_has_the_estimate_and_ranges_of_the_built_in_one(model):
         assert ((a["estimate"] - b["estimate"]).abs() < (b["ci_high"] - b["ci_low"]) / 3).all()
         ratio = (a["ci_high"] - a["ci_low"]) / (b["ci_high"] - b["ci_low"])
         assert ratio.is_between(0.7, 1.5).all()
-<<<<<<< HEAD
         reach = np.maximum(b["likely_high"] - b["estimate"], b["estimate"] - b["likely_low"])
         assert ((a["likely_high"] - a["likely_low"]) / (2 * reach)).is_between(0.6, 1.5).all()
         assert a["bound_low"].is_null().all()
-=======
-        likely = (a["likely_high"] - a["likely_low"]) / (b["likely_high"] - b["likely_low"])
-        assert likely.is_between(0.6, 1.6).all() and a["bound_low"].is_null().all()
->>>>>>> parent of f60add9 (Leave a function's likely range null across tables)
 
 
 def test_a_spread_has_the_standard_error_of_normal_theory():

@@ -169,16 +169,8 @@ class _Trials:
             drawn = len(self._own[0]) * shares / _PIECES
             direct = self._array(list(self._pieces())) * np.sqrt(drawn / np.maximum(rows, 1e-100))
             return found._replace(sampled=self._varied(parametric_bootstrap), direct=direct)
-<<<<<<< HEAD
         sampled, either = map(self._varied, (parametric_bootstrap, plausible))
         return found._replace(sampled=sampled, plausible=either)
-=======
-        if rests_on.basis == "observed":
-            # The dependence is a bridge's, and its noise is sampling noise.
-            return found._replace(sampled=self._varied(plausible))
-        sampled, likely = map(self._varied, (parametric_bootstrap, plausible))
-        return found._replace(sampled=sampled, plausible=likely)
->>>>>>> parent of f60add9 (Leave a function's likely range null across tables)
 
     @cached
     def _own(self) -> list[Rows]:
