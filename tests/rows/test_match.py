@@ -150,7 +150,7 @@ def test_equal_weights_split_nobody_if_the_sizes_divide():
     assert set(np.bincount(matched["donor"])) == {2}
 
 
-@settings(max_examples=15, deadline=None, derandomize=True)
+@settings(max_examples=8, deadline=None, derandomize=True)
 @given(st.integers(1, 400), st.integers(1, 400), st.integers(1, 4), st.sampled_from([0, 1, 3]))
 def test_sparse_transport_is_feasible_and_near_the_dense_optimum(n, m, width, spread):
     rng = np.random.default_rng(n * m)

@@ -22,6 +22,7 @@ from keyless.learn.bootstrap import plausible
 from keyless.options.checks import whole_number
 from keyless.prepare.encode import Encoder
 from keyless.rows.checks import check_fits, refuse_impossible
+from keyless.rows.groups import Groups, grouped
 from keyless.rows.incoming import Incoming, free_names, receive
 
 
@@ -35,10 +36,14 @@ class Fusion:
     names: list[str]
     seed: int
     copy: int | None
+    groups: Groups | None = None
 
     def __call__(self, batch: Batch, keys: Indices) -> pl.DataFrame:
         codebook, rows = self.encoder.codebook, self.encoder(batch)
-        drawn = draw(self.network, self.columns, rows, self.seed, keys=keys)
+        if self.groups:
+            drawn = self.groups.draw(self.network, self.columns, batch, rows, self.seed, keys)
+        else:
+            drawn = draw(self.network, self.columns, rows, self.seed, keys=keys)
         impossible = np.flatnonzero(drawn.codes.min(axis=0) < 0)
         refuse_impossible(codebook, self.network, rows, keys, impossible)
 
@@ -96,7 +101,13 @@ def fusions(
         for_parameters, for_draws = streams(seed, np.array([-copy, copy])).tolist()
         drawn_from = plausible(network, provenance, for_parameters, used) if several else network
         yield Fusion(
-            premultiply(drawn_from), encoder, columns, names, for_draws, copy if several else None
+            premultiply(drawn_from),
+            encoder,
+            columns,
+            names,
+            for_draws,
+            copy if several else None,
+            Groups.of(incoming, provenance.grouping),
         )
 
 
@@ -114,7 +125,7 @@ def fuse(
 ) -> Any:
     """Return the rows with `columns` drawn jointly given each row's cells, copy after copy."""
     copies, seed = whole_number("copies", copies, 1), whole_number("seed", seed, 0)
-    incoming = receive(codebook, rows, unknown, id)
+    incoming = grouped(receive(codebook, rows, unknown, id), provenance.grouping, rows)
     positions = columns_to_draw(incoming, columns)
     check_fits(incoming.count() * copies, len(incoming.names) + len(positions), "fuse")
     return incoming.with_added(
