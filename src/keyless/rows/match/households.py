@@ -107,8 +107,8 @@ class GroupMatch:
         # Donor groups of about one size are padded to the same.
         kinds = np.ceil(2 * np.log2(sizes)).astype(int)
         for kind in np.unique(kinds):
-            pairs = np.flatnonzero(kinds == kind)
-            seats, held = np.arange(sizes[pairs].max()), sizes[pairs, None]
+            pairs: Indices = np.flatnonzero(kinds == kind)
+            seats, held = np.arange(int(sizes[pairs].max())), sizes[pairs, None]
             slots = theirs.order[theirs.members.starts[givers[pairs], None] + seats % held]
             prices: Floats = np.where(seats < held, 0, np.inf)
             for turn in range(counts[pairs].max()):
