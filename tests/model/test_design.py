@@ -12,6 +12,8 @@ from scipy import stats
 
 import keyless as kl
 from keyless.core.rows import Rows
+from keyless.infer.joint import joint
+from keyless.learn.bootstrap import parametric_bootstrap
 from keyless.query.uncertainty.schemes import scheme_of
 
 
@@ -239,3 +241,18 @@ def test_a_saved_model_keeps_its_design(two_stage, tmp_path):
         m.mean("y", by="region") for m in (two_stage[1], kl.load(tmp_path / "model.keyless"))
     )
     assert first.to_dict() == second.to_dict()
+
+
+def test_the_parameters_of_copies_vary_as_the_design_says():
+    """A group that cuts across clusters keeps less of their noise than the whole does."""
+    rows = survey(9).with_columns(high=Y + 8 * (pl.col("sex") == "male") > 54)
+    model = kl.fit(kl.Table(rows, columns=["sex", "high"], cluster="psu"), edges=[("sex", "high")])
+    varied = (parametric_bootstrap(model.network, model.provenance, s, [0]) for s in range(150))
+    tables = np.array([joint(network, [1, 0], {}).shares for network in varied])
+    by_sex = tables[:, :, 0] / tables.sum(axis=2)
+    gap = model.query("high", by="sex").difference("female", "male")
+    for found, answer in (
+        (tables[:, :, 0].sum(axis=1), model.query("high")),
+        (np.diff(by_sex), gap),
+    ):
+        assert 1.96 * found.std() == pytest.approx(margin(answer), rel=0.15)

@@ -293,3 +293,17 @@ def test_groups_of_tables_that_share_nothing_are_unlinked():
     answer = kl.fit(first | second).query(["y", "other z"])
     assert answer.basis == "unlinked"
     assert (width(answer, "bound") > width(answer, "likely")).all()
+
+
+def test_many_shared_columns_with_levels_that_a_table_lacks_are_answered():
+    random = np.random.default_rng(0)
+
+    def products(count):
+        codes = {f"p{i}": random.geometric(0.6, count).clip(1, 7) for i in range(28)}
+        return labelled(codes)
+
+    buyers = products(1500).with_columns(bought=pl.Series(random.random(1500) < 0.06))
+    model = kl.fit({"people": products(6000), "buyers": buyers}, population="people")
+    answer = model.query("bought")
+    assert holds(answer, "likely", np.array([0.94, 0.06])).all()
+    assert (width(answer, "likely") < 0.2).all()

@@ -1,15 +1,15 @@
 """Networks that the tables leave plausible, for other samples could have given them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 
 import numpy as np
 
 from keyless._util.threads import parallel_map
-from keyless.core.network import Conditional, Network, Term
-from keyless.core.odds import evaluate
-from keyless.core.provenance import Provenance
+from keyless.core.network import Conditional, Network
+from keyless.core.numbers import Numbers
+from keyless.core.provenance import Origin, Provenance
 from keyless.core.rows import Floats, Rows
 from keyless.learn.calibrate import calibrate, fitted_counts, totals
 from keyless.learn.cells import Group
@@ -20,6 +20,7 @@ _ROWS = 20_000
 # Estimates are shrunk, so a thinner cell varies no more than one with this many rows.
 _FEW_ROWS = 4
 _WELL_FILLED = 200
+_LEAST_LEFT = 0.05
 # A refit stops when it moves less than this many standard errors of a share.
 _NOISE_LEFT = 0.5
 
@@ -41,78 +42,97 @@ def parametric_bootstrap(
 
     Rows are simulated from the network and weighted to each table's effective size. Their
     expected counts get that size's noise, and the terms are refitted to them. Only the `wanted`
-    columns and their ancestors vary.
+    columns and their ancestors vary, and of them not those that published tables fix.
     """
-    children = sorted(network.ancestry(wanted) & provenance.origin_of.keys())
+    published = set(provenance.calibrated.columns if provenance.calibrated else ())
+    children = sorted(network.ancestry(wanted) & provenance.origin_of.keys() - published)
     drawn = stand_ins(network)
 
     def varied(child: int) -> Conditional:
         random = np.random.default_rng([seed % 2**63, child])
-        return _varied(network, child, _as_sampled(network, child, drawn, provenance), random)
+        origin = provenance.origin_of[child]
+        return _varied(network, child, _as_sampled(network, child, drawn, origin), origin, random)
 
     nodes = dict(enumerate(network.conditionals))
     nodes |= zip(children, parallel_map(varied, children), strict=True)
     return replace(network, conditionals=tuple(nodes.values()))
 
 
-def _as_sampled(network: Network, child: int, drawn: Rows, provenance: Provenance) -> Rows:
+def _as_sampled(network: Network, child: int, drawn: Rows, origin: Origin) -> Rows:
     """Weight rows of a child's parents to its table's size. `squares` holds their variance."""
-    node, origin = network.conditionals[child], provenance.origin_of[child]
+    node, origin = network.conditionals[child], origin.answering([child])
     # Rows that differ in exact numbers cannot be merged, so fewer are used.
     count = min(_ROWS // (1 if node.is_by_level else 4), 20_000_000 // node.width)
-    mass, rows = np.full(count, origin.size_for(child) / count), drawn.take(np.arange(count))
+    mass, rows = np.full(count, origin.size / count), drawn.take(np.arange(count))
     # Where the table is thin for the population, its counts are noisier than their size says.
-    inflation = origin.answering([child]).inflation
-    factors = (by[rows[column]] for column, by in inflation.items())
+    factors = (by[rows[column]] for column, by in origin.inflation.items())
     rows = replace(rows, weights=mass, squares=prod(factors, start=mass)).select(node.parents)
     # A sum of gamma counts is one too, so rows with the same parents can be merged.
     return distinct(replace(rows, values={})) if node.is_by_level else rows
 
 
-def _varied(network: Network, child: int, rows: Rows, random: np.random.Generator) -> Conditional:
+def _varied(
+    network: Network, child: int, rows: Rows, origin: Origin, random: np.random.Generator
+) -> Conditional:
     assert rows.weights is not None and rows.squares is not None
     node, sizes = network.conditionals[child], network.sizes
     unit = np.maximum(rows.squares / rows.weights, 1e-9)[:, None]
     rows = replace(rows, squares=rows.weights)
     fitted = fitted_counts(network, child, rows)
+    free = _free_groups(node, sizes, rows.effective_size)
+    held = {*origin.given, *origin.columns}.intersection(node.parents)
+    effects = {(p,): origin.design_effect([child], [p]) for p in sorted(held)}
+    effects = {(): origin.design_effect([child]), **effects}
+    least = min(effects.values())
     # Gamma counts have a count's mean and variance, and are never negative.
-    noisy, targets = random.gamma(fitted / unit, unit), {}
-    free = [()] if node.regression else _free_groups(node, sizes, rows.effective_size)
-    before, after, variance = (totals(rows, sizes, free, v) for v in (fitted, noisy, fitted * unit))
-    for group, held in before.items():
-        filled = held**2 / (_FEW_ROWS * variance[group] + 1e-300)
-        target = held + (after[group] - held) * np.sqrt(np.minimum(filled, 1))
-        targets[group] = target * (held.sum(axis=1) / (target.sum(axis=1) + 1e-300))[:, None]
-    if node.regression:
-        node = _moved(node, rows, sizes, unit[:, 0], random)
-        fitted = fitted_counts(network.with_conditional(child, node), child, rows)
-    tolerance = _NOISE_LEFT / np.sqrt(rows.effective_size)
+    noisy = random.gamma(fitted / (unit * least), unit * least)
+    noise = noisy - fitted * _ratio(noisy, fitted)
+    if numbers := network.partition(child).numbers:
+        noise += _within_levels(fitted, unit * least, numbers, random)
+    if origin.design is not None:
+        noise = _as_designed(noise, fitted, rows, sizes, {g: e / least for g, e in effects.items()})
+    before, moves, variance = (totals(rows, sizes, free, v) for v in (fitted, noise, fitted * unit))
+    targets = {}
+    for group, counts in before.items():
+        filled = counts**2 / (_FEW_ROWS * least * variance[group] + 1e-300)
+        if numbers:
+            # The thin ends of an amount carry much of the noise of its mean.
+            filled = filled.sum(axis=1, keepdims=True)
+        target = counts + moves[group] * np.sqrt(np.minimum(filled, 1))
+        target = np.maximum(target, _LEAST_LEFT * counts)
+        targets[group] = target * _ratio(counts, target)
+    tolerance = _NOISE_LEFT * np.sqrt(least / rows.effective_size)
     return calibrate(node, fitted, rows, sizes, targets, tolerance, 0.02)[0]
 
 
-def _moved(
-    node: Conditional, rows: Rows, sizes: Sequence[int], unit: Floats, random: np.random.Generator
-) -> Conditional:
-    """Move a regression's location in each level of each parent by the noise of its mean there."""
-    regression = node.regression
-    assert regression
-    steps = (regression.residuals[1:] + regression.residuals[:-1]) / 2
-    spread = evaluate(regression.moments, rows)[:, 1] * steps.std()
-    errors = spread * random.normal(size=len(rows)) * np.sqrt(rows.mass * unit)
-    shifts = []
-    for parent in node.parents:
-        total, held, squares = (
-            np.bincount(rows[parent], by, sizes[parent])
-            for by in (errors, rows.mass, rows.mass * unit)
-        )
-        moves = total / (held + _FEW_ROWS * squares / (held + 1e-300) + 1e-300)
-        # What the levels share is the margin's noise, and what they do not the parent's.
-        moves -= moves @ held / held.sum()
-        shifts.append(
-            Term((parent,), np.column_stack([np.exp(moves), np.ones(len(moves))]), "logit")
-        )
-    moments = replace(regression.moments, terms=(*regression.moments.terms, *shifts))
-    return replace(node, regression=replace(regression, moments=moments))
+def _as_designed(
+    noise: Floats, fitted: Floats, rows: Rows, sizes: Sequence[int], effects: Mapping[Group, float]
+) -> Floats:
+    """Scale up the noise of the margin, and of each parent's own effect, by its design effect."""
+    before, moves = (totals(rows, sizes, effects, values) for values in (fitted, noise))
+    rates = {group: moves[group] / (before[group] + 1e-300) for group in effects}
+    for group, effect in effects.items():
+        rate = rates[group][rows[group[0]]] - rates[()] if group else rates[()]
+        noise = noise + (np.sqrt(effect) - 1) * fitted * rate
+    return noise
+
+
+def _ratio(above: Floats, below: Floats) -> Floats:
+    """Return the ratio of two tables' sums over the child's levels."""
+    return np.asarray(above.sum(axis=1) / (below.sum(axis=1) + 1e-300))[:, None]
+
+
+def _within_levels(
+    fitted: Floats, unit: Floats, numbers: Numbers, random: np.random.Generator
+) -> Floats:
+    """Move counts among levels by as much as the scatter inside them would move each row's sum."""
+    counts, means = fitted[:, : numbers.size], numbers.means[: numbers.size]
+    distances = means - _ratio(counts * means, counts)
+    scatter = counts @ numbers.variances[: numbers.size, None]
+    errors = random.normal(size=scatter.shape) * np.sqrt(scatter * unit)
+    # A row that its parents hold to one level has nowhere to move.
+    room = np.maximum((counts * distances**2).sum(axis=1, keepdims=True), scatter / 4) + 1e-300
+    return np.pad(counts * distances * errors / room, [(0, 0), (0, fitted.shape[1] - numbers.size)])
 
 
 def _free_groups(node: Conditional, sizes: Sequence[int], size: float) -> list[Group]:
@@ -122,9 +142,10 @@ def _free_groups(node: Conditional, sizes: Sequence[int], size: float) -> list[G
     parameters. Unless those cells are well filled, only each parent's own effect varies.
     """
     groups: list[Group] = [(curve.parent,) for curve in node.curves]
+    groups += [(parent,) for parent in sorted(node.regression.columns)] if node.regression else []
     for term in node.terms:
         if len(node.terms) == 1 or prod(sizes[p] for p in term.parents) * _WELL_FILLED <= size:
             groups.append(term.parents)
         else:
             groups += [(parent,) for parent in term.parents]
-    return groups
+    return list(dict.fromkeys(groups)) or [()]

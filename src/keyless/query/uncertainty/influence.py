@@ -40,7 +40,7 @@ def sampling_variance(
     influence: Influence,
     sums: Sums,
     stratify: Stratify,
-    level: float = 0.95,
+    level: float,
 ) -> Floats:
     """Add up the variance from each origin that the question involves."""
     variance, centre = np.zeros(1), influence.mean(sums)

@@ -15,6 +15,7 @@ from keyless.query.footing import Footing
 from keyless.query.inference import LevelEngine
 from keyless.query.question import Question
 from keyless.query.tabulation import Tabulation
+from keyless.query.uncertainty.calibration import published_in
 from keyless.query.uncertainty.cells import MatchingCells
 from keyless.query.uncertainty.frechet import FixedMargin, Frechet
 from keyless.query.uncertainty.influence import involved, sampling_variance
@@ -55,7 +56,7 @@ def ranges(
     def stratify(columns: Collection[int]) -> MatchingCells:
         return cached(frozenset(columns))
 
-    variance = sampling_variance(provenance, question, influence, sums, stratify)
+    variance = sampling_variance(provenance, question, influence, sums, stratify, estimand.level)
     if draws:
         scatter = influence.square(lambda _, __, both: sums(both)) - influence.mean(sums) ** 2
         variance = variance + np.maximum(scatter, 0) / draws
@@ -65,7 +66,7 @@ def ranges(
     is_split = len(footing.tables) > 1
     bound, uncovered, hidden = Interval(estimate, estimate), [], Interval(np.zeros(1), np.zeros(1))
     if is_split or any(gaps):
-        cells = stratify(footing.through if is_split else ())
+        cells = stratify(footing.through if is_split else {c for g in gaps[0] for c in g.columns})
         frechet = Frechet(cells, [FixedMargin(cells, *p) for p in zip(held, gaps, strict=True)])
         bound = limits if cells.pinned else estimand.bounds(frechet).around(estimate)
         uncovered, sides = frechet.uncovered(), list(map(cells.side, held))
@@ -85,7 +86,7 @@ def ranges(
     is_void = variance > 25 * (limits.high - limits.low) ** 2
     if footing.basis == "observed" and len(question.columns) > 2:
         is_void = is_void | (_rows_in_groups(provenance, stratify(())) < 0.75)
-    is_void = is_void & (limits.high > limits.low)
+    is_void = is_void & (limits.high > limits.low) & (published_in(provenance, question) is None)
     bound = Interval(*(np.where(is_void, *ends) for ends in zip(limits, bound, strict=True)))
     lost = np.minimum(sum(uncovered), 1)
     ends = zip(ci, bound, limits, hidden, strict=True)
