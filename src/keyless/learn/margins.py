@@ -1,6 +1,6 @@
 """Giving the population's columns their own margins, through the network's smoothed parents.
 
-A conditional meets its margin on its table's rows. The network's rows are smoother than those, so
+A conditional meets its margins on its table's rows. The network's rows are smoother than those, so
 each column is tilted once more, parents first, on the rows that the network itself gives.
 """
 
@@ -12,15 +12,17 @@ from math import prod
 import numpy as np
 
 from keyless.core.network import Conditional, Network
-from keyless.core.odds import quantile_levels
+from keyless.core.odds import normalised, quantile_levels
 from keyless.core.rows import Codes, Floats, Indices, Rows
 from keyless.infer.distribution import NumberDistribution, distribution
 from keyless.infer.joint import joint
 from keyless.infer.rng import streams
 from keyless.kernels.forward import hypercube
 from keyless.learn.blocks import Block
-from keyless.learn.calibrate import calibrate
+from keyless.learn.calibrate import calibrate, fitted_counts, totals
+from keyless.learn.cells import Group
 from keyless.learn.collapse import RowForms
+from keyless.learn.conditionals.profiles import MOST_LEVELS
 from keyless.learn.conditionals.scores import recalibrated
 from keyless.learn.counts import count
 
@@ -34,28 +36,27 @@ _TOLERANCE = 2e-4
 
 def population_rows(
     blocks: Mapping[Block, RowForms], overruled: Collection[int]
-) -> dict[int, Rows]:
+) -> dict[int, RowForms]:
     """Return the rows of each column whose table stands for the population as it is.
 
     The `overruled` are left out, since a rule of the user's or a published table sets them.
     """
     tables = {column: block.tables for block in blocks for column in block.columns}
     return {
-        column: forms.rows
+        column: forms
         for block, forms in blocks.items()
         if not forms.rows.full and all(tables[given] == block.tables for given in block.given)
         for column in sorted(set(block.columns).difference(overruled))
     }
 
 
-def with_own_margins(network: Network, known: Mapping[int, Rows]) -> Network:
+def with_own_margins(network: Network, known: Mapping[int, RowForms]) -> Network:
     """Tilt each of some columns until the network gives it the shares that its rows have."""
     simulated = _Simulation()
     for generation in _generations(network):
         nodes = list(network.conditionals)
         for child in (c for c in generation if c in known and nodes[c].parents):
-            counts = count(known[child], network.sizes, [child])
-            nodes[child] = _meeting(network, child, (counts / counts.sum()).round(12), simulated)
+            nodes[child] = _meeting(network, child, known[child], simulated)
         # A network is packed anew for exact sums, so it changes once for a whole generation.
         if tuple(nodes) != network.conditionals:
             network = replace(network, conditionals=tuple(nodes))
@@ -69,7 +70,9 @@ def _generations(network: Network) -> Iterator[Iterator[int]]:
     return (group for _, group in groupby(sorted(depths, key=depths.__getitem__), depths.get))
 
 
-def _meeting(network: Network, child: int, shares: Floats, simulated: "_Simulation") -> Conditional:
+def _meeting(
+    network: Network, child: int, table: RowForms, simulated: "_Simulation"
+) -> Conditional:
     node, sizes = network.conditionals[child], network.sizes
     rows = _exact_parents(network, child)
     if rows is None and node.width * _ROWS > _MOST_VALUES:
@@ -77,6 +80,9 @@ def _meeting(network: Network, child: int, shares: Floats, simulated: "_Simulati
     rows = rows or simulated.rows(network, node.parents)
     found = distribution(network, child, rows)
     fitted = found.shares() * rows.mass[:, None]
+    counts = count(table.rows, sizes, [child])
+    margin = (counts / counts.sum()).round(12) * _ROWS
+    targets = _drifted(network, child, table, rows, fitted)
     if node.regression and isinstance(found, NumberDistribution):
         if found.is_computed:
             return node
@@ -87,10 +93,36 @@ def _meeting(network: Network, child: int, shares: Floats, simulated: "_Simulati
         tilts = fitted[index] / (own.base() + 1e-300)
         regression = recalibrated(own.numbers, node.regression, few, tilts, own.limits)
         node = replace(node, regression=regression)
-    elif np.abs(fitted.sum(axis=0) / _ROWS - shares).max() < _TOLERANCE:
+    elif not targets and np.abs(fitted.sum(axis=0) - margin).max() < _TOLERANCE * _ROWS:
         return node
     # A row of slack keeps a level that these rows happen to lack from undoing a structural zero.
-    return calibrate(node, fitted, rows, sizes, {(): shares[None] * _ROWS}, _TOLERANCE / 4, 1)[0]
+    if targets:
+        node, fit = calibrate(node, fitted, rows, sizes, targets, 10 * _TOLERANCE, 1)
+        fitted = fit.fitted
+    return calibrate(node, fitted, rows, sizes, {(): margin[None]}, _TOLERANCE / 4, 1)[0]
+
+
+def _drifted(
+    network: Network, child: int, table: RowForms, rows: Rows, fitted: Floats
+) -> dict[Group, Floats]:
+    """Return what a child was fitted to have by each parent, where the network's rows stray.
+
+    They stray if a cell is out by more than a standard error, in rows few enough to be sure of it.
+    """
+    node, sizes = network.conditionals[child], network.sizes
+    parents, is_plain = node.parents, node.is_by_level and node.terms[0].kind == "table"
+    if is_plain or len(parents) < 2 or not set(parents) <= set(table.rows.columns):
+        return {}
+    own = table.sample
+    groups: list[Group] = [(parent,) for parent in parents if sizes[parent] <= MOST_LEVELS]
+    wanted = totals(own, sizes, groups, fitted_counts(network, child, own))
+    unit, targets = max(_ROWS / own.effective_size, 4), {}
+    for group, held in totals(rows, sizes, groups, fitted).items():
+        target = normalised(wanted[group] + 1e-9 * held) * held.sum(axis=1, keepdims=True)
+        variance = unit * (target * (1 - normalised(target)) + unit)
+        if ((held - target) ** 2 > variance).any():
+            targets[group] = target
+    return targets
 
 
 def _exact_parents(network: Network, child: int) -> Rows | None:

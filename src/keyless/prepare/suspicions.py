@@ -72,7 +72,7 @@ def _members_only(
     own = (h[0][1] for h in held.values() if len(h) == 1 and h[0][0] is opened)
     for column in own if tables > 1 and not opened.table.segment else ():
         summary, name = opened.summaries[column], opened.selection.names[column]
-        labels = [label_key(label) for label in summary.labels]
+        labels = [label_key(label) for label in summary.labels] if summary.distinct == 1 else []
         is_yes = labels in (["yes"], ["y"], ["true"]) or (labels == ["1"] and _MEMBER.search(name))
         if is_yes and not summary.missing and not opened.is_meant(column):
             evidence = (

@@ -219,9 +219,10 @@ class _Part:
         ranked = sorted(self.earlier[child], key=lambda c: (-evidence.get(c, 0), c))
         bars = {column: 0.0 for column in ranked if evidence.get(column, 0) > bar}
         links = [] if is_sparse else [column for column in ranked if column in self.shared]
-        # The screen goes by level, so it has little power for numbers and for many levels.
+        # The screen goes by level, so it has little power for numbers and for many cells.
         unscreened = [c for c in (bars if is_sparse else ranked) if self.numbers & {c, child}]
-        unscreened += [c for c in ranked if self.sizes[c] > MOST_LEVELS and not is_sparse]
+        width = self.sizes[child] if self.sizes[child] <= MOST_LEVELS else 1
+        unscreened += [c for c in ranked if self.sizes[c] * width > MOST_LEVELS and not is_sparse]
         if bars.keys() == set(parents) and not links and not unscreened:
             return Candidates(child, parents, ranked, {})
         if not is_sparse:

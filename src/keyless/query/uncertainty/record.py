@@ -23,7 +23,7 @@ def origins(
     network: Network,
     blocks: Mapping[Block, RowForms],
     tables: Mapping[str, Rows],
-    known: Mapping[int, Rows],
+    known: Mapping[int, RowForms],
     smoothing: float | None,
     areas: Collection[int] = (),
 ) -> tuple[Origin, ...]:
@@ -37,8 +37,9 @@ def origins(
     def shares(columns: Sequence[int]) -> Floats:
         """Count the population's own rows, where the network would have to be simulated."""
         if not network.goes_by_level(columns) and known.keys() >= set(columns):
-            for rows in (known[c] for c in columns if set(known[c].columns) >= set(columns)):
-                return count(rows, sizes, columns) / rows.effective_size
+            for rows in (known[column].rows for column in columns):
+                if set(rows.columns) >= set(columns):
+                    return count(rows, sizes, columns) / rows.effective_size
         return joint(network, columns, {}).shares
 
     margins = {column: shares([column]) for column in shared}
