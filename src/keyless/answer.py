@@ -17,11 +17,15 @@ class Answer(Result):
         notes: Anything else that a reader should know, such as extrapolation.
     """
 
-    def plot(self, path: Any = None) -> Any:
-        """Draw the estimates with their nested ranges; return the figure, and save it if asked."""
+    def plot(self, path: Any = None, *, sort: bool | None = None) -> Any:
+        """Draw the estimates with their nested ranges; return the figure, and save it if asked.
+
+        Args:
+            sort: Whether to put the largest first. By default, labels with no order are sorted.
+        """
         from keyless.report.plots import plot_answer
 
-        return plot_answer(self, path)
+        return plot_answer(self, path, sort)
 
 
 class Profile(Traits):

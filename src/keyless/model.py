@@ -158,13 +158,15 @@ class Model(Questions):
         check_path(path)
         write_page(contents(*self._parts), path, title)
 
-    def plot(self, path: PathLike | None = None) -> Figure:
-        """Draw the graph, coloured by table; return the figure, and save it if asked."""
-        from keyless.report.data.graph import graph_of
-        from keyless.report.plots import plot_graph
-        from keyless.validate.simulation import simulated
+    def plot(self, path: PathLike | None = None, *, edges: bool = False) -> Figure:
+        """Draw what joins the tables; return the figure, and save it if asked.
 
-        return plot_graph(graph_of(*self._parts, simulated(self.network)), path)
+        Args:
+            edges: Draw every edge of the graph instead, as is done where no tables are joined.
+        """
+        from keyless.report.model_plots import plot_model
+
+        return plot_model(*self._parts, path, edges)
 
     def assume(self, assumption: str | Mapping[Any, Any] | Sequence[Any]) -> Model:
         """Return a model that also assumes something of the dependence that no table shows.

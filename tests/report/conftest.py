@@ -17,7 +17,7 @@ _FLAGS = """
 def hostile():
     """A model in which every name and label tries to be markup or mathematics."""
     random = np.random.default_rng(0)
-    labels = ["$\\frac{$", "$20k to $40k", "</script><img src=x onerror=alert(1)>", "{{ 7*7 }}"]
+    labels = ["$\\frac{$", "$20k to $40k", "</script><img src=x onerror=alert(1)>", "=1+1, {{ 7 }}"]
     x, other = random.integers(3, size=(2, 2000))
     left = pl.DataFrame(
         {

@@ -9,12 +9,12 @@ import pytest
 
 import keyless as kl
 from keyless.cli import main
-from keyless.report import plots
+from keyless.report import canvas
 
 
 def test_an_answer_is_drawn_with_its_own_figures(hostile):
     answer = hostile.mean("spend", by="<b>pay</b>")
-    frame, (axes,) = answer.to_polars(), answer.plot().axes
+    frame, (axes,) = answer.to_polars(), answer.plot(sort=False).axes
     assert [label.get_text().replace("\n", " ") for label in axes.get_yticklabels()] == (
         hostile.levels("<b>pay</b>")
     )
@@ -49,7 +49,7 @@ def test_fifty_long_labels_stay_apart_and_inside():
 
 
 def test_the_graph_has_every_edge_running_down(hostile):
-    figure = hostile.plot()
+    figure = hostile.plot(edges=True)
     (axes,) = figure.axes
     names = [label.get_text() for label in axes.get_yticklabels()]
     arcs = [line.get_ydata() for line in axes.lines if len(line.get_ydata()) > 1]
@@ -59,10 +59,46 @@ def test_the_graph_has_every_edge_running_down(hostile):
     assert figure._repr_png_().startswith(b"\x89PNG")
 
 
+def test_labels_without_an_order_are_sorted_alike_in_every_group():
+    pets = ["cat"] * 200 + ["dog"] * 500 + ["eel"] * 300
+    table = pl.DataFrame(
+        {"pet": pets, "rooms": [1] * 100 + [2] * 700 + [3] * 200, "f": [0, 1] * 500}
+    )
+    model = kl.fit({"t": table})
+
+    def labels(answer, **options):
+        return [label.get_text() for label in answer.plot(**options).axes[0].get_yticklabels()]
+
+    assert labels(model.query("pet")) == ["dog", "eel", "cat"]
+    assert labels(model.query("pet"), sort=False) == ["cat", "dog", "eel"]
+    assert labels(model.query("rooms")) == ["1", "2", "3"]
+    assert labels(model.query("rooms"), sort=True) == ["2", "3", "1"]
+    assert labels(model.mean("rooms", by="pet")) == ["eel", "dog", "cat"]
+    each = ["pet: dog", "pet: eel", "pet: cat"]
+    assert labels(model.query("pet", by="f")) == ["f: 0", *each, "f: 1", *each]
+    dots = model.query("pet").plot().axes[0].lines[0].get_xdata()
+    assert dots == pytest.approx([0.5, 0.3, 0.2], abs=0.01)
+
+
+def test_a_model_is_drawn_as_what_joins_its_tables():
+    from scipy.stats.contingency import association, crosstab
+
+    random = np.random.default_rng(0)
+    key, idle = random.integers(3, size=(2, 6000))
+    y = np.where(random.random(6000) < 0.5, key, random.integers(3, size=6000))
+    whole = pl.DataFrame({"key": key, "idle": idle, "y": y, "z": y > 0})
+    (axes,) = kl.fit({"a": whole.drop("z"), "b": whole.drop("y")}).plot().axes
+    texts = [text.get_text() for text in axes.texts]
+    assert texts[:3] == ["a", "b", "key"] and texts[5] == "idle"
+    assert float(texts[3]) == pytest.approx(association(crosstab(key, y).count), abs=0.02)
+    assert float(texts[6]) < 0.03
+    assert axes.lines[0].get_linewidth() > 5 * axes.lines[1].get_linewidth()
+
+
 def test_refusals(hostile, tmp_path, monkeypatch):
     with pytest.raises(kl.KeylessError, match=r"End it in \.png"):
         hostile.plot(tmp_path / "graph.csv")
-    monkeypatch.setattr(plots, "MOST_ROWS", 2)
+    monkeypatch.setattr(canvas, "MOST_ROWS", 2)
     with pytest.raises(kl.KeylessError, match="3 rows is past the limit"):
         hostile.query("x").plot()
     assert not list(tmp_path.iterdir())

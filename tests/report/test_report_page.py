@@ -1,7 +1,7 @@
-"""The report, as a file and in a browser."""
+"""What the report says, read from the file."""
 
-import json
-from itertools import permutations
+import html
+import re
 
 import numpy as np
 import polars as pl
@@ -9,109 +9,127 @@ import pytest
 
 import keyless as kl
 from keyless.cli import main
-from keyless.report.data import pairs
+from keyless.codebook import TableRecord
+from keyless.report import wording
+from keyless.report.data import views
 
-_READ_PICKER = """
-    return [...document.querySelectorAll("#answer .row")].map((row) =>
-        [".label", ".value", ".span"].map((name) => row.querySelector(name).textContent)
-            .concat(row.querySelector(".track").title));
-"""
+
+def read(model, folder):
+    """Return the page's words, without its styles and scripts."""
+    model.report(folder / "page.html")
+    page = (folder / "page.html").read_text(encoding="utf-8")
+    page = re.sub(r"(?s)<(style|script).*?</\1>", "", page[page.index("<body>") :])
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", page)).split())
+
+
+def between(text, start, end):
+    return text[text.index(start) : text.index(end)]
+
+
+def people(seed, size=4000):
+    random = np.random.default_rng(seed)
+    age = random.integers(4, size=size)
+
+    def follows(labels, slope):
+        return np.array(labels)[1 * (random.random(size) < 0.5 + slope * (age - 1.5))]
+
+    return pl.DataFrame(
+        {
+            "age": np.array(["a", "b", "c", "d"])[age],
+            "sex": random.choice(["female", "male"], size),
+            "home": follows(["rent", "own"], 0.32),
+            "glasses": follows(["no", "yes"], 0.25),
+            "garden": follows(["no", "yes"], 0.25),
+            "coin": follows(["heads", "tails"], 0),
+        }
+    )
 
 
 @pytest.fixture(scope="module")
-def page(hostile, tmp_path_factory):
-    path = tmp_path_factory.mktemp("report") / "page.html"
-    hostile.report(path, title="<i>Title</i>")
-    return path
+def tables():
+    return {"a": people(0).drop("garden", "coin"), "b": people(1).drop("home", "glasses")}
 
 
-def pick(browser, target, by):
-    from selenium.webdriver.support.select import Select
-
-    for name, column in (("target", target), ("by", by)):
-        Select(browser.find_element("id", name)).select_by_visible_text(column)
-    return browser.execute_script(_READ_PICKER)
-
-
-def test_the_page_is_quiet_and_offline(browser, page):
-    browser.get("about:blank")
-    browser.get_log("performance")
-    browser.get(page.as_uri())
-    assert browser.execute_script(_READ_PICKER)
-    events = (json.loads(entry["message"])["message"] for entry in browser.get_log("performance"))
-    asked = {e["params"]["request"]["url"] for e in events if e["method"].endswith("WillBeSent")}
-    assert asked - {"data:,"} == {page.as_uri()}
-    assert browser.get_log("browser") == []
-
-
-def test_the_picker_shows_what_query_answers(browser, page, hostile):
-    browser.get(page.as_uri())
-    for target, by in permutations(hostile.columns, 2):
-        answer = hostile.query(target, by=by)
-        expected = answer.to_polars().iter_rows(named=True)
-        for (label, value, span, tip), row in zip(pick(browser, target, by), expected, strict=True):
-            assert (label, value) == (row[target], f"{row['estimate']:.1%}")
-            assert span == f"{row['likely_low']:.1%} to {row['likely_high']:.1%}"
-            bounds = f"bounds: {row['bound_low']:.1%} to {row['bound_high']:.1%}"
-            assert (bounds in tip) == (answer.basis == "linked")
-    browser.find_element("id", "swap").click()
-    assert f"Shares of {by} by {target}" in browser.find_element("id", "answer").text
-    assert pick(browser, "x", "x") == []
-    assert browser.get_log("browser") == []
-
-
-def test_hostile_labels_stay_text(browser, page, hostile):
-    browser.get(page.as_uri())
-    pick(browser, "<b>pay</b>", "x")
-    text = browser.find_element("tag name", "body").text
-    for words in ("<i>Title</i>", '"><svg onload=alert(2)>', *hostile.levels("<b>pay</b>")):
-        assert words in text
-    assert browser.find_elements("css selector", "img, [onload], [onerror], h1 i") == []
-
-
-def test_the_page_fits_a_phone(browser, page):
-    phone = {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": True}
-    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
-    browser.get(page.as_uri())
-    width = browser.execute_script("return document.documentElement.scrollWidth")
-    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
-    assert width == 360
-
-
-def test_the_page_tells_what_was_done(page, hostile):
-    text = page.read_text(encoding="utf-8")
+def test_the_page_tells_what_was_done(hostile, tmp_path):
+    text = read(hostile, tmp_path)
     for words in (
-        "You should not conclude", "<b>X1</b> was renamed x", "10 → 0", "<b>id</b> was left out",
-        "<b>spend</b>: ", "weighted by w", "Mean spend runs from", f"keyless {kl.__version__}",
-        hostile.validate().remarks[0],
+        "X1 was renamed x", "10 → 0", "id was left out", "weighted by w",
+        f"keyless {kl.__version__}", hostile.validate().remarks[0],
     ):  # fmt: skip
         assert words in text
-    assert "row 17" not in text
+    assert "row 17" not in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
-def survey(seed, own):
-    random = np.random.default_rng(seed)
-    trait = random.normal(size=3000)
-    names = [f"shared{i}" for i in range(5)] + [f"{own}{i}" for i in range(2)]
-    cuts = [-1.2, -0.4, 0.4, 1.2]
-    return pl.DataFrame({n: np.searchsorted(cuts, trait + random.normal(size=3000)) for n in names})
+def test_conclusions_are_linked_answers_and_never_one_question_twice(tables, tmp_path):
+    asked = people(1)["home"].replace({"own": "Own", "rent": "Rent"}).scatter(range(90), "Other")
+    model = kl.fit(tables | {"b": tables["b"].with_columns(HomeType=asked)}, population="a")
+    assert model.codebook.lookalikes
+    text = read(model, tmp_path)
+    concluded = between(text, "You can conclude", "You should not")
+    assert "home" not in concluded.lower() and "coin" not in concluded
+    assert concluded.count("linked Share with") == 1
+    target, by = re.search(r"Share with (\w+) .*? where (\w+)", concluded).groups()
+    assert {target, by} == {"glasses", "garden"}
+    for row in model.query(target, by=by).to_polars().filter(pl.col(target) == "yes").to_dicts():
+        ends = f"{row['likely_low']:.1%} to {row['likely_high']:.1%}"
+        assert f"{row['estimate']:.1%} (likely range {ends}) where {by} is “{row[by]}”" in concluded
+    assert "one question asked twice" in text and "How sensitive is this?" in text
+    assert not re.search(r"[`{}\[\]]|\w=\w|None", text)
 
 
-def test_columns_past_the_limits_are_named(hostile, tmp_path, monkeypatch):
-    monkeypatch.setattr(pairs, "_MOST_LEVELS_IN_ALL", 8)
-    hostile.report(tmp_path / "page.html")
-    assert "it leaves out spend." in (tmp_path / "page.html").read_text(encoding="utf-8")
+def test_a_difference_inside_its_range_is_not_concluded(tables, tmp_path):
+    small = {"a": tables["a"].drop("home")[:60], "b": tables["b"].drop("garden")[:60]}
+    text = read(kl.fit(small, population="a"), tmp_path)
+    assert "Share with" not in between(text, "You can conclude", "You should not")
 
 
-def test_models_that_are_not_fusions(browser, hostile, tmp_path):
-    hostile.to_bif(tmp_path / "m.bif")
-    kl.read_bif(tmp_path / "m.bif").report(tmp_path / "bif.html")
-    browser.get((tmp_path / "bif.html").as_uri())
-    assert {span for _, _, span, _ in pick(browser, "x", "spend")} == {""}
-    kl.fit({"t": survey(0, "y")[:, :1]}).report(tmp_path / "one.html")
-    browser.get((tmp_path / "one.html").as_uri())
-    assert "statistical matching" not in browser.page_source
-    assert browser.get_log("browser") == []
+def test_the_first_sentence_says_who_and_dropped_rows_are_counted(tables, tmp_path):
+    a, b = tables["a"].with_columns(w=pl.int_range(pl.len()) % 10), tables["b"]
+    women = {"sex": "female"}
+    kept = {"a": kl.Table(a, weight="w", where=women), "b": kl.Table(b, where=women)}
+    kl.fit(kept, population="a").save(tmp_path / "m.keyless")
+    text = read(kl.load(tmp_path / "m.keyless"), tmp_path)
+    assert text.startswith(
+        "a + b This report describes the population of a, only where sex is female."
+    )
+    men, weightless = len(a.filter(sex="male")), len(a.filter(sex="female", w=0))
+    assert (
+        f"Left out: {men:,} rows outside that and {weightless} rows with a weight of zero" in text
+    )
+    assert f"Left out: {len(b.filter(sex='male')):,} rows outside that." in text
+
+
+@pytest.mark.parametrize(
+    ("items", "words"),
+    [
+        ([">=20"], "20 or more"),
+        ([">=30 and <40"], "30 or more and under 40"),
+        (["!=x", "!=y"], "not x and not y"),
+        (["a", "b", "c"], "a, b or c"),
+    ],
+)
+def test_conditions_are_put_in_words(items, words):
+    record = TableRecord("t", 1, 1, columns={"Age": "age"}, filtered_on={"Age": items})
+    assert wording.conditions(record) == f"age is {words}"
+
+
+def test_assumptions_and_published_margins_are_shown(tables, tmp_path):
+    known = {
+        "ages": kl.Table(pl.DataFrame({"age": [*"abcd"], "n": [1e5, 2e5, 3e5, 4e5]}), count="n"),
+        "sexes": kl.Table(pl.DataFrame({"sex": ["female", "male"], "n": [6e5, 4e5]}), count="n"),
+    }
+    model = kl.fit(tables | known, population=list(known)).assume({("glasses", "garden"): 0.5})
+    text = read(model, tmp_path)
+    assert "describes the population of ages and sexes" in text
+    assert model.assumptions[0] in between(text, "What was assumed", "You can conclude")
+    gaps = re.findall(r"([\d.]{4}) points", between(text, "Published margins", "A gap is"))
+    assert len(gaps) == 2 and max(map(float, gaps)) < 0.1
+
+
+def test_what_is_past_the_limits_is_named(hostile, tmp_path, monkeypatch):
+    monkeypatch.setattr(views, "_MOST_COLUMNS", 2)
+    monkeypatch.setattr(views, "_MOST_VIEWS", 1)
+    assert "leaves out spend, and the weakest pairs" in read(hostile, tmp_path)
 
 
 def test_the_command_writes_beside_the_model_and_never_over_it(hostile, tmp_path, capsys):

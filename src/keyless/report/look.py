@@ -1,10 +1,8 @@
 """Colours and names that the page and the plots have in common."""
 
 from collections.abc import Iterator
-from math import ceil
 
 from keyless.report.data.graph import Graph
-from keyless.report.data.highlights import Highlight
 
 INK = "#1b2430"
 SHARED = "#4d5561"
@@ -16,6 +14,11 @@ RANGES = (
     ("bound", "bounds", "#a9b1bb", 2),
     ("likely", "likely range", "#92c5e8", 11),
     ("ci", "95% sampling", "#0072b2", 5),
+)
+
+STRENGTH = (
+    "Strength is Cramér's V, from 0 for unrelated to 1 for the same thing: under 0.1 is weak, "
+    "and over 0.3 is strong."
 )
 
 
@@ -30,18 +33,9 @@ def graph_key(graph: Graph) -> Iterator[tuple[str, int | None]]:
     yield from ((name, place) for place, name in enumerate(graph.tables) if place in graph.homes)
 
 
-def edge_look(strength: float) -> tuple[float, float]:
-    """Return an edge's width and opacity."""
-    return 0.5 + 2.5 * strength, 0.12 + 0.7 * strength
-
-
-def scale(found: Highlight) -> tuple[float, float]:
-    """Return the two ends of a scale that holds a highlight's likely ranges."""
-    low, high = (found.figures[f"likely_{end}"][found.groups] for end in ("low", "high"))
-    if found.answer.unit is None:
-        return 0, ceil(high.max() * 5) / 5
-    margin = (high.max() - low.min()) / 8
-    return low.min() - margin, high.max() + margin
+def line_width(strength: float) -> float:
+    """One scale serves every model, so that a weak join looks weak."""
+    return 0.5 + 24 * min(strength, 0.6)
 
 
 def shortened(text: str, most: int) -> str:

@@ -1,50 +1,42 @@
-"""Pictures of answers and of the graph. Nothing here touches pyplot or its settings."""
+"""Pictures of answers and profiles."""
 
 import textwrap
 from collections.abc import Iterable, Sequence
-from io import BytesIO
 from itertools import groupby
 from math import ceil
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from keyless._util.atomic import PathLike, replacing
-from keyless.errors import LimitError, OptionError
+from keyless._util.atomic import PathLike
+from keyless.core.rows import Floats, Indices
 from keyless.options.checks import whole_number
 from keyless.query.figures.profile import Trait, Traits
 from keyless.query.result import Result
-from keyless.report.data.graph import Graph
-from keyless.report.look import INK, RANGES, edge_look, graph_key, shortened, table_colour
+from keyless.report.canvas import (
+    LABEL_WIDTH,
+    TEXT,
+    caption,
+    check,
+    frame_rows,
+    picture,
+    row_label,
+    saved,
+)
+from keyless.report.look import (
+    INK,
+    RANGES,
+    shortened,
+    table_colour,
+)
 
-MOST_ROWS = 1000
-
-_FORMATS = (".png", ".svg", ".pdf")
 _PANEL_LINES = 60
 _MOST_PANELS = 4
-_LABEL_WIDTH = 36
-# Users' text is never read as mathematics, whatever their matplotlib settings.
-_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False, "color": INK}
-
-
-class _Picture(Figure):
-    """A figure that a notebook shows even though pyplot does not know it."""
-
-    def _repr_png_(self) -> bytes:
-        self.savefig(image := BytesIO(), format="png")
-        return image.getvalue()
-
-
-def _picture(width: float, height: float) -> Figure:
-    layout = ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.08, wspace=0.07)
-    return _Picture((width, height), dpi=110, layout=layout, facecolor="white")
 
 
 class _Line(NamedTuple):
@@ -54,10 +46,11 @@ class _Line(NamedTuple):
     row: int | None
 
 
-def plot_answer(answer: Result, path: PathLike | None = None) -> Figure:
+def plot_answer(answer: Result, path: PathLike | None, sort: bool | None) -> Figure:
     """Draw each estimate inside its nested ranges, and save the picture if given a path."""
     kept, shown = answer.kept, answer.shown_ranges
-    _check(path, len(kept), "Ask with fewer `by` columns, or narrow it with `given`.")
+    check(path, len(kept), "Ask with fewer `by` columns, or narrow it with `given`.")
+    kept = kept[_order(answer, kept, sort)]
     frame = {name: answer.flat(values, kept).tolist() for name, values in answer.figures.items()}
     ranges = [(name, shown[name], tint, size) for name, _, tint, size in RANGES if name in shown]
     panels = _panels(answer, answer.labels(kept))
@@ -71,11 +64,11 @@ def plot_answer(answer: Result, path: PathLike | None = None) -> Figure:
         remarks.append("Bounds that reach the edge go on beyond it.")
     remark = "\n".join(remarks)
     height = 1.6 + pitch * length + 0.22 * title.count("\n") + 0.15 * remark.count("\n")
-    figure = _picture(width, height)
+    figure = picture(width, height)
     all_axes = figure.subplots(1, len(panels), sharex=True, squeeze=False)[0]
     for axes, panel in zip(all_axes, panels, strict=True):
         _draw_rows(axes, answer, frame, panel, ranges)
-        _frame(axes, [line.label for line in panel], length, [ln.row is None for ln in panel])
+        frame_rows(axes, [line.label for line in panel], length, [ln.row is None for ln in panel])
         _scale(axes, answer, length)
     if _is_share(answer):
         all_axes[0].set_xlim(0, min(all_axes[0].get_xlim()[1], 1.01))
@@ -84,8 +77,24 @@ def plot_answer(answer: Result, path: PathLike | None = None) -> Figure:
         Line2D([], [], color=colour, linewidth=thickness, solid_capstyle="butt", label=words)
         for _, words, colour, thickness in reversed(ranges)
     )
-    _caption(figure, all_axes[0], title, key, remark)
-    return _saved(figure, path)
+    caption(figure, all_axes[0], title, key, remark)
+    return saved(figure, path)
+
+
+def _order(answer: Result, kept: Indices, sort: bool | None) -> Indices:
+    """Rank each column's labels by their mean estimate, so that all groups list them alike."""
+    estimates = np.nan_to_num(answer.flat(answer.figures["estimate"], kept))
+    axes = answer.codes(kept)
+    keys: list[Floats | Indices] = [np.zeros(len(kept))]
+    for place, (column, codes) in enumerate(zip(answer.columns, axes, strict=True)):
+        if sort or (sort is None and not column.ordered and column.size > 2):
+            # A group's shares add up to one, so groups go by those of the commonest label.
+            is_group = _is_share(answer) and place < len(answer.by)
+            counted = axes[-1] == np.bincount(axes[-1], estimates).argmax() if is_group else True
+            sums = np.bincount(codes, estimates * counted)
+            keys.append(-sums[codes] / np.bincount(codes)[codes])
+        keys.append(codes)
+    return np.lexsort(keys[::-1])
 
 
 def _is_share(answer: Result) -> bool:
@@ -101,13 +110,13 @@ def _panels(answer: Result, cells: list[list[str]]) -> list[list[_Line]]:
         return ", ".join(f"{names[place]}: {cells[place][row]}" for place in range(cut))
 
     # Under headings, a bare "no" would not say which column it answers.
-    is_short = cut and all(len(names[-1] + label) < _LABEL_WIDTH - 2 for label in cells[-1])
+    is_short = cut and all(len(names[-1] + label) < LABEL_WIDTH - 2 for label in cells[-1])
     prefix = f"{names[-1]}: " if is_short else ""
-    labels = [_label(prefix + label) for label in cells[-1]] if names else ["all"]
+    labels = [row_label(prefix + label) for label in cells[-1]] if names else ["all"]
     groups = []
     for words, rows in groupby(range(len(labels)), heading):
         lines = [_Line(labels[row], row) for row in rows]
-        groups.append([_Line(_label(words), None), *lines] if words else lines)
+        groups.append([_Line(row_label(words), None), *lines] if words else lines)
     if len(groups) == 1:
         groups = [[line] for line in groups[0]]
     count = min(ceil(sum(map(len, groups)) / _PANEL_LINES), _MOST_PANELS)
@@ -170,8 +179,8 @@ def plot_profile(profile: Traits, path: PathLike | None, most: int) -> Figure:
 
     chosen = sorted(profile.traits, key=prominence, reverse=True)[: whole_number("most", most, 1)]
     traits = sorted(chosen, key=lambda trait: -trait.index)
-    _check(path, len(traits), "Draw fewer with most.")
-    labels = [_label(f"{trait.column}: {trait.level}") for trait in traits]
+    check(path, len(traits), "Draw fewer with most.")
+    labels = [row_label(f"{trait.column}: {trait.level}") for trait in traits]
     part = f"The {len(traits)} that stand out most are shown. " * (
         len(traits) < len(profile.traits)
     )
@@ -179,7 +188,7 @@ def plot_profile(profile: Traits, path: PathLike | None, most: int) -> Figure:
     remarks = (part + profile.key("A filled dot"), *shown)
     remark = "\n".join(textwrap.fill(shortened(r, 600), 120) for r in remarks)
     pitch = 0.34 if any("\n" in label for label in labels) else 0.24
-    figure = _picture(8.5, 1.7 + pitch * len(traits) + 0.15 * remark.count("\n"))
+    figure = picture(8.5, 1.7 + pitch * len(traits) + 0.15 * remark.count("\n"))
     axes, key = figure.subplots(), {}
     for place, trait in enumerate(traits):
         is_observed = trait.basis == "observed"
@@ -195,83 +204,10 @@ def plot_profile(profile: Traits, path: PathLike | None, most: int) -> Figure:
         beside = f"{trait.index:,.0f}   ({trait.share:.0%})"
         axes.text(1.02, place, beside, transform=axes.get_yaxis_transform(), va="center", size=9)
     axes.axvline(100, color=INK, linewidth=0.8)
-    axes.set_xlabel("index, with its likely range (and the share of the segment)", size=9, **_TEXT)
-    _frame(axes, labels, len(traits), [False] * len(traits))
+    axes.set_xlabel("index, with its likely range (and the share of the segment)", size=9, **TEXT)
+    frame_rows(axes, labels, len(traits), [False] * len(traits))
     axes.grid(axis="x", color="#e3e6ea")
     axes.set_axisbelow(True)
     title = textwrap.fill(shortened(profile.title, 400), 70)
-    _caption(figure, axes, title, [key[kind] for kind in sorted(key, reverse=True)], remark)
-    return _saved(figure, path)
-
-
-def plot_graph(graph: Graph, path: PathLike | None = None) -> Figure:
-    """List the columns, coloured by table, with an arc from each parent down to its child."""
-    count = len(graph.names)
-    _check(path, count, "Write the graph with to_dot() instead.")
-    figure = _picture(8, 1.7 + 0.24 * count)
-    axes = figure.subplots()
-    turn = np.linspace(0, np.pi, 40)
-    longest = max((child - parent for parent, child, _ in graph.edges), default=1)
-    for parent, child, strength in graph.edges:
-        width, opacity = edge_look(strength)
-        across = np.sqrt((child - parent) / longest) * np.sin(turn)
-        down = parent + (child - parent) * (1 - np.cos(turn)) / 2
-        axes.plot(across, down, color=table_colour(graph.homes[child]), lw=width, alpha=opacity)
-    for place, home in enumerate(graph.homes):
-        axes.add_line(_node(home, [0], [place]))
-    _frame(axes, [shortened(name, 44) for name in graph.names], count, [False] * count)
-    axes.set(xlim=(-0.02, 1.02), xticks=[])
-    key = [_node(home, [], [], shortened(name, 20)) for name, home in graph_key(graph)]
-    remark = "Each line runs from a parent down to its child; heavier lines join more closely\n"
-    remark += "related columns. A line shows dependence, not cause."
-    _caption(figure, axes, f"{count:,} columns and {len(graph.edges):,} edges", key, remark)
-    return _saved(figure, path)
-
-
-def _node(home: int | None, x: list[int], y: list[int], label: str = "") -> Line2D:
-    marker = "s" if home is None else "o"
-    return Line2D(x, y, color=table_colour(home), marker=marker, ms=8, linestyle="", label=label)
-
-
-def _label(text: str) -> str:
-    return "\n".join(textwrap.wrap(shortened(text, 60), _LABEL_WIDTH, max_lines=2, placeholder="…"))
-
-
-def _frame(axes: Axes, labels: Sequence[str], length: int, bold: Sequence[bool]) -> None:
-    axes.set_yticks(range(len(labels)), labels, **_TEXT)
-    for label, is_bold in zip(axes.get_yticklabels(), bold, strict=True):
-        label.set_fontweight("bold" if is_bold else "normal")
-    axes.set(ylim=(length - 0.4, -0.6), facecolor="white")
-    axes.tick_params(length=0, labelsize=9, labelcolor=INK, pad=6)
-    for spine in axes.spines.values():
-        spine.set_visible(False)
-
-
-def _caption(figure: Figure, axes: Axes, title: str, key: Sequence[Line2D], remark: str) -> None:
-    figure.suptitle(title, x=0.01, ha="left", size=12, weight="bold", **_TEXT)
-    figure.supxlabel(remark, x=0.01, ha="left", size=8.5, **_TEXT)
-    if key:
-        # A legend drops labels that start with an underscore, so they are set afterwards.
-        above = 2.4 if axes.xaxis.get_tick_params().get("labeltop") else 0.6
-        legend = axes.legend(
-            key, ["-"] * len(key), loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4,
-            frameon=False, fontsize=9, borderaxespad=above, columnspacing=1.2,
-        )  # fmt: skip
-        for text, handle in zip(legend.get_texts(), key, strict=True):
-            text.set(text=handle.get_label(), **_TEXT)
-
-
-def _check(path: PathLike | None, rows: int, remedy: str) -> None:
-    if path is not None and Path(path).suffix.lower() not in _FORMATS:
-        raise OptionError(
-            f"Cannot tell which format {path} should have. End it in .png, .svg or .pdf."
-        )
-    if rows > MOST_ROWS:
-        raise LimitError(f"A plot of {rows:,} rows is past the limit of {MOST_ROWS:,}. {remedy}")
-
-
-def _saved(figure: Figure, path: PathLike | None) -> Figure:
-    if path is not None:
-        with replacing(path) as scratch:
-            figure.savefig(scratch, format=Path(path).suffix[1:].lower())
-    return figure
+    caption(figure, axes, title, [key[kind] for kind in sorted(key, reverse=True)], remark)
+    return saved(figure, path)

@@ -9,17 +9,17 @@ from matplotlib.lines import Line2D
 
 from keyless._util.atomic import PathLike
 from keyless.query.scenarios import Scenarios
+from keyless.report.canvas import TEXT, caption, check, picture, saved
 from keyless.report.look import INK, shortened
-from keyless.report.plots import _TEXT, _caption, _check, _picture, _saved
 
 
 def plot_scenarios(found: Scenarios, path: PathLike | None = None) -> Figure:
     """Draw each row of an answer against the hidden correlation, over the tables' own for scale."""
     estimates = found.estimates
-    _check(path, estimates.shape[1], "Ask with fewer groups.")
+    check(path, estimates.shape[1], "Ask with fewer groups.")
     names = [", ".join(row) for row in zip(*found.labels, strict=True)] or ["all"]
     remark = "\n".join(textwrap.fill(shortened(note, 600), 125) for note in found.notes[:8])
-    figure = _picture(9, 5.2 + 0.15 * remark.count("\n"))
+    figure = picture(9, 5.2 + 0.15 * remark.count("\n"))
     axes, key = figure.subplots(), list[Line2D]()
     if scale := max(map(abs, found.partial_correlations.values()), default=0):
         axes.axvspan(-scale, scale, color="#eef1f4")
@@ -33,7 +33,7 @@ def plot_scenarios(found: Scenarios, path: PathLike | None = None) -> Figure:
             axes.axvline(point, color=INK, linestyle=":", linewidth=1)
     formatted = found.answers[len(found.answers) // 2].formatter()
     axes.yaxis.set_major_formatter(lambda value, _: formatted(value))
-    axes.set_xlabel("hidden correlation", **_TEXT)
+    axes.set_xlabel("hidden correlation", **TEXT)
     axes.spines[["top", "right"]].set_visible(False)
-    _caption(figure, axes, textwrap.fill(shortened(found.title, 400), 80), key[:24], remark)
-    return _saved(figure, path)
+    caption(figure, axes, textwrap.fill(shortened(found.title, 400), 80), key[:24], remark)
+    return saved(figure, path)

@@ -34,8 +34,8 @@ def _checked(codebook: Codebook, provenance: Provenance, population: Rows) -> Va
     reproduced += reproduced_figures(codebook, provenance, population) if made else ()
     coverage = [check.coverage() for check in checks] if len(provenance.tallies) > 1 else []
     ranked, costs = variable_importance(codebook, provenance, population)
-    grade = verdict.grade(is_fusion, rebuilt, reproduced, coverage)
-    remarks = [verdict.opening(grade, coverage)]
+    grade, opening = verdict.graded(is_fusion, rebuilt, reproduced, coverage)
+    remarks = [opening]
     if is_fusion:
         remarks += [verdict.on_hiding(rebuilt), verdict.on_carriers(ranked)]
     else:
@@ -67,5 +67,5 @@ def _why_not(provenance: Provenance) -> str:
         return "Untested: this model holds no counts of its tables. Fit it again to validate it."
     return (
         f"Untested: on a single table of over {MOST_PLAIN_CELLS:,} cells, a fit with fixed edges "
-        'or method="lrbn" records no counts, to stay fast. The default method does.'
+        "or the lrbn method records no counts, to stay fast. The default method does."
     )

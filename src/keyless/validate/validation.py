@@ -99,8 +99,8 @@ class Validation:
     def _sections(self) -> Iterator[Section]:
         hiding = _grouped(self.findings["hidden"], lambda found: (found.table, found.hidden))
         yield Section(
-            "Known relationships, rebuilt with a shared column hidden",
-            ["table", "hidden", "matching", "independence", "noise", "recovered"],
+            "Stress test: known relationships, rebuilt with a shared column hidden",
+            ["table", "hidden", "error", "if unrelated", "noise", "carried by the rest"],
             [[*key, *_errors(group), _percent(recovered(group))] for key, group in hiding],
             2,
             "Errors are the share of people in the wrong cell of a two-way table, averaged over "

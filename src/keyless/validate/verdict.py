@@ -12,11 +12,11 @@ _GOOD, _LITTLE = 2 / 3, 1 / 3
 _NOTED_OUTSIDE = 0.01
 _MUCH_OUTSIDE = 0.1
 _MANY_OFF = 0.1
-_OPENINGS = {
-    "good": "Good: the model passes the checks that these tables allow.",
-    "fair": "Fair: usable with care. Quote each answer with its likely range, not on its own.",
-    "poor": "Poor: the model misses many figures of its own tables.",
-    "untested": "Untested: these tables cannot show whether matching works on them.",
+GRADES = {
+    "good": "passes every check that the tables allow",
+    "fair": "usable, with its ranges; most real matching is here",
+    "poor": "misses its own tables or much of the population",
+    "untested": "the tables allow no test",
 }
 
 
@@ -36,32 +36,36 @@ def recovered(rebuilt: Sequence[Rebuilt]) -> float | None:
     return max(0.0, 1 - left / sum(beyond(found.independence, found.noise) for found in clear))
 
 
-def grade(
+def graded(
     is_fusion: bool,
     rebuilt: Sequence[Rebuilt],
     reproduced: Sequence[Reproduced],
     coverage: Sequence[Coverage],
-) -> Grade:
-    """The worst of what the checks show.
+) -> tuple[Grade, str]:
+    """The worst of what the checks show, and a sentence that gives it with its reasons.
 
     Hiding alone never gives "poor": age and sex cannot stand in for each other in any survey.
     """
-    share = recovered(rebuilt)
-    off = fmean([found.is_off for found in reproduced] or [0])
-    outside = max((found.outside for found in coverage), default=0)
-    if off > _MANY_OFF or outside > _MUCH_OUTSIDE:
-        return "poor"
+    share, off = recovered(rebuilt), sum(found.is_off for found in reproduced)
+    worst = max(coverage, key=lambda found: found.outside, default=Coverage("", 0, None, ""))
+    lacking = f"{worst.table} has no rows for {worst.outside:.0%} of the population"
+    missing = f"the model misses {off:,} of the {len(reproduced):,} figures checked in its tables"
+    if worst.outside > _MUCH_OUTSIDE:
+        return "poor", f"Poor: {lacking}."
+    if off > _MANY_OFF * len(reproduced):
+        return "poor", f"Poor: {missing}."
     if not reproduced or (is_fusion and share is None):
-        return "untested"
-    is_flawed = off or outside > _NOTED_OUTSIDE or (share is not None and share < _GOOD)
-    return "fair" if is_flawed else "good"
-
-
-def opening(found: Grade, coverage: Sequence[Coverage]) -> str:
-    for table in coverage:
-        if table.outside > _MUCH_OUTSIDE:
-            return f"Poor: {table.table} has no rows for {table.outside:.0%} of the population."
-    return _OPENINGS[found]
+        return "untested", "Untested: these tables cannot show whether matching works on them."
+    flaws = [missing] * bool(off) + [lacking] * (worst.outside > _NOTED_OUTSIDE)
+    if share is not None and share < _GOOD:
+        flaws.append(
+            f"the shared columns carry {'little' if share < _LITTLE else 'only part'} of the "
+            "relationships that could be tested, so linked figures may miss direct ties"
+        )
+    if not flaws:
+        return "good", "Good: the model passes the checks that these tables allow."
+    sound = "" if off else "the model agrees with each of its tables, but "
+    return "fair", f"Fair: {sound}{', and '.join(flaws)}. Quote each figure with its likely range."
 
 
 def on_hiding(rebuilt: Sequence[Rebuilt]) -> str:
@@ -79,16 +83,19 @@ def on_hiding(rebuilt: Sequence[Rebuilt]) -> str:
     independence = fmean(found.independence for found in rebuilt)
     worst = max(rebuilt, key=lambda found: found.error - found.noise)
     judgement = (
+        "A low figure is usual, since columns such as age and sex say little about one another. "
         "Real answers use every shared column, so this test is harsher than they are. It shows "
-        "how much matching misses when two columns are tied directly."
+        "what matching misses when two columns are tied directly, which is why linked figures "
+        "have wider ranges."
         if share < _LITTLE
         else "That is evidence about other relationships, not proof."
     )
     return (
-        f"With a shared column hidden, matching recovered {share:.0%} of known relationships. It "
-        f"misplaced {error:.1%} of people on average, against {independence:.1%} for treating the "
-        f"columns as unrelated, and {worst.error:.1%} for {worst.column} by {worst.hidden}, the "
-        f"worst. {judgement}"
+        "As a stress test, each shared column was hidden in turn, to see whether the others could "
+        f"stand in for it. They carried {share:.0%} of its relationships. {judgement} In the test, "
+        f"matching misplaced {error:.1%} of people on average, against {independence:.1%} for "
+        f"treating the columns as unrelated, and {worst.error:.1%} for {worst.column} by "
+        f"{worst.hidden}, the worst."
     )
 
 
@@ -124,8 +131,8 @@ def on_coverage(coverage: Sequence[Coverage]) -> Iterator[str]:
     for found in short:
         yield (
             f"{found.outside:.0%} of the population falls where {found.table} has no rows "
-            f"({found.lacks}). Answers about them are extrapolated: leave them out with `where` "
-            "or `given`."
+            f"({found.lacks}). Answers about them are extrapolated: leave them out of the fit "
+            "or of the question."
         )
     if not short:
         yield "Every table has rows at the levels of the shared columns where the population lies."

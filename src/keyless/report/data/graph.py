@@ -5,11 +5,7 @@ from dataclasses import dataclass
 from keyless.codebook import Codebook
 from keyless.core.network import Network, parents_first
 from keyless.core.provenance import Provenance
-from keyless.core.rows import Rows
-from keyless.learn.counts import count
-from keyless.validate.simulation import distance, unrelated
-
-_MOST_CELLS = 1 << 20
+from keyless.report.data.association import Association
 
 
 @dataclass(frozen=True)
@@ -18,8 +14,7 @@ class Graph:
 
     Attributes:
         homes: For each node, the place in `tables` of the one table that holds it, else None.
-        edges: (parent, child, strength), weakest first. Strength is the pair's distance from
-            independence, as a share of the greatest.
+        edges: (parent, child, strength), weakest first.
     """
 
     names: tuple[str, ...]
@@ -28,9 +23,10 @@ class Graph:
     edges: tuple[tuple[int, int, float], ...]
 
 
-def graph_of(codebook: Codebook, network: Network, provenance: Provenance, rows: Rows) -> Graph:
-    """Describe a network. `rows` are simulated from it."""
-    tables, sizes = tuple(provenance.tables), network.sizes
+def graph_of(
+    codebook: Codebook, network: Network, provenance: Provenance, association: Association
+) -> Graph:
+    tables = tuple(provenance.tables)
     bridges = {bridge.table for bridge in provenance.bridges}
 
     def home(column: int) -> int | None:
@@ -38,19 +34,13 @@ def graph_of(codebook: Codebook, network: Network, provenance: Provenance, rows:
         holders = [name for name in holders if name not in bridges] or holders
         return tables.index(holders[0]) if len(holders) == 1 else None
 
-    def strength(parent: int, child: int) -> float:
-        if sizes[parent] * sizes[child] > _MOST_CELLS:
-            return 0.0
-        shares = count(rows, sizes, [parent, child]) / len(rows)
-        return distance(shares, unrelated(shares))
-
     parents = dict(enumerate(node.parents for node in network.conditionals))
     order = parents_first(parents, lambda column: (home(column) is not None, home(column) or 0))
     places = {column: place for place, column in enumerate(order)}
-    edges = sorted((strength(*edge), *edge) for edge in network.edges)
+    edges = sorted((association(*edge), *edge) for edge in network.edges)
     return Graph(
         tuple(codebook.names[column] for column in order),
         tables,
         tuple(map(home, order)),
-        tuple((places[a], places[b], found / (edges[-1][0] or 1)) for found, a, b in edges),
+        tuple((places[a], places[b], found) for found, a, b in edges),
     )

@@ -1,67 +1,84 @@
-"use strict";
-const element = (id) => document.getElementById(id);
-const data = JSON.parse(element("pairs").textContent);
-const target = element("target");
-const by = element("by");
-const percent = (tenths) => `${(tenths / 10).toFixed(1)}%`;
+// The picker. A choice is { show, by, as }, in names and labels, so that its link outlives a refit.
+// It lives in the browser's history, and the dropdowns and the table are both drawn from there.
+const positionOf = new Map(Object.entries(data.columns).map(([position, column]) => [column.name, position]));
+const addressOf = (choice) => `#${new URLSearchParams(choice)}`;
 
-function added(parent, tag, text, className = "") {
-  const child = Object.assign(document.createElement(tag), { textContent: text, className });
-  return parent.appendChild(child);
+// The tables that two columns can make, by what the link calls them.
+function figuresOf(show, by) {
+  const [shares, mean] = [0, 1].map((isMean) => viewAt.get([positionOf.get(show), positionOf.get(by), isMean].join()));
+  const labels = shares ? data.columns[shares.topic[0]].labels : [];
+  const figures = labels.map((label, level) => [`share:${label}`, { view: shares, level, text: `share “${label}”` }]);
+  // Of two levels, one says it all.
+  if (labels.length > 2) figures.unshift(["shares", { view: shares, level: null, text: "all shares" }]);
+  else if (shares?.level) figures.reverse();
+  if (mean) figures.push(["mean", { view: mean, level: 0, text: "mean" }]);
+  return new Map(figures);
 }
 
-// A cell is its estimate, then how far the two ends of each range lie from it.
-function row(label, [estimate, ...reaches]) {
-  const line = element("row").content.firstElementChild.cloneNode(true);
-  const part = (name) => line.querySelector(`.${name}`);
-  const words = [];
-  part("label").textContent = label;
-  part("value").textContent = percent(estimate);
-  part("dot").style.left = percent(estimate);
-  ["likely", "ci", "bound"].forEach((name, place) => {
-    if (2 * place >= reaches.length) return part(name).remove();
-    const [low, high] = [estimate - reaches[2 * place], estimate + reaches[2 * place + 1]];
-    Object.assign(part(name).style, { left: percent(low), width: percent(high - low) });
-    const span = `${percent(low)} to ${percent(high)}`;
-    if (name === "likely") part("span").textContent = span;
-    words.push(`${part(name).dataset.words}: ${span}`);
-  });
-  part("track").title = words.join("\n");
-  return line;
+function choiceOf(view, level) {
+  const [target, by] = view.topic.slice(0, 2).map((column) => data.columns[column]);
+  return { show: target.name, by: by.name, as: view.topic[2] ? "mean" : `share:${target.labels[level]}` };
 }
 
-function show() {
+function display(choice) {
   const answer = element("answer");
-  answer.replaceChildren();
-  const found = data.answers[`${target.value},${by.value}`];
-  if (!found) return added(answer, "p", "Choose two different columns.");
-  const [packed, remarks, emptyGroups, error] = found;
-  const numbers = Array.from(packed, (c) => c.charCodeAt(0) - (c < "\x7f" ? 96 : 160));
-  const [levels, groups] = [data.labels[target.value], data.labels[by.value]];
-  const width = numbers.length / (levels.length * groups.length);
-  added(answer, "h3", `Shares of ${data.names[target.value]} by ${data.names[by.value]}`);
-  for (const remark of remarks) added(answer, "p", data.sentences[remark], "note");
-  if (error) {
-    const within = `within about ${Math.max(error, 0.1)} points in the smallest group`;
-    added(answer, "p", `The simulation is precise to ${within}; the ranges allow for it.`, "note");
+  const figures = figuresOf(choice.show, choice.by);
+  const as = figures.has(choice.as) ? choice.as : [...figures.keys()][0];
+  element("target").value = choice.show;
+  element("by").value = choice.by;
+  for (const option of element("by").options) {
+    option.disabled = ![choice.show, choice.by].includes(option.value) && !figuresOf(choice.show, option.value).size;
   }
-  groups.forEach((group, place) => {
-    if (emptyGroups.includes(place)) return;
-    added(answer, "h4", `${data.names[by.value]}: ${group}`);
-    levels.forEach((label, level) => {
-      const start = (place * levels.length + level) * width;
-      answer.append(row(label, numbers.slice(start, start + width)));
-    });
-  });
+  element("figure").replaceChildren(...[...figures].map(([key, { text }]) => new Option(text, key, false, key === as)));
+  answer.replaceChildren();
+  if (!as) {
+    const lacking = `This page does not hold ${choice.show} by ${choice.by}. Pick another pair, or ask whoever has the model.`;
+    return added(answer, "p", choice.show === choice.by ? "Choose two different columns." : lacking);
+  }
+  const { view, level } = figures.get(as);
+  const table = tableOf(view, level);
+  const heading = added(answer, "h3", `${table.title} `);
+  if (view.rows.length) added(heading, "span", view.basis, "basis");
+  drawFigure(added(answer, "figure"), table, addressOf({ ...choice, as }));
+  if (view.basis !== "observed") drawPairJoins(answer, view);
 }
 
-[target, by].forEach((select, place) => {
-  data.names.forEach((name, value) => select.add(new Option(name, value)));
-  select.value = data.start[place];
-  select.addEventListener("change", show);
-});
-element("swap").addEventListener("click", () => {
-  [target.value, by.value] = [by.value, target.value];
-  show();
-});
-show();
+function choose(show, by, as) {
+  const choice = { show, by, ...(as && { as }) };
+  history.pushState(choice, "", addressOf(choice));
+  arrive();
+}
+
+// An address of a section keeps the choice that was showing, so that Back can return to it.
+function arrive() {
+  const asked = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  const isLink = "show" in asked && "by" in asked;
+  const isNew = !history.state;
+  current = isLink ? asked : (history.state ?? current);
+  history.replaceState(current, "");
+  display(current);
+  if (isLink && isNew) element("explore").scrollIntoView();
+}
+
+let current = null;
+for (const figure of document.querySelectorAll("figure[data-topic]")) {
+  const [view, level] = [viewAt.get(figure.dataset.topic), Number(figure.dataset.level)];
+  drawFigure(figure, tableOf(view, level), addressOf(choiceOf(view, level)));
+  current ??= choiceOf(view, level);
+}
+if (data.views.length) {
+  const [target, by, figure] = ["target", "by", "figure"].map(element);
+  for (const select of [target, by]) {
+    const groups = new Map();
+    for (const { name, table } of Object.values(data.columns)) {
+      if (!groups.has(table)) groups.set(table, Object.assign(added(select, "optgroup"), { label: table }));
+      groups.get(table).append(new Option(name, name));
+    }
+  }
+  target.addEventListener("change", () => choose(target.value, by.value));
+  for (const select of [by, figure]) select.addEventListener("change", () => choose(target.value, by.value, figure.value));
+  element("swap").addEventListener("click", () => choose(by.value, target.value));
+  addEventListener("popstate", arrive);
+  current ??= choiceOf(data.views[0], data.views[0].level);
+  arrive();
+}

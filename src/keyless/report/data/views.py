@@ -1,0 +1,133 @@
+"""One column by another, for the reader to pick from. Each is the model's own answer."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import permutations
+from typing import NamedTuple
+
+import numpy as np
+
+from keyless._util.threads import parallel_map
+from keyless.codebook import Codebook
+from keyless.codebook.labels import label_key
+from keyless.codebook.ordinal import is_no_answer
+from keyless.core.network import Network
+from keyless.core.provenance import Provenance
+from keyless.query.ask import ask
+from keyless.query.asking import Asking
+from keyless.query.bases import is_thin
+from keyless.query.estimand import Estimand, Mean, Shares
+from keyless.query.result import Result
+from keyless.report.data.association import Association
+
+_MOST_COLUMNS = 40
+_MOST_LEVELS = 60
+# Counts bound the time and the size of the page, so that a model always gives the same one.
+_MOST_VIEWS = 520
+_MOST_DIFFERENCES = 160
+_MOST_CELLS = 60_000
+_LEAST_GROUP = 0.05
+
+
+class Topic(NamedTuple):
+    """The shares or the mean of one column, in each group of another."""
+
+    target: int
+    by: int
+    is_mean: bool
+
+
+@dataclass(frozen=True)
+class View:
+    """An answer, whose figures are (groups, levels); a mean has one level.
+
+    Attributes:
+        level: The one to speak of: the "yes" of two, or else that which varies most.
+        compared: The sizeable groups in which that level is highest and lowest, if there are two.
+        difference: The first of those less the second, if it was asked.
+    """
+
+    topic: Topic
+    answer: Result
+    level: int
+    compared: tuple[int, int] | None
+    difference: Result | None
+
+
+def all_views(
+    codebook: Codebook, network: Network, provenance: Provenance, association: Association
+) -> list[View]:
+    """Answer as many topics as fit the page, those that matter most first."""
+    topics = list(_offered(codebook, provenance, association))
+    asking = Asking(codebook, network, provenance)
+
+    def view(place: int) -> View:
+        topic = topics[place]
+        answer = ask(codebook, network, provenance, estimand_of(asking, topic), {}, True)
+        level = _telling_level(answer)
+        compared, difference = _extremes(answer, level), None
+        if compared and place < _MOST_DIFFERENCES:
+            groups = answer.columns[0]
+            first, second = (groups.labels[group] for group in compared)
+            difference = answer.difference(first, second, groups.name)
+        return View(topic, answer, level, compared, difference)
+
+    # One thread takes all the topics of a pair, so that they share their work.
+    by_pair = defaultdict(list)
+    for place, topic in enumerate(topics):
+        by_pair[frozenset((topic.target, topic.by))].append(place)
+    found = parallel_map(lambda places: list(map(view, places)), by_pair.values())
+    return [each for views in found for each in views]
+
+
+def estimand_of(asking: Asking, topic: Topic) -> Estimand:
+    if topic.is_mean:
+        return Mean(asking.question([topic.by], amounts=[topic.target]))
+    return Shares(asking.question([topic.by], [topic.target]))
+
+
+def _offered(
+    codebook: Codebook, provenance: Provenance, association: Association
+) -> Iterator[Topic]:
+    """Take what no one table could show and what is by a shared column, then the rest."""
+    sizes, shared = codebook.sizes, provenance.shared
+    turn = {c: place for origin in provenance.origins for place, c in enumerate(origin.columns)}
+    usable = [column for column, size in enumerate(sizes) if size <= _MOST_LEVELS]
+    columns = sorted(usable, key=lambda c: (c not in shared, turn.get(c, c)))[:_MOST_COLUMNS]
+
+    def rank(pair: tuple[int, int]) -> tuple[bool, float]:
+        is_held = any(held.issuperset(pair) for held in provenance.held.values())
+        return is_held and pair[1] not in shared, -association(*pair)
+
+    views, cells = _MOST_VIEWS, _MOST_CELLS
+    for target, by in sorted(permutations(sorted(columns), 2), key=rank):
+        column = codebook.columns[target]
+        # The bins of an amount are the model's own, so its mean stands for it.
+        for is_mean in [True] * column.numeric + [False] * (not (column.numeric and column.binned)):
+            size = sizes[by] * (1 if is_mean else sizes[target])
+            if views and size <= cells:
+                views, cells = views - 1, cells - size
+                yield Topic(target, by, is_mean)
+
+
+def _telling_level(answer: Result) -> int:
+    if answer.unit:
+        return 0
+    labels = answer.columns[1].labels
+    if len(labels) == 2:
+        return int(label_key(labels[0]) not in ("yes", "y", "true") and not is_no_answer(labels[1]))
+    estimates, groups = np.nan_to_num(answer.figures["estimate"]), answer.groups.ravel()
+    spread = groups @ np.abs(estimates - groups @ estimates)
+    return int(np.where(list(map(is_no_answer, labels)), -1, spread).argmax())
+
+
+def _extremes(answer: Result, level: int) -> tuple[int, int] | None:
+    groups, estimates = answer.groups.ravel(), answer.figures["estimate"][:, level]
+    is_usable = (groups >= min(_LEAST_GROUP, 0.4 / len(groups))) & ~np.isnan(estimates)
+    is_usable &= ~np.array(list(map(is_no_answer, answer.columns[0].labels)))
+    if answer.rows is not None:
+        is_usable &= ~is_thin(answer.rows.ravel())
+    usable = np.flatnonzero(is_usable if len(groups) > 2 else groups > 0)
+    ranked = usable[np.argsort(estimates[usable], kind="stable")].tolist()
+    return (ranked[-1], ranked[0]) if len(ranked) > 1 else None

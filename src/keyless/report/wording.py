@@ -1,0 +1,77 @@
+"""What a model holds as options and codes, in a reader's words."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+from keyless.codebook import Codebook, TableRecord
+from keyless.core.notes import Note
+
+_LIMITS = {">=": "{} or more", "<=": "{} or less", ">": "over {}", "<": "under {}", "!=": "not {}"}
+_LIMIT = re.compile(r"(>=|<=|!=|>|<)\s*(.+?)(?=\s*(?:,|&|\band\b)?\s*[<>]|$)")
+
+
+def series(items: Iterable[object], last: str = "and") -> str:
+    *most, final = [*map(str, items)] or [""]
+    return f"{', '.join(most)} {last} {final}" if most else final
+
+
+def conditions(record: TableRecord) -> str:
+    """A table's `where`, such as "age is 20 or more and sex is female"."""
+    return " and ".join(
+        f"{record.columns.get(name, name)} is {_condition(items)}"
+        for name, items in record.filtered_on.items()
+    )
+
+
+def _condition(items: list[str]) -> str:
+    def words(item: str) -> str:
+        limits = _LIMIT.findall(item) if _LIMIT.match(item) else []
+        return " and ".join(_LIMITS[sign].format(value) for sign, value in limits) or item
+
+    barred = [words(item) for item in items if item.startswith("!=")]
+    wanted = [item for item in items if not item.startswith("!=")]
+    # Two limits may enclose a range or lie on either side of one.
+    are_limits = len(wanted) == 2 and all(map(_LIMIT.match, wanted))
+    said = ", ".join(map(words, wanted[::-1])) if are_limits else series(map(words, wanted), "or")
+    return " and ".join(filter(None, [said, *barred]))
+
+
+def describing(codebook: Codebook) -> list[TableRecord]:
+    """The tables that say who the population is."""
+    names = codebook.calibrated_to or (codebook.population,)
+    return [table for table in codebook.tables if table.name in names] or list(codebook.tables)
+
+
+def population(codebook: Codebook) -> str:
+    """Who is described, such as "the population of census, only where sex is female"."""
+    tables = describing(codebook)
+    by_condition: dict[str, list[str]] = {}
+    for table in tables:
+        by_condition.setdefault(conditions(table), []).append(table.name)
+    parts = (
+        series(names) + f", only where {met}" * bool(met) for met, names in by_condition.items()
+    )
+    is_pooled = len(tables) > 1 and not (codebook.population or codebook.calibrated_to)
+    return f"the {'pooled ' * is_pooled}population of {', and of '.join(parts)}"
+
+
+def decisions(notes: Iterable[str], kind: str | None = None) -> Iterator[str]:
+    """The fit's notes of one kind, or else those that have no place of their own on the page."""
+    placed = ("relation", "rows_removed", "same_question", "left_out")
+    for note in notes:
+        own = note.kind if isinstance(note, Note) else "other"
+        if own == kind or (kind is None and own not in placed):
+            # A remedy is code on lines of its own, which the sentence before them introduces.
+            said, is_remedied, _ = note.partition("\n")
+            said = (said.rpartition(". ")[0] or said) if is_remedied else said
+            yield said.replace("<=", "≤").replace(">=", "≥").rstrip(".:") + "."
+
+
+def setting(value: object) -> str:
+    """An option's value, without brackets and quotes."""
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name} {setting(held)}" for name, held in value.items())
+    if isinstance(value, list | tuple):
+        is_nested = any(isinstance(item, list | tuple | Mapping) for item in value)
+        return (" / " if is_nested else ", ").join(map(setting, value))
+    return ("yes" if value else "no") if isinstance(value, bool) else str(value)
