@@ -5,7 +5,6 @@
 Tables of 200 rows or more are taken raw, in a seeded order, and cut to their first 5,000 rows and
 12 columns. Each is asked for a few shares and means by one column of labels, and groups of 50 rows
 or more are compared. Only complete columns are asked about, since the model speaks for everyone.
-A share's range counts as starting at 0 when it expects fewer than three rows.
 """
 
 import sys
@@ -59,10 +58,7 @@ def compared(model: kl.Model, rows: pl.DataFrame) -> Iterator[tuple[str, str, pl
                 cells = cells.join(
                     held.group_by("group", "level").len(), ["group", "level"], "left"
                 )
-                cells = cells.with_columns(
-                    own=pl.col("len").fill_null(0) / pl.col("rows"),
-                    ci_low=pl.col("ci_low") * (pl.col("estimate") * pl.col("rows") >= 3),
-                )
+                cells = cells.with_columns(own=pl.col("len").fill_null(0) / pl.col("rows"))
             else:
                 cells = cells.join(held.group_by("group").agg(own=pl.mean("value")), "group")
             is_wide = max(len(model.levels(name)) for name in (target, by) if name in labels)

@@ -118,7 +118,7 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
         (),
         recorded | {"version": VERSION},
         tallies(codebook, {name: filled[name] for name in layout.order}, blocks, settings.is_wide),
-        controls_of(network, blocks, rows, ruled | assembly.overruled),
+        controls_of(network, known, blocks, rows),
         published=tuple(assembly.published),
         area_variances=area_variances,
         dependence=measured(blocks, codebook.columns),

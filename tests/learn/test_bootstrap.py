@@ -1,10 +1,8 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 from keyless.core.network import Conditional, Network, Term
-from keyless.core.provenance import Origin
+from keyless.core.provenance import Origin, Provenance
 from keyless.core.rows import Rows
 from keyless.learn.bootstrap import parametric_bootstrap
 from keyless.learn.cells import expected
@@ -19,7 +17,7 @@ def test_a_logit_varies_by_its_parameters_however_its_terms_are_bundled(bundle):
     parts = [Conditional(tuple(effects[p : p + bundle])) for p in range(0, PARENTS, bundle)]
     logit = Conditional(tuple(Term(part.parents, part.expanded()) for part in parts))
     network = Network((*[Conditional((Term((), np.ones(LEVELS)),))] * PARENTS, logit))
-    provenance = SimpleNamespace(origin_of={PARENTS: Origin(("t",), (PARENTS,), (), SIZE)})
+    provenance = Provenance(origins=(Origin(("t",), (PARENTS,), (), SIZE),))
     rows = Rows(tuple(range(PARENTS)), random.integers(0, LEVELS, (PARENTS, 3000), np.int16))
 
     def shares(of):

@@ -105,7 +105,9 @@ class Numbers:
 
     def stretch(self, values: Floats) -> Floats:
         """Return (2, values): the positions at which each value starts and ends."""
-        return self.below(np.array([values, np.nextafter(values, np.inf)]))
+        # Searches run several times as fast on ascending values, of which many are often equal.
+        distinct, index = np.unique(values, return_inverse=True)
+        return self.below(np.array([distinct, np.nextafter(distinct, np.inf)]))[:, index]
 
     def middle(self, values: Floats) -> Floats:
         """Return the position in the middle of each value's stretch."""

@@ -37,6 +37,14 @@ def scatter(cells: Cells, values: Floats, out: Floats) -> None:
 
 
 @kernel
+def gather(cells: Cells, values: Floats, out: Floats) -> None:
+    """Add to each row the values of its cells."""
+    for row in range(cells.shape[0]):
+        for term in range(cells.shape[1]):
+            out[row] += values[cells[row, term]]
+
+
+@kernel
 def crossed(cells: Cells, term: int, features: Floats, mass: Floats, out: Floats) -> None:
     """Add the `features` of each row's cell in one term to its cells in that and earlier terms.
 

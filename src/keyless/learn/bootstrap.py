@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,39 +48,56 @@ def parametric_bootstrap(
     """
     published = set(provenance.calibrated.columns if provenance.calibrated else ())
     children = sorted(network.ancestry(wanted) & provenance.origin_of.keys() - published)
-    drawn = stand_ins(network)
+    kept = _kept(network, provenance)
 
     def varied(child: int) -> Conditional:
         random = np.random.default_rng([seed % 2**63, child])
         origin = provenance.origin_of[child]
-        return _varied(network, child, _as_sampled(network, child, drawn, origin), origin, random)
+        sampled = kept.get(child) or _as_sampled(network, child, origin)
+        if not network.conditionals[child].is_by_level:
+            kept[child] = sampled
+        return _varied(network, child, sampled, origin, random)
 
     nodes = dict(enumerate(network.conditionals))
     nodes |= zip(children, parallel_map(varied, children), strict=True)
     return replace(network, conditionals=tuple(nodes.values()))
 
 
-def _as_sampled(network: Network, child: int, drawn: Rows, origin: Origin) -> Rows:
-    """Weight rows of a child's parents to its table's size. `squares` holds their variance."""
+class _Sampled(NamedTuple):
+    """Rows of a child's parents, its expected counts in them, and each row's variance a count."""
+
+    rows: Rows
+    fitted: Floats
+    unit: Floats
+
+
+@lru_cache(maxsize=1)
+def _kept(network: Network, provenance: Provenance) -> dict[int, _Sampled]:
+    """Hold what is dear to compute and the same for every copy."""
+    return {}
+
+
+def _as_sampled(network: Network, child: int, origin: Origin) -> _Sampled:
+    """Weight the stand-ins for the population to the size of a child's table."""
     node, origin = network.conditionals[child], origin.answering([child])
     # Rows that differ in exact numbers cannot be merged, so fewer are used.
     count = min(_ROWS // (1 if node.is_by_level else 4), 20_000_000 // node.width)
-    mass, rows = np.full(count, origin.size / count), drawn.take(np.arange(count))
+    mass, rows = np.full(count, origin.size / count), stand_ins(network).take(np.arange(count))
     # Where the table is thin for the population, its counts are noisier than their size says.
     factors = (by[rows[column]] for column, by in origin.inflation.items())
     rows = replace(rows, weights=mass, squares=prod(factors, start=mass)).select(node.parents)
     # A sum of gamma counts is one too, so rows with the same parents can be merged.
-    return distinct(replace(rows, values={})) if node.is_by_level else rows
+    rows = distinct(replace(rows, values={})) if node.is_by_level else rows
+    assert rows.weights is not None and rows.squares is not None
+    unit = np.maximum(rows.squares / rows.weights, 1e-9)[:, None]
+    rows = replace(rows, squares=rows.weights)
+    return _Sampled(rows, fitted_counts(network, child, rows), unit)
 
 
 def _varied(
-    network: Network, child: int, rows: Rows, origin: Origin, random: np.random.Generator
+    network: Network, child: int, sampled: _Sampled, origin: Origin, random: np.random.Generator
 ) -> Conditional:
-    assert rows.weights is not None and rows.squares is not None
-    node, sizes = network.conditionals[child], network.sizes
-    unit = np.maximum(rows.squares / rows.weights, 1e-9)[:, None]
-    rows = replace(rows, squares=rows.weights)
-    fitted = fitted_counts(network, child, rows)
+    node, sizes, (rows, fitted, unit) = network.conditionals[child], network.sizes, sampled
     free = _free_groups(node, sizes, rows.effective_size)
     held = {*origin.given, *origin.columns}.intersection(node.parents)
     effects = {(p,): origin.design_effect([child], [p]) for p in sorted(held)}

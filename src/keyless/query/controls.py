@@ -104,26 +104,22 @@ def _shifted(means: Floats, shares: Floats, cells: Indices, targets: Floats) -> 
 
 def controls_of(
     network: Network,
-    blocks: Mapping[Block, RowForms],
+    known: Mapping[int, RowForms],
+    blocks: Collection[Block],
     read: Mapping[str, Rows],
-    overruled: Collection[int],
 ) -> tuple[Control, ...]:
-    """Return the margins of the columns whose rows stand for the population as they are.
+    """Return the margins of the `known` columns, whose rows stand for the population as they are.
 
-    The `overruled` are left out, since a rule of the user's or a published table sets them. So
-    are the means of a column with gaps, as its bins' own are those of the rows that answered.
+    The means of a column with gaps are left out, as its bins' own are of the rows that answered.
     """
     if network.goes_by_level(range(len(network.sizes))):
         return ()
     tables = {column: block.tables for block in blocks for column in block.columns}
     controls = []
-    for block, forms in blocks.items():
-        if forms.rows.full or any(tables[column] != block.tables for column in block.given):
-            continue
-        for column in sorted(set(block.columns).difference(overruled)):
-            counts = count(forms.rows, network.sizes, [column])
-            controls.append(Control((column,), (counts / counts.sum()).round(12)))
-            is_complete = all(read[name][column].min() >= 0 for name in block.tables)
-            if (numbers := network.partition(column).numbers) and is_complete:
-                controls.append(Control((column,), numbers.means, column))
+    for column, forms in known.items():
+        counts = count(forms.rows, network.sizes, [column])
+        controls.append(Control((column,), (counts / counts.sum()).round(12)))
+        is_complete = all(read[name][column].min() >= 0 for name in tables[column])
+        if (numbers := network.partition(column).numbers) and is_complete:
+            controls.append(Control((column,), numbers.means, column))
     return tuple(controls)

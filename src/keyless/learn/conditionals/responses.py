@@ -8,6 +8,7 @@ import numpy as np
 from keyless.core.ipf import Constraint, ipf
 from keyless.core.numbers import FEWEST
 from keyless.core.rows import Floats, Indices
+from keyless.kernels.odds import gather
 from keyless.learn.cells import Cells, odds_of
 from keyless.learn.conditionals.table import UNSEEN
 
@@ -105,8 +106,9 @@ class Gaussian:
         return type(self)(self.mass[index] * factors, *kept, self.variance)
 
     def after(self, cells: Cells, logits: Floats) -> Self:
-        added = logits[:, 0].take(cells.codes) @ np.ones((cells.codes.shape[1], 1))
-        return replace(self, fitted=self.fitted + added)
+        fitted = self.fitted.copy()
+        gather(cells.codes, np.ascontiguousarray(logits[:, 0]), fitted.reshape(-1))
+        return type(self)(self.mass, self.seen, self.counts, fitted, self.variance)
 
     def centred(self, tolerance: float = 1e-5) -> tuple[Self, Floats]:
         shift = (self.mass @ (self.seen - self.fitted) / self.mass.sum())[None]
