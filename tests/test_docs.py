@@ -39,3 +39,17 @@ def test_links_lead_to_files():
     ]
     assert [link for link in links if not link.exists()] == []
     assert set(PAGES[1:]) <= {link.resolve() for link in links}
+
+
+def test_links_lead_to_headings():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", text_of(page), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    broken = [
+        (page.name, target, anchor)
+        for page in PAGES
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", text_of(page))
+        if anchor not in anchors(page.parent / target if target else page)
+    ]
+    assert broken == []
