@@ -100,7 +100,7 @@ def _varied(
     node, sizes, (rows, fitted, unit) = network.conditionals[child], network.sizes, sampled
     free = _free_groups(node, sizes, rows.effective_size)
     held = {*origin.given, *origin.columns}.intersection(node.parents)
-    effects = {(p,): origin.design_effect([child], [p]) for p in sorted(held)}
+    effects: dict[Group, float] = {(p,): origin.design_effect([child], [p]) for p in sorted(held)}
     effects = {(): origin.design_effect([child]), **effects}
     least = min(effects.values())
     # Gamma counts have a count's mean and variance, and are never negative.
