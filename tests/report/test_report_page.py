@@ -10,6 +10,7 @@ import pytest
 import keyless as kl
 from keyless.cli import main
 from keyless.codebook import TableRecord
+from keyless.core.notes import Note
 from keyless.report import wording
 from keyless.report.data import views
 
@@ -113,6 +114,19 @@ def test_conditions_are_put_in_words(items, words):
     assert wording.conditions(record) == f"age is {words}"
 
 
+def test_decisions_are_told_without_their_code():
+    notes = [
+        "t: 'w' may be a weight. If so, set:\n  in Python: weight='w'",
+        "t: each row is a household; if its rows are persons, give it as_is=True",
+        Note("t: every row has a + b <= 24; so does every row drawn", "relation"),
+    ]
+    assert list(wording.decisions(notes)) == [
+        "t: 'w' may be a weight.",
+        "t: each row is a household.",
+    ]
+    assert list(wording.decisions(notes, "relation")) == [notes[2].replace("<=", "≤") + "."]
+
+
 def test_assumptions_and_published_margins_are_shown(tables, tmp_path):
     known = {
         "ages": kl.Table(pl.DataFrame({"age": [*"abcd"], "n": [1e5, 2e5, 3e5, 4e5]}), count="n"),
@@ -128,8 +142,8 @@ def test_assumptions_and_published_margins_are_shown(tables, tmp_path):
 
 def test_what_is_past_the_limits_is_named(hostile, tmp_path, monkeypatch):
     monkeypatch.setattr(views, "_MOST_COLUMNS", 2)
-    monkeypatch.setattr(views, "_MOST_VIEWS", 1)
-    assert "leaves out spend, and the weakest pairs" in read(hostile, tmp_path)
+    monkeypatch.setattr(views, "_MOST_WORK", 2)
+    assert "leaves out spend, and its least useful pairs" in read(hostile, tmp_path)
 
 
 def test_the_command_writes_beside_the_model_and_never_over_it(hostile, tmp_path, capsys):

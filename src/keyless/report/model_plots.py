@@ -1,7 +1,6 @@
 """Pictures of a model: what joins its tables, and its whole graph."""
 
 import textwrap
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure

@@ -39,7 +39,7 @@ def write_page(contents: Contents, path: PathLike, title: str | None) -> None:
     script = "\n".join((folder / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     page = templates.get_template("page.html").render(
         vars(contents),
-        title=title or " + ".join(table.name for table in contents.codebook.tables) or "A network",
+        title=title or _title([table.name for table in contents.codebook.tables]),
         look=look,
         wording=wording,
         grades=GRADES,
@@ -49,3 +49,8 @@ def write_page(contents: Contents, path: PathLike, title: str | None) -> None:
     )
     with replacing(path) as scratch:
         scratch.write_bytes(page.encode())
+
+
+def _title(tables: list[str]) -> str:
+    named = tables if len(tables) <= 4 else [*tables[:2], f"{len(tables) - 2} more tables"]
+    return " + ".join(named) or "A network"

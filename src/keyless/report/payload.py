@@ -8,10 +8,11 @@ import numpy as np
 from keyless.io.files.write import inert
 from keyless.query.result import Result, rows_text
 from keyless.report import look
+from keyless.report.data.across import stand_ins
 from keyless.report.data.contents import Contents
-from keyless.report.data.findings import stand_ins
 from keyless.report.data.joins import MOST_SHOWN
 from keyless.report.data.views import View
+from keyless.report.wording import difference_name
 
 # How an answer was computed, and what it does not list, are no matter for a reader.
 _UNSAID = ("simulated", "empty_groups")
@@ -68,7 +69,7 @@ def payload(contents: Contents) -> dict[str, Any]:
         }
         if difference:
             own = {"ranges": list(difference.shown_ranges), "cells": cells(difference)}
-            found["difference"] = own | {"groups": view.compared}
+            found["difference"] = own | {"groups": view.compared, "name": difference_name(view)}
         return found
 
     views = list(map(described, contents.views))
@@ -90,8 +91,9 @@ def payload(contents: Contents) -> dict[str, Any]:
 
 def _column(contents: Contents, position: int) -> dict[str, Any]:
     codebook, provenance, joins = contents.codebook, contents.provenance, contents.joins
-    column, origin = codebook.columns[position], provenance.origin_of.get(position)
-    table = next((end for end in joins.ends if origin and end.name == origin.tables[0]), None)
+    column = codebook.columns[position]
+    holders = (end for end in joins.ends if position in provenance.held[end.name])
+    table = max(holders, key=lambda end: len(end.strengths), default=None)
     strengths: dict[str, float | None] = {
         name: contents.association(position, codebook.position(name))
         for name in (table.strengths if table else ())

@@ -5,9 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from keyless.codebook import Codebook, TableRecord
 from keyless.core.notes import Note
+from keyless.report.data.views import View
 
 _LIMITS = {">=": "{} or more", "<=": "{} or less", ">": "over {}", "<": "under {}", "!=": "not {}"}
 _LIMIT = re.compile(r"(>=|<=|!=|>|<)\s*(.+?)(?=\s*(?:,|&|\band\b)?\s*[<>]|$)")
+# A closing clause that tells the analyst which option to set.
+_ADVICE = re.compile(r"[;.] [^;.]*\w=\S[^;]*$")
 
 
 def series(items: Iterable[object], last: str = "and") -> str:
@@ -55,6 +58,12 @@ def population(codebook: Codebook) -> str:
     return f"the {'pooled ' * is_pooled}population of {', and of '.join(parts)}"
 
 
+def difference_name(view: View) -> str:
+    """Shares differ by percentage points, and dates by days."""
+    unit = view.answer.unit
+    return "Difference" + ("" if unit == "number" else " in days" if unit else " in points")
+
+
 def decisions(notes: Iterable[str], kind: str | None = None) -> Iterator[str]:
     """The fit's notes of one kind, or else those that have no place of their own on the page."""
     placed = ("relation", "rows_removed", "same_question", "left_out")
@@ -64,6 +73,7 @@ def decisions(notes: Iterable[str], kind: str | None = None) -> Iterator[str]:
             # A remedy is code on lines of its own, which the sentence before them introduces.
             said, is_remedied, _ = note.partition("\n")
             said = (said.rpartition(". ")[0] or said) if is_remedied else said
+            said = _ADVICE.sub("", said)
             yield said.replace("<=", "≤").replace(">=", "≥").rstrip(".:") + "."
 
 

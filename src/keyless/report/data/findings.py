@@ -13,6 +13,7 @@ from keyless.prepare.names import meaning, words_of
 from keyless.query.asking import Asking
 from keyless.query.bases import is_thin
 from keyless.query.scenarios import scenarios
+from keyless.report.data.across import is_across, stand_ins
 from keyless.report.data.association import Association
 from keyless.report.data.views import View, estimand_of
 
@@ -85,28 +86,6 @@ def tipping(codebook: Codebook, network: Network, provenance: Provenance, view: 
     found = scenarios(codebook, network, provenance, estimand, {}, _CORRELATIONS, groups)
     point = list(found.tipping_points.values())[view.level]
     return Tipping(point, _CORRELATIONS[-1], next(iter(found.partial_correlations.items()), None))
-
-
-def is_across(provenance: Provenance, a: int, b: int) -> bool:
-    """Whether no table but a bridge holds both columns."""
-    bridges = {bridge.table for bridge in provenance.bridges}
-    return not any({a, b} <= held for name, held in provenance.held.items() if name not in bridges)
-
-
-def stand_ins(codebook: Codebook, provenance: Provenance) -> dict[frozenset[int], tuple[int, int]]:
-    """By a pair across tables: one of them, and its lookalike in the table of the other.
-
-    That table then seems to hold the very relationship that matching would only guess at.
-    """
-    return {
-        frozenset((column, other)): (column, twin)
-        for pair in codebook.lookalikes
-        for column, twin in (pair, pair[::-1])
-        for held in provenance.held.values()
-        if twin in held
-        for other in held
-        if is_across(provenance, column, other)
-    }
 
 
 def _namesakes(codebook: Codebook) -> Iterator[frozenset[int]]:

@@ -32,17 +32,23 @@ class Joins:
     ends: list[Joined]
 
 
+def real_tables(provenance: Provenance) -> dict[str, frozenset[int]]:
+    """Each table's columns, but for the rows that only stood in for published tables."""
+    made = provenance.calibrated.tables if provenance.calibrated else ()
+    return {name: columns for name, columns in provenance.held.items() if name not in made}
+
+
 def shared_columns(provenance: Provenance) -> list[int]:
     """The columns that two tables hold, bridges aside."""
     bridges = {bridge.table for bridge in provenance.bridges}
-    held = [columns for name, columns in provenance.held.items() if name not in bridges]
+    held = [columns for name, columns in real_tables(provenance).items() if name not in bridges]
     return [c for c in sorted(provenance.origin_of) if sum(c in columns for columns in held) > 1]
 
 
 def joins_of(codebook: Codebook, provenance: Provenance, association: Association) -> Joins:
     """A table's strength with a shared column is the mean of its own columns' strengths."""
     shared, ends = shared_columns(provenance), []
-    for home, (name, held) in enumerate(provenance.held.items()):
+    for home, (name, held) in enumerate(real_tables(provenance).items()):
         own = sorted(held.difference(shared))
         strengths = {
             codebook.names[column]: fmean(association(column, c) for c in own) if own else None

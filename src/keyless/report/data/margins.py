@@ -12,6 +12,7 @@ from keyless.core.rows import Floats
 from keyless.query.ask import ask
 from keyless.query.asking import Asking
 from keyless.query.estimand import Shares
+from keyless.report.data.joins import real_tables
 from keyless.validate.simulation import distance
 
 _MOST_LEVELS_COMPARED = 30
@@ -45,7 +46,7 @@ def comparisons(
         tables = {
             name: tally.margin(position) / (tally.margin(position).sum() or 1)
             for name, tally in provenance.tallies.items()
-            if position in tally.columns
+            if position in tally.columns and name in real_tables(provenance)
         }
         if len(tables) > 1:
             population = _shares(codebook, network, provenance, (position,))

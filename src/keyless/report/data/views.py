@@ -19,15 +19,18 @@ from keyless.query.asking import Asking
 from keyless.query.bases import is_thin
 from keyless.query.estimand import Estimand, Mean, Shares
 from keyless.query.result import Result
+from keyless.report.data.across import is_across, stand_ins
 from keyless.report.data.association import Association
 
 _MOST_COLUMNS = 40
 _MOST_LEVELS = 60
 # Counts bound the time and the size of the page, so that a model always gives the same one.
-_MOST_VIEWS = 520
-_MOST_DIFFERENCES = 160
+# A view takes longer the more columns there are, so the limit is on their product.
+_MOST_WORK = 14_000
+_MOST_DIFFERENCES = 130
 _MOST_CELLS = 60_000
 _LEAST_GROUP = 0.05
+_FAVOUR = 8
 
 
 class Topic(NamedTuple):
@@ -61,13 +64,15 @@ def all_views(
     """Answer as many topics as fit the page, those that matter most first."""
     topics = list(_offered(codebook, provenance, association))
     asking = Asking(codebook, network, provenance)
+    # Findings are chosen by their differences, so pairs across tables have theirs first.
+    ranked = sorted(topics, key=lambda topic: not is_across(provenance, topic.target, topic.by))
+    with_difference = set(ranked[:_MOST_DIFFERENCES])
 
-    def view(place: int) -> View:
-        topic = topics[place]
+    def view(topic: Topic) -> View:
         answer = ask(codebook, network, provenance, estimand_of(asking, topic), {}, True)
         level = _telling_level(answer)
         compared, difference = _extremes(answer, level), None
-        if compared and place < _MOST_DIFFERENCES:
+        if compared and topic in with_difference:
             groups = answer.columns[0]
             first, second = (groups.labels[group] for group in compared)
             difference = answer.difference(first, second, groups.name)
@@ -75,9 +80,9 @@ def all_views(
 
     # One thread takes all the topics of a pair, so that they share their work.
     by_pair = defaultdict(list)
-    for place, topic in enumerate(topics):
-        by_pair[frozenset((topic.target, topic.by))].append(place)
-    found = parallel_map(lambda places: list(map(view, places)), by_pair.values())
+    for topic in topics:
+        by_pair[frozenset((topic.target, topic.by))].append(topic)
+    found = parallel_map(lambda both: list(map(view, both)), by_pair.values())
     return [each for views in found for each in views]
 
 
@@ -90,17 +95,19 @@ def estimand_of(asking: Asking, topic: Topic) -> Estimand:
 def _offered(
     codebook: Codebook, provenance: Provenance, association: Association
 ) -> Iterator[Topic]:
-    """Take what no one table could show and what is by a shared column, then the rest."""
+    """Take the strongest pairs, favouring those across tables and those by a shared column."""
     sizes, shared = codebook.sizes, provenance.shared
     turn = {c: place for origin in provenance.origins for place, c in enumerate(origin.columns)}
     usable = [column for column, size in enumerate(sizes) if size <= _MOST_LEVELS]
     columns = sorted(usable, key=lambda c: (c not in shared, turn.get(c, c)))[:_MOST_COLUMNS]
 
-    def rank(pair: tuple[int, int]) -> tuple[bool, float]:
-        is_held = any(held.issuperset(pair) for held in provenance.held.values())
-        return is_held and pair[1] not in shared, -association(*pair)
+    doubted = stand_ins(codebook, provenance)
 
-    views, cells = _MOST_VIEWS, _MOST_CELLS
+    def rank(pair: tuple[int, int]) -> tuple[bool, float]:
+        is_favoured = pair[1] in shared or is_across(provenance, *pair)
+        return frozenset(pair) in doubted, -association(*pair) * (_FAVOUR if is_favoured else 1)
+
+    views, cells = _MOST_WORK // max(len(columns), 1), _MOST_CELLS
     for target, by in sorted(permutations(sorted(columns), 2), key=rank):
         column = codebook.columns[target]
         # The bins of an amount are the model's own, so its mean stands for it.

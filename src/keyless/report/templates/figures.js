@@ -37,7 +37,7 @@ function tableOf(view, level) {
   );
   const differences = (view.difference ? levels : []).map((each) => {
     const [first, second] = view.difference.groups.map((group) => by.labels[group]);
-    const label = `Difference${isMean ? "" : " in points"}: ${first} minus ${second}`;
+    const label = `${view.difference.name}: ${first} minus ${second}`;
     return { labels: named(label, each), ...cellOf(view.difference, each) };
   });
   const share = level === null ? `Shares of ${target.name}` : `Share with ${target.name} “${target.labels[level]}”`;
@@ -79,10 +79,15 @@ function drawTable(parent, table) {
     row.line = line;
     for (const label of line.labels) added(row, "th", label).scope = "row";
     const estimate = added(row, "td", line.estimate.text, "number estimate");
-    const spans = view.ranges.map((name) => line[name]?.map((end) => end.text).join(" to "));
+    const texts = [...view.ranges.map((name) => line[name]?.map((end) => end.text)), line.rows && [line.rows]];
     headings.forEach((name, n) => {
-      const text = n < spans.length ? spans[n] : line.rows;
-      added(row, "td", text ?? "", "number").dataset.heading = text ? name : "";
+      const cell = added(row, "td", "", "number");
+      cell.dataset.heading = texts[n] ? name : "";
+      // A range may wrap, but not inside a date or after a sign.
+      texts[n]?.forEach((text, end) => {
+        if (end) cell.append(" to ");
+        added(cell, "span", text);
+      });
     });
     return estimate;
   };
