@@ -138,7 +138,7 @@ def test_rows_selected_by_hand_paste_as_a_table_too(page):
     page.execute_script("""
         document.activeElement.blur();
         const [one, two] = document.querySelectorAll("#answer tbody tr");
-        getSelection().setBaseAndExtent(one.cells[0].firstChild, 0, two.cells[2].firstChild, 2);
+        getSelection().setBaseAndExtent(one.cells[0].firstChild, 0, two.cells[2], 1);
     """)
     ActionChains(page).key_down(Keys.CONTROL).send_keys("c").key_up(Keys.CONTROL).perform()
     rows, _ = pasted(page)

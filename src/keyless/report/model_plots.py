@@ -1,6 +1,7 @@
 """Pictures of a model: what joins its tables, and its whole graph."""
 
 import textwrap
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -72,7 +73,11 @@ def _plot_joins(joins: Joins, path: PathLike | None) -> Figure:
         held = [end for side in sides for end in side if end.strengths.get(name) is not None]
         for place, end in enumerate(held):
             below = 28 * (place - (len(held) - 1) / 2), -27 - 6 * (len(name) > _BOX_WIDTH)
-            look = TEXT | {"color": table_colour(end.home), "size": 9, "weight": "bold"}
+            look: dict[str, Any] = TEXT | {
+                "color": table_colour(end.home),
+                "size": 9,
+                "weight": "bold",
+            }
             text = f"{end.strengths[name]:.2f}"
             axes.annotate(text, (0, y), below, textcoords="offset points", ha="center", **look)
     axes.set(xlim=(-1.1, 1.1), ylim=(1, 0))

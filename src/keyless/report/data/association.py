@@ -24,7 +24,7 @@ def association_in(rows: Rows, sizes: Sequence[int]) -> Association:
             return 0.0
         shares = count(rows, sizes, [a, b]) / len(rows)
         expected = unrelated(shares)
-        free = [np.count_nonzero(shares.sum(axis)) - 1 for axis in (0, 1)]
+        free = [int(np.count_nonzero(shares.sum(axis))) - 1 for axis in (0, 1)]
         gap = ((shares - expected) ** 2 / np.maximum(expected, 1e-300)).sum()
         return float(np.sqrt(max(gap - free[0] * free[1] / len(rows), 0) / max(min(free), 1)))
 
