@@ -19,6 +19,8 @@ from keyless.learn.conditionals.effects import Effects
 LOOSENING = 5
 """What is best for one effect alone shrinks a link, which multiplies several, many times over."""
 
+_LEVELS_PRIOR_WEIGHT = 2.0
+
 
 @dataclass(frozen=True)
 class Posterior:
@@ -129,9 +131,8 @@ class GaussianPrior:
         prior = inverse @ self._level_prior @ inverse.T
         scatter = posterior.mean.T @ posterior.mean
         prior *= (scatter.trace() + 1e-3) / (determined @ prior.diagonal() + 1e-3)
-        # The prior counts as one determined effect.
-        weight = np.sqrt(determined + 1)
-        whitened = (scatter + prior) / np.outer(weight, weight)
+        weight = np.sqrt(determined + _LEVELS_PRIOR_WEIGHT)
+        whitened = (scatter + _LEVELS_PRIOR_WEIGHT * prior) / np.outer(weight, weight)
         levels = posterior.right @ whitened @ posterior.right.T
         # The scale belongs to the components' variances.
         self.levels = levels * (self.levels.trace() / levels.trace()) + 1e-6 * np.eye(len(levels))
