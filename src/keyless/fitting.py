@@ -106,7 +106,7 @@ def _fit(tables: Any, options: Mapping[str, Any]) -> Model:
     areas = area_predictors(codebook, rows) if settings.is_wide else {}
     network, area_variances = with_areas(network, blocks, areas, codebook)
     ruled = {c for rule in (*settings.rules, *(r.weights for r in stated.values())) for c in rule}
-    known = population_rows(blocks, ruled | assembly.overruled)
+    known = population_rows(blocks, ruled.union(assembly.overruled, gains))
     network = assembly.imposed(with_own_margins(network, known) if settings.is_wide else network)
     recorded = json.loads(json.dumps(options, default=str, sort_keys=True), parse_constant=str)
     provenance = Provenance(

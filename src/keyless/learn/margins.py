@@ -39,13 +39,14 @@ def population_rows(
 ) -> dict[int, RowForms]:
     """Return the rows of each column whose table stands for the population as it is.
 
-    The `overruled` are left out, since a rule of the user's or a published table sets them.
+    The `overruled` are left out, since a rule of the user's, a published table or the counts of
+    a table too large to hold set them.
     """
     tables = {column: block.tables for block in blocks for column in block.columns}
     return {
         column: forms
         for block, forms in blocks.items()
-        if not forms.rows.full and all(tables[given] == block.tables for given in block.given)
+        if all(tables[given] == block.tables for given in block.given)
         for column in sorted(set(block.columns).difference(overruled))
     }
 
