@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import islice, permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -26,8 +26,8 @@ _MOST_COLUMNS = 40
 _MOST_LEVELS = 60
 # Counts bound the time and the size of the page, so that a model always gives the same one.
 # A view takes longer the more columns there are, so the limit is on their product.
-_MOST_WORK = 14_000
-_MOST_DIFFERENCES = 130
+_MOST_WORK = 11_000
+_VIEWS_PER_DIFFERENCE = 3
 _MOST_CELLS = 60_000
 _LEAST_GROUP = 0.05
 _FAVOUR = 8
@@ -62,11 +62,12 @@ def all_views(
     codebook: Codebook, network: Network, provenance: Provenance, association: Association
 ) -> list[View]:
     """Answer as many topics as fit the page, those that matter most first."""
-    topics = list(_offered(codebook, provenance, association))
+    most = _MOST_WORK // min(len(codebook.columns), _MOST_COLUMNS)
+    topics = list(islice(_offered(codebook, provenance, association), most))
     asking = Asking(codebook, network, provenance)
     # Findings are chosen by their differences, so pairs across tables have theirs first.
     ranked = sorted(topics, key=lambda topic: not is_across(provenance, topic.target, topic.by))
-    with_difference = set(ranked[:_MOST_DIFFERENCES])
+    with_difference = set(ranked[: most // _VIEWS_PER_DIFFERENCE])
 
     def view(topic: Topic) -> View:
         answer = ask(codebook, network, provenance, estimand_of(asking, topic), {}, True)
@@ -107,14 +108,14 @@ def _offered(
         is_favoured = pair[1] in shared or is_across(provenance, *pair)
         return frozenset(pair) in doubted, -association(*pair) * (_FAVOUR if is_favoured else 1)
 
-    views, cells = _MOST_WORK // max(len(columns), 1), _MOST_CELLS
+    cells = _MOST_CELLS
     for target, by in sorted(permutations(sorted(columns), 2), key=rank):
         column = codebook.columns[target]
         # The bins of an amount are the model's own, so its mean stands for it.
         for is_mean in [True] * column.numeric + [False] * (not (column.numeric and column.binned)):
             size = sizes[by] * (1 if is_mean else sizes[target])
-            if views and size <= cells:
-                views, cells = views - 1, cells - size
+            if size <= cells:
+                cells -= size
                 yield Topic(target, by, is_mean)
 
 
