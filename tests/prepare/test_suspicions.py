@@ -217,6 +217,23 @@ def test_a_question_that_was_not_asked_is_never_filled_in(rng, tmp_path):
     assert (drawn["landlord"].isna() == (tenure == "own")).mean() > 0.99
 
 
+def test_those_who_were_not_asked_have_no_figure(rng):
+    tenure, age = rng.choice(["own", "rent"], N), rng.integers(0, 80, N)
+    rent = blanked(rng.normal(800, 90, N).round(), tenure == "own")
+    pay = blanked(rng.normal(2000, 300, N).round(), age < 16)
+    landlord = blanked(rng.choice(["council", "private"], N), tenure == "own")
+    model = kl.fit(frame(tenure=tenure, age=age, rent=rent, pay=pay, landlord=landlord))
+    assert set(model.mean("rent", by="landlord").to_polars()["landlord"]) == {"council", "private"}
+    means, totals = (ask("rent", by="tenure").to_polars() for ask in (model.mean, model.total))
+    assert means["tenure"].to_list() == ["rent"]
+    assert means["estimate"][0] == pytest.approx(rent.mean(), rel=0.01)
+    assert totals["estimate"].sum() == pytest.approx(rent.sum(), rel=0.01)
+    medians = model.quantile("pay", 0.5, by="age", groups={"age": [10, 40]}).to_polars()
+    assert medians["estimate"].to_list() == pytest.approx([2000, 2000], rel=0.03)
+    with pytest.raises(kl.QuestionError, match="was not asked"):
+        model.mean("rent", {"tenure": "own"})
+
+
 def test_a_chain_of_filters(rng):
     aware, tried, repeat = rng.random((3, N)) < 0.6
     words = np.array(["no", "yes"])

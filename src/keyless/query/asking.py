@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 
+import numpy as np
+
 from keyless._util.threads import cached
-from keyless.codebook import Codebook
+from keyless.codebook import Codebook, Column
 from keyless.codebook.column import items_of
-from keyless.codebook.condition import Condition
+from keyless.codebook.condition import Condition, of_levels
+from keyless.codebook.ordinal import NOT_ASKED
 from keyless.core.network import Network
 from keyless.core.provenance import Provenance
 from keyless.errors import QuestionError, listed
@@ -105,10 +108,41 @@ class Asking:
             name = self.codebook.names[twice[0]]
             raise QuestionError(f"{name!r} is asked for twice. Name it once.", column=name)
         groups = {c: found for c, found in self.groupings.items() if c in (*by, *targets)}
+        conditions = self._among_asked(amounts, by)
         return Question.of(
-            self.codebook, self.network, by, targets, amounts, self.conditions, groups, is_fine
+            self.codebook, self.network, by, targets, amounts, conditions, groups, is_fine
         )
+
+    def _among_asked(self, amounts: Sequence[int], by: Sequence[int]) -> dict[int, Condition]:
+        """Narrow the conditions to those who were asked for the amounts, where a filter is named.
+
+        The network leaves the others a vanishing chance of a number, which would still have a mean.
+        """
+        conditions, columns = dict(self.conditions), self.codebook.columns
+        for amount in amounts:
+            if sum(amount in held for held in self.provenance.held.values()) > 1:
+                continue  # One table may have asked those whom another skipped.
+            for named in (*by, *conditions):
+                if not (levels := _unasked_levels(columns[amount], named, columns[named])):
+                    continue
+                asked = ~of_levels(columns[named], np.isin(range(columns[named].size), levels))
+                conditions[named] = asked & conditions.get(named, asked)
+                if not conditions[named].shares.any():
+                    raise QuestionError(
+                        f"There is no answer: {columns[amount].name!r} was not asked of those "
+                        f"people. Loosen the condition on {columns[named].name!r}.",
+                        column=columns[amount].name,
+                    )
+        return conditions
 
     @cached
     def _groups(self) -> dict[int, object]:
         return {self.codebook.position(name): how for name, how in (self.groups or {}).items()}
+
+
+def _unasked_levels(question: Column, position: int, column: Column) -> tuple[int, ...]:
+    """Return the levels of a filter, or of a question behind the same filters, that skip one."""
+    skips = question.skipped_by
+    is_behind = all({*levels} <= {*skips.get(c, ())} for c, levels in column.skipped_by.items())
+    own = (column.labels.index(NOT_ASKED),) if column.skipped_by and is_behind else ()
+    return (*skips.get(position, ()), *own)
