@@ -7,10 +7,12 @@ import keyless as kl
 from keyless.cli import main
 
 
-def test_exported_files_hold_the_fitted_model(tmp_path, monkeypatch, capsys):
+# Exact numbers are averaged within their bins on the way out.
+@pytest.mark.parametrize(("bins", "tolerance"), [(10, 1e-6), (None, 0.003)])
+def test_exported_files_hold_the_fitted_model(bins, tolerance, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     tables = {name: kl.demo_tables()[name] for name in ("earnings", "smoking")}
-    model = kl.fit(tables, population="earnings")
+    model = kl.fit(tables, population="earnings", bins=bins)
     model.save("us.keyless")
     statuses = [main(["export", "us.keyless", "-o", f"us.{end}"]) for end in ("bif", "dot", "png")]
     assert statuses == [0, 0, 1]
@@ -21,5 +23,5 @@ def test_exported_files_hold_the_fitted_model(tmp_path, monkeypatch, capsys):
     theirs = pyagrum.getPosterior(
         pyagrum.loadBN("us.bif"), evs={"region": "south"}, target="smoker"
     )
-    assert theirs.toarray() == pytest.approx(ours["estimate"].to_numpy(), abs=1e-6)
+    assert theirs.toarray() == pytest.approx(ours["estimate"].to_numpy(), abs=tolerance)
     assert kl.read_bif("us.bif").levels("wage") == model.levels("wage")

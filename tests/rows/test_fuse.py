@@ -59,7 +59,9 @@ def test_a_pickled_job_gives_the_same_draws_in_any_batches(monkeypatch):
     whole = model().fuse(CUSTOMERS, seed=3).select("education", "income")
     monkeypatch.setenv("KEYLESS_THREADS", "1")
     incoming = receive(model().codebook, CUSTOMERS, "refuse")
-    (job,) = fusions(model().network, None, incoming, columns_to_draw(incoming, None), 1, 3)
+    (job,) = fusions(
+        model().network, model().provenance, incoming, columns_to_draw(incoming, None), 1, 3
+    )
     job = pickle.loads(pickle.dumps(job))
     parts = [job(CUSTOMERS[keys], keys) for keys in np.array_split(np.arange(2000), 7)]
     assert pl.concat(parts).equals(whole)

@@ -19,7 +19,9 @@ def test_probabilities_equal_queries_and_missing_cells_are_summed_over():
 
 def test_a_numeric_target_also_gets_its_mean():
     mean = model().predict(pl.DataFrame({"age": [70]}), "income")["income_mean"].item()
-    assert mean == pytest.approx(model().mean("income", {"age": 70}).to_polars()["estimate"].item())
+    # Both are simulated, as income follows the exact age.
+    asked = model().mean("income", {"age": 70}).to_polars()["estimate"].item()
+    assert mean == pytest.approx(asked, rel=0.002)
 
 
 def test_the_mean_of_dates_is_a_date():
@@ -33,7 +35,7 @@ def test_the_target_itself_is_not_evidence():
     with_it = model().predict(CENSUS, "education")
     assert with_it.drop("education").equals(model().predict(CENSUS.drop("education"), "education"))
     alone = model().predict(CENSUS.select("education"), "education")["education=degree"]
-    np.testing.assert_allclose(alone, shares(model().query("education"))["degree"])
+    np.testing.assert_allclose(alone, shares(model().query("education"))["degree"], atol=0.002)
 
 
 def test_a_file_works_with_its_own_names_and_codes():

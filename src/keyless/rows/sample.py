@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
 import polars as pl
 
 from keyless._util.threads import cached
@@ -19,7 +18,6 @@ from keyless.infer.premultiply import premultiply
 from keyless.infer.rejection import Rejection
 from keyless.io.memory import map_columns
 from keyless.options.checks import whole_number
-from keyless.rows.checks import check_fits
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,16 +69,3 @@ def sampling(
         )
     masks = {c: (met.partition, met.mask(met.partition)) for c, met in conditions.items()}
     return Sampling(codebook, premultiply(network), masks, whole_number("seed", seed, 0))
-
-
-def sample(
-    codebook: Codebook,
-    network: Network,
-    n: int,
-    *,
-    given: Mapping[str, object] | None = None,
-    seed: int = 0,
-) -> pl.DataFrame:
-    """Return `n` independent rows of the population that meet the conditions in `given`."""
-    check_fits(whole_number("n", n, 0), len(codebook.columns), "sample")
-    return sampling(codebook, network, given, seed)(np.arange(n))

@@ -159,7 +159,7 @@ class Design:
 
     def _large_groups(self, response: Response) -> list[Group]:
         """List the groups of columns whose every cell might need an effect, likeliest first."""
-        columns, size = self.columns, response.mass.sum()
+        columns, size = self.columns, float(response.mass.sum())
         grids = [self.splines[column].grid for column in columns if column in self.splines]
         links = [column for column in columns if column in self.shared]
         leading = (links or columns)[:_MOST_INTERACTING]
