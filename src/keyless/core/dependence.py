@@ -32,15 +32,15 @@ class Calibration(NamedTuple):
         doubt: The standard deviation of that multiple.
     """
 
-    scale: float = 0.36
-    power: float = 0.53
-    growth: float = 0.31
-    shared: float = 0.012
-    floor: float = 0.00018
-    trend: float = 0.036
-    alone: float = 0.018
-    lean: float = 3.9
-    doubt: float = 0.42
+    scale: float = 0.39
+    power: float = 0.56
+    growth: float = 0.3
+    shared: float = 0.014
+    floor: float = 0.00029
+    trend: float = 0.03
+    alone: float = 0.024
+    lean: float = 3.8
+    doubt: float = 1.2
 
     @property
     def usual(self) -> float:

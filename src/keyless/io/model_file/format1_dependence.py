@@ -13,8 +13,8 @@ from keyless.core.dependence import CALIBRATION, Dependence, Directions, Tie, Ti
 from keyless.core.provenance import Crosstabs, Origin, Provenance
 from keyless.core.rows import Floats
 
-_USUAL, _SCALE, _TABLE_POWER = 0.08, 0.915 / 1.96, 0.7
-_LINK_SHARE = 0.62
+_USUAL, _SCALE, _TABLE_POWER = 0.08, 0.5135, 0.7
+_LINK_SHARE = 0.55
 _MOST_LEVELS = 64
 
 

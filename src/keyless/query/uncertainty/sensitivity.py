@@ -13,7 +13,7 @@ import numpy as np
 
 from keyless.core.dependence import CALIBRATION, Dependence
 from keyless.core.rows import Floats
-from keyless.query.estimand import Estimand, Influence, Interval
+from keyless.query.estimand import Z95, Estimand, Influence, Interval
 from keyless.query.question import Question, Total, product
 from keyless.query.tabulation import Tabulation
 from keyless.query.uncertainty.cells import MatchingCells
@@ -21,6 +21,9 @@ from keyless.query.uncertainty.cells import MatchingCells
 # A tie is made between levels. Inside them, as in the tail of an amount, it goes on the same way,
 # by up to this multiple of its own move, times the share of the spread that lies inside levels.
 _BEYOND_LEVELS = 1.7
+# A guess counts only as far as the tables show such dependence among their own columns: the range
+# leans by at most this many of its half-widths, and keeps this part of one on its other side.
+_MOST_LEAN, _LEAST_SIDE = 2, 0.15
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,11 @@ def likely_moves(
     variance: Floats, guess: Floats, z: float, lean: float, doubt: float
 ) -> tuple[Floats, Floats]:
     """Return how far down and up an answer may lie from that with no hidden dependence."""
-    half = z * np.sqrt(variance + (doubt * guess) ** 2)
-    return np.maximum(half - lean * guess, 0), np.maximum(half + lean * guess, 0)
+    most = _MOST_LEAN * Z95 * np.sqrt(variance) / lean
+    guess = most * np.tanh(guess / (most + 1e-300))
+    half, shift = np.sqrt(variance + (doubt * guess) ** 2), lean * guess / Z95
+    down, up = (z * np.maximum(half + way * shift, _LEAST_SIDE * half) for way in (-1, 1))
+    return down, up
 
 
 def exposures(
