@@ -232,6 +232,8 @@ def test_those_who_were_not_asked_have_no_figure(rng):
     assert medians["estimate"].to_list() == pytest.approx([2000, 2000], rel=0.03)
     with pytest.raises(kl.QuestionError, match="was not asked"):
         model.mean("rent", {"tenure": "own"})
+    predicted = model.predict(pl.DataFrame({"tenure": ["own", "rent"]}), "rent")["rent_mean"]
+    assert predicted.to_list() == [None, pytest.approx(rent.mean(), rel=0.01)]
 
 
 def test_a_chain_of_filters(rng):

@@ -149,8 +149,9 @@ class SimulationEngine(LevelEngine):
         if summed is not None:
             mass = particles.shares(summed, self.partition(summed))
         weights = np.ones(len(index)) if weights is None else weights
-        for total, by in zip(sums, [1, *(rows.values[c] for c in amounts)], strict=True):
-            tally(index, np.nan_to_num(weights * by), mass, total)
+        weighted = [weights, *(weights * rows.values[c] for c in amounts)]
+        for total, by in zip(sums, weighted, strict=True):
+            tally(index, np.nan_to_num(by), mass, total)
         sums = sums.reshape(-1, cells, *(len(self.partition(column)) for column in order))
         sums = sums.transpose(0, 1, *(2 + order.index(column) for column in columns))
         means = {

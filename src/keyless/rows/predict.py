@@ -22,6 +22,9 @@ from keyless.prepare.encode import Encoder
 from keyless.rows.checks import refuse_impossible
 from keyless.rows.incoming import Incoming, free_names, receive
 
+# The learner leaves a vanishing chance, not zero, to what never happens, as an owner's rent.
+_RULED_OUT = 1e-9
+
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
@@ -41,8 +44,8 @@ class Prediction:
         made = [pl.Series(values) for values in shares]
         if column.numeric:
             # A level of words, such as "missing", has no part in the mean.
-            with np.errstate(invalid="ignore"):
-                means = totals / shares[: len(column.spans)].sum(axis=0)
+            numbered = shares[: len(column.spans)].sum(axis=0)
+            means = totals / np.where(numbered > _RULED_OUT, numbered, np.nan)
             made.append(_mean_values(self._controlled(rows, means), column.unit))
         return pl.DataFrame(dict(zip(self.names, made, strict=True)))
 

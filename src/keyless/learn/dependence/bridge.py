@@ -1,6 +1,6 @@
 """Reading, from a table that closes a cycle, the dependence that the shared columns miss."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -37,7 +37,7 @@ def with_bridges(
     provenance: Provenance,
     tables: Mapping[str, Rows],
     bridges: Mapping[str, Sequence[Edge]],
-    forbidden: Sequence[Edge],
+    forbidden: Collection[Edge],
 ) -> Provenance:
     """Update the dependence by the complete rows of some bridges, each for the pairs it closes."""
     dependence = provenance.dependence
