@@ -31,6 +31,10 @@ PINNED = FIXTURES / "model-schema.txt"
 RICH = FIXTURES / "format1-rich" / "model.keyless"
 RECORDED = json.loads(RICH.with_name("answers.json").read_text())
 
+# Release 0.2.0 did the same with amounts, a sum, households, strata, a bridge and published counts.
+FORMAT_2 = FIXTURES / "format2" / "model.keyless"
+RECORDED_2 = json.loads(FORMAT_2.with_name("answers.json").read_text())
+
 
 @pytest.fixture(scope="module")
 def resaved(tmp_path_factory):
@@ -102,6 +106,25 @@ def test_an_old_model_predicts_what_it_predicted(old_model, asked):
     predicted = old_model.predict(pl.DataFrame(asked["rows"]), asked["target"])
     for name, values in asked["predicted"].items():
         assert predicted[name].to_list() == pytest.approx(values, abs=1e-9)
+
+
+@pytest.mark.parametrize("asked", RECORDED_2["questions"], ids=lambda q: str(q["arguments"]))
+def test_a_model_of_format_2_gives_the_answers_that_it_gave(asked):
+    answer = getattr(kl.load(FORMAT_2), asked["call"])(**asked["arguments"])
+    now, then = answer.to_dict(), asked["answer"]
+    assert answer.basis == asked["basis"]
+    # Amounts are simulated, so the last digits may differ between machines.
+    allowed = 0.1 * np.subtract(then["ci_high"], then["ci_low"]) + 1e-6
+    for name in ("estimate", "ci_low", "ci_high"):
+        assert (abs(np.subtract(now[name], then[name])) <= allowed).all(), name
+
+
+def test_a_model_of_format_2_keeps_its_sums_and_households():
+    model = kl.load(FORMAT_2)
+    people = pl.DataFrame({"home": np.arange(200) // 2, "age": np.arange(200) % 60 + 20})
+    fused = model.fuse(people)
+    assert (fused["food"] + fused["other"] == fused["spending"]).all()
+    assert fused.select("home", "tenure").n_unique() == 100
 
 
 def test_a_model_keeps_its_bytes_through_loading_and_saving(resaved, tmp_path):
