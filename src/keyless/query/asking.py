@@ -57,8 +57,9 @@ class Asking:
 
         def meant(name: str, wanted: object) -> object:
             sets = self._groups.get(self.codebook.position(name))
-            is_named = isinstance(sets, Mapping) and isinstance(wanted, str)
-            return sets.get(wanted, wanted) if is_named and isinstance(sets, Mapping) else wanted
+            if isinstance(sets, Mapping) and isinstance(wanted, str):
+                return sets.get(wanted, wanted)
+            return wanted
 
         if isinstance(given, Mapping):
             given = {name: meant(name, wanted) for name, wanted in given.items()}
