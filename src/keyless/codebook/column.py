@@ -89,17 +89,19 @@ class Column:
 
     def level(self, label: object) -> int | None:
         """Return the level with this label, forgiving case, spacing and `1.0` for `1`."""
-        exact, folded = self._levels
-        found = exact.get(label if isinstance(label, str) else "")
-        return folded.get(label_key(label)) if found is None else found
+        found = self._levels.get(label if isinstance(label, str) else "")
+        return self._levels_by_key.get(label_key(label)) if found is None else found
 
     @cached
-    def _levels(self) -> tuple[dict[str, int], dict[str, int]]:
-        exact = {label: level for level, label in enumerate(self.labels)}
-        folded = {label_key(label): level for label, level in reversed(exact.items())}
+    def _levels(self) -> dict[str, int]:
+        return {label: level for level, label in enumerate(self.labels)}
+
+    @cached
+    def _levels_by_key(self) -> dict[str, int]:
+        folded = {label_key(label): level for label, level in reversed(self._levels.items())}
         if self.boolean:
             folded |= {"0": folded["false"], "1": folded["true"]}
-        return exact, folded
+        return folded
 
     @cached
     def boolean(self) -> bool:

@@ -42,13 +42,14 @@ def label_text(value: object) -> str:
     """Write a cell's value as a label."""
     if isinstance(value, str):
         return " ".join(unicodedata.normalize("NFC", value).split())
+    if isinstance(value, float):
+        return str(int(value)) if value.is_integer() and abs(value) < 1e18 else f"{value:.15g}"
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, Integral):
         return str(value)
     if isinstance(value, Real | Decimal):
-        number = float(value)
-        return str(int(number)) if number.is_integer() and abs(number) < 1e18 else f"{number:.15g}"
+        return label_text(float(value))
     if isinstance(value, datetime) and value.time() == time():
         return str(value.date())
     return str(value)
@@ -61,11 +62,12 @@ def as_number(text: str) -> float | None:
 
 def label_key(value: object) -> str:
     """Return what labels share when they differ only in case, spacing or `1` against `1.0`."""
-    return _fold(label_text(value))
+    return _fold(value if isinstance(value, str) else label_text(value))
 
 
 @lru_cache(maxsize=1 << 16)
-def _fold(text: str) -> str:
+def _fold(label: str) -> str:
+    text = label_text(label)
     if _WHOLE.fullmatch(text):
         return text.partition(".")[0].lstrip("+")
     number = as_number(text)

@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 from keyless.codebook.spans import TIME_UNIT, Span, just_above, parse_condition
@@ -15,7 +16,7 @@ _NO_ANSWER = re.compile(
     r"missing|not asked|(do ?n.?t|do not) know.*|dk|refus\w+|no (answer|opinion|response)|n/?a"
     r"|not (applicable|sure|stated)|unsure|unknown|prefer not.*|can.?t (say|choose)|.*\(n/a\)"
 )
-_NEUTRAL = r"neither.*|neutral|undecided|(about )?the same|no change"
+_NEUTRAL = re.compile(r"neither.*|neutral|undecided|(about )?the same|no change")
 _DEGREES = {
     **dict.fromkeys(["slightly", "a little", "a bit", "not very", "not too", "not so"], 1),
     **dict.fromkeys(["somewhat", "fairly", "rather", "tend to", "moderately", "partly"], 2),
@@ -24,6 +25,10 @@ _DEGREES = {
     **dict.fromkeys(["very", "strongly", "much", "highly", "a lot"], 5),
     **dict.fromkeys(["extremely", "completely", "totally", "definitely"], 6),
 }
+_DEGREE = "|".join(sorted(filter(None, _DEGREES), key=len, reverse=True))
+_GRADED = re.compile(
+    rf"(not at all |not (?!very|too|so))?(?:({_DEGREE}) )?(\w+)(?: ({_DEGREE}|at all))?"
+)
 _OPPOSITES = {"oppose": "support", "difficult": "easy", "worse": "better", "negative": "positive"}
 # Each from least to most. A bar joins labels that take the same place.
 _LADDERS = [
@@ -60,30 +65,34 @@ def scale_order(labels: Sequence[str]) -> list[str] | None:
     """Return the labels from least to most and then those with no place, if they are a scale."""
     answers = [label for label in labels if not is_no_answer(label)] if len(labels) < 30 else []
     words = list(map(_plain, answers))
-    rankings: list[Sequence[Any]] = [[rungs.get(word) for word in words] for rungs in _RUNGS]
-    # What never happened is longest ago.
-    never = (math.inf, math.inf) if "ago" in "".join(words) else (0, 0)
-    lengths = [never if word == "never" else duration(word) for word in words]
-    lengths = [span and (max(span[0], 0), span[1]) for span in lengths]
-    rankings[:0] = lengths, _degrees(words)
-    for ranks in rankings:
-        if len(set(ranks) - {None}) == len(words) > 2:
+    for ranks in _rankings(words) if len(words) > 2 else ():
+        if len(set(ranks) - {None}) == len(words):
             ranked = sorted(zip(ranks, answers, strict=True))
             return [label for _, label in ranked] + list(filter(is_no_answer, labels))
     return None
 
 
+def _rankings(words: Sequence[str]) -> Iterator[Sequence[Any]]:
+    """Yield the words' ranks on each scale that may hold them all."""
+    # What never happened is longest ago.
+    never = (math.inf, math.inf) if "ago" in "".join(words) else (0, 0)
+    lengths = takewhile(bool, (never if word == "never" else duration(word) for word in words))
+    yield [span and (max(span[0], 0), span[1]) for span in lengths]
+    yield _degrees(words)
+    yield from ([rungs.get(word) for word in words] for rungs in _RUNGS if words[0] in rungs)
+
+
 def _degrees(words: Sequence[str]) -> list[int | None]:
     """Rank degrees of one quality and its opposite, as from `very unlikely` to `very likely`."""
-    degree = "|".join(sorted(filter(None, _DEGREES), key=len, reverse=True))
-    form = rf"(not at all |not (?!very|too|so))?(?:({degree}) )?(\w+)(?: ({degree}|at all))?"
-    found = {word: re.fullmatch(form, word) for word in words if not re.fullmatch(_NEUTRAL, word)}
+    found = {word: _GRADED.fullmatch(word) for word in words if not _NEUTRAL.fullmatch(word)}
     parts = {word: match.groups("") for word, match in found.items() if match}
     qualities = sorted({quality for _, _, quality, _ in parts.values()}, key=len)
-    stem = qualities[0] if qualities else ""
+    if len(parts) < len(found) or not qualities:
+        return []
+    stem = qualities[0]
     against = [q for q in qualities if q in (f"dis{stem}", f"un{stem}", f"in{stem}", f"im{stem}")]
     against += [q for q in qualities if _OPPOSITES.get(q) in qualities]
-    if len(parts) < len(found) or len(qualities) - len(against) != 1:
+    if len(qualities) - len(against) != 1:
         return []
     ranks = {}
     for word, (denied, before, quality, after) in parts.items():
@@ -98,9 +107,10 @@ def duration(text: str) -> Span | None:
     """Read a length of time, such as `1-2 weeks` or `6 months to 1 year`, as a span of days."""
     if text.casefold() in ("none", "no time"):
         return 0, just_above(0)
-    text = re.sub(r"\b(an?|one) (?=[a-z])", "1 ", text.casefold().removesuffix(" ago"))
+    text = text.casefold().removesuffix(" ago")
     if not TIME_UNIT.search(text) or re.search(r"per|times|once|/", text):
         return None
+    text = re.sub(r"\b(an?|one) (?=[a-z])", "1 ", text)
 
     def in_days(number: re.Match[str]) -> str:
         unit = TIME_UNIT.search(text, number.end())

@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 
 from keyless.codebook.labels import label_text
@@ -20,6 +20,8 @@ Span = tuple[float, float]
 _EPOCH = datetime(1970, 1, 1)
 
 _MOST_BANDS = 1_000
+_PLAIN_MARKS = {0x2013: "-", 0x2014: "-", 0x2212: "-", 95: " "}
+_DIGIT = re.compile("[0-9]")
 _AMOUNT = (
     r"-?[$€£¥]? ?(?:inf|[0-9]{1,3}(?:[,' ][0-9]{3})+(?:\.[0-9]+)?|[0-9]*\.?[0-9]+(?:e[-+]?[0-9]+)?)"
     r"(?: ?(?:k|m|million|thousand)\b)?"
@@ -66,11 +68,12 @@ def is_point(span: Span) -> bool:
     return span[1] == just_above(span[0])
 
 
+@lru_cache(maxsize=1 << 12)
 def parse_span(text: str, unit: Unit = "number") -> Span | None:
     """Read `18-29`, `70 or older`, `$20k to < 40k`, `(34,44]`, `>=30` or a lone value."""
-    plain = text.casefold().translate({0x2013: "-", 0x2014: "-", 0x2212: "-", 95: " "})
+    plain = text.casefold().translate(_PLAIN_MARKS)
     plain = " ".join(_UNITS.sub("", plain.replace("≥", ">=").replace("≤", "<=")).split())
-    if len(plain) > 80 or not re.search("[0-9]", plain):
+    if len(plain) > 80 or not _DIGIT.search(plain):
         return None
     value = _AMOUNT if unit == "number" else _DAY
     for form, holds_low, holds_high in _FORMS:
@@ -124,7 +127,7 @@ def parse_bands(labels: Sequence[str]) -> dict[str, Span]:
     A few words such as `Refused` may stand among them, and `None` is 0. Neighbours are made to
     meet: `18-29` runs up to 30, and 20 belongs to `20-30` rather than to `10-20`.
     """
-    words = [label for label in labels if not re.search("[0-9]", label)]
+    words = [label for label in labels if not _DIGIT.search(label)]
     if len(labels) > _MOST_BANDS or len(labels) - len(words) < max(len(words) - 1, 1):
         return {}
     numbered = [label for label in labels if label not in words]
@@ -175,9 +178,9 @@ def span_text(span: Span, integral: bool, unit: Unit = "number") -> str:
         low, high = (end if math.isinf(end) else math.ceil(end) for end in span)
         high = high if math.isinf(high) or math.isinf(low) else just_above(high - 1)
     first, last = (value_text(end, unit) if math.isfinite(end) else "" for end in (low, high))
-    open_low, closed_high = (end == just_above(_rounded(end)) for end in (low, high))
     if first == last:
         return first or "any"
+    open_low, closed_high = (end == just_above(_rounded(end)) for end in (low, high))
     if not first:
         return f"<={last}" if closed_high else f"<{last}"
     if not last:

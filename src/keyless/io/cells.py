@@ -31,7 +31,7 @@ class TextCells:
         series = self.series
         if isinstance(series, Categories):
             codes, null = series.codes.view(np.uint8), len(series.labels)
-            return series.labels, codes if codes.max(initial=0) < null else codes.clip(max=null)
+            return series.labels, codes if codes.max(initial=0) < null else np.minimum(codes, null)
         if isinstance(series.dtype, pl.Enum):
             return _index_enum(series)
         if isinstance(series.dtype, pl.Categorical):
@@ -58,7 +58,7 @@ class TextCells:
 
     def code(self, coding: Coding, out: Codes) -> None:
         texts, index = self._indexed or _index_enum(self._whole().cast(pl.Enum(self.distinct())))
-        _translate(index, np.append(coding.of_text(texts), np.int16(coding.null)), out)
+        _translate(index, coding.of_text([*texts, None]), out)
 
     def _whole(self) -> pl.Series:
         """Return a column with too many values to index, which categories never have."""
@@ -115,16 +115,18 @@ class NumberCells:
         values = self.values
         if not (known := ~np.isnan(values)).all():
             values, weights = values[known], None if weights is None else weights[known]
-        if rounding is None:
-            distinct, index = np.unique(values, return_inverse=True)
-            size = len(distinct)
-        else:
+        repeats = None
+        if weights is None:  # Sorting takes less than rounding does, and most numbers repeat.
+            values, repeats = np.unique(values, return_counts=True)
+            weights = repeats.astype(float)
+        if rounding:
             index, size = _renumber(rounding.groups(values))
-        if rounding is None and size > MOST_VALUES:
-            return None
-        _, rows, totals = _tally(index, size, weights)
-        sums = values if weights is None else values * weights
-        return ColumnProfile(rows, totals).with_numbers(index, values, values, sums)
+        else:
+            distinct, index = np.unique(values, return_inverse=True)
+            if (size := len(distinct)) > MOST_VALUES:
+                return None
+        rows, totals = (np.bincount(index, by, size).astype(float) for by in (repeats, weights))
+        return ColumnProfile(rows, totals).with_numbers(index, values, values, values * weights)
 
     def distinct(self) -> Sequence[float]:
         profile = self.profile(None) if self._indexed else None
@@ -213,13 +215,13 @@ def _renumber(groups: Index) -> tuple[Index, int]:
 
 def _tally(index: Index, size: int, weights: Floats | None) -> tuple[Index, Floats, Floats]:
     """Return the places below `size` that occur, with their rows and weights."""
-    if size <= _FEW and index.itemsize == 1:
+    if size <= min(_FEW, len(index) / 2000) and index.itemsize == 1:
         rows = np.array([np.count_nonzero(index == place) for place in range(size)], float)
     else:
         rows = np.bincount(index, minlength=size)[:size].astype(float)
     held = rows.nonzero()[0]
     totals = rows if weights is None else np.bincount(index, weights, size)
-    return held, rows[held], totals[held].astype(float)
+    return held, rows[held], totals[held].astype(float, copy=False)
 
 
 def _translate(index: Index, codes: Codes, out: Codes) -> None:

@@ -97,11 +97,10 @@ def _from_pandas(source: Any) -> tuple[dict[str, pl.Series | Categories], set[st
     check_names(names := [str(name) for name in source.columns])
     columns, ordered = dict[str, pl.Series | Categories](), set()
     for name, (_, values) in zip(names, source.items(), strict=True):
-        if values.dtype.name == "category":
-            held = values.array
+        if isinstance(held := values.array, sys.modules["pandas"].Categorical):
             labels = [v if isinstance(v, str) else label_text(v) for v in held.categories.tolist()]
-            is_plain = held.codes.itemsize == 1 and len(set(labels)) == len(labels)
-            columns[name] = (Categories if is_plain else labelled)(held.codes, labels)
+            is_plain = (codes := held.codes).itemsize == 1 and len(set(labels)) == len(labels)
+            columns[name] = (Categories if is_plain else labelled)(codes, labels)
             ordered |= {name} if held.ordered else set()
         else:
             columns[name] = _pandas_column(values)

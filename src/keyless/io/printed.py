@@ -1,5 +1,6 @@
 """Tables as statistics offices print them, laid out as one row for each figure."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -43,9 +44,10 @@ class Printed:
         """Read `78115 b` as a number, and `:` as none."""
         flagged, form = [], rf"^(?:{_FIGURE}{_FLAG}?|{_WITHHELD})$"
         for name in self._open:
-            cells = self.frame.get_column(name).alias("")
-            if cells.dtype != pl.String or not cells.head(8).str.contains(form).all():
+            cells = self.frame.get_column(name)
+            if cells.dtype != pl.String or not all(re.match(form, c) for c in cells[:8] if c):
                 continue
+            cells = cells.alias("")
             marked = ~cells.str.contains(rf"^{_FIGURE}$")
             # Codes such as `12E` are short, and are seldom mixed with plain numbers.
             figures = cells.str.contains(r"[0-9,.]{3}").sum() > cells.count() / 2
@@ -68,6 +70,8 @@ class Printed:
                 cells.head(50).n_unique() == 1 or cells.dtype.is_numeric()
             ):
                 continue
+            if not 2 <= cells.count() <= 0.6 * len(cells):
+                return
             written, is_written = cells.drop_nulls(), cells.is_not_null()
             is_stub = (
                 name in self._open
@@ -76,7 +80,6 @@ class Printed:
                     or kind_of(cells.dtype) in ("text", "date")
                     or (cells.dtype.is_float() and (written % 1 == 0).all())
                 )
-                and 2 <= len(written) <= 0.6 * len(cells)
                 and is_written[0]
                 and (written != written.shift()).all()
                 and (is_written & is_written.shift()).sum() <= len(written) / 4

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from keyless.core.notes import Note
 from keyless.core.rows import MISSING, Codes, Floats, Indices, Rows
@@ -68,18 +69,29 @@ class Coding:
     codes: tuple[int, ...] = (UNKNOWN,)
     null: int = MISSING
 
-    def of_text(self, values: Sequence[str]) -> Codes:
-        return np.array([self.values.get(value, self.codes[0]) for value in values], np.int16)
+    def of_text(self, values: Sequence[str | None]) -> Codes:
+        codes = [self.null if v is None else self.values.get(v, self.codes[0]) for v in values]
+        return np.array(codes, np.int16)
 
     def of_numbers(self, values: Floats) -> Codes:
         """Code numbers, of which NaN is null."""
-        codes = np.array(self.codes, np.int16)[np.searchsorted(self.edges, values, "right")]
+        codes = np.array(self.codes, np.int16).take(_reached(self.edges, values))
         if self.values:
             known, their_codes = np.array(sorted(self.values.items())).T
             nearest = known.searchsorted(values).clip(max=len(known) - 1)
             codes = np.where(known[nearest] == values, their_codes.astype(np.int16)[nearest], codes)
         codes[np.isnan(values)] = self.null
         return codes
+
+
+def _reached(edges: Sequence[float], values: Floats) -> NDArray[np.integer]:
+    """Count the edges up to each value. A search costs as much as a hundred comparisons."""
+    if len(edges) > min(100, len(values) / 100):
+        return np.searchsorted(edges, values, "right")
+    reached = np.zeros(len(values), np.uint8)
+    for edge in edges:
+        reached += (values >= edge).view(np.uint8)
+    return reached
 
 
 @dataclass(frozen=True)
@@ -129,14 +141,21 @@ class Rounding:
 
     def groups(self, values: Floats) -> Indices:
         """Number the group of each finite value, from 0 to a few hundred thousand."""
-        distance = values - self.origin
+        distance = values - self.origin if self.origin else values
         size = np.abs(distance)
-        power = np.floor(np.log10(np.maximum(size, 1e-300)) + SLACK).clip(LEAST_POWER, MOST_POWER)
-        decade = (power - LEAST_POWER).astype(np.int64)
-        digits = np.minimum(size * _SCALES[decade], 1000)
-        rounded = WHOLE_LIMIT + decade * 2001 + np.floor(digits + SLACK) + np.ceil(digits - SLACK)
-        whole = (size < WHOLE_LIMIT) & (np.floor(size) == size)
-        groups: Indices = 2 * np.where(whole, size, rounded).astype(np.int64) + (distance < 0)
+        power = np.log10(np.maximum(size, 10.0**LEAST_POWER))
+        power += SLACK
+        decade = np.floor(power, out=power).astype(np.int64)
+        decade -= LEAST_POWER
+        np.minimum(decade, MOST_POWER - LEAST_POWER, out=decade)
+        digits = _SCALES.take(decade)
+        np.minimum(digits * size, 1000, out=digits)
+        rounded = np.floor(digits + SLACK)
+        rounded += np.ceil(np.subtract(digits, SLACK, out=digits), out=digits)
+        rounded += decade * 2001 + WHOLE_LIMIT
+        whole = (size < WHOLE_LIMIT) & (np.floor(size, out=digits) == size)
+        groups: Indices = np.where(whole, size, rounded).astype(np.int64)
+        groups += groups + (distance < 0)
         if self.apart:
             apart = np.unique(self.apart)
             place = apart.searchsorted(values).clip(max=len(apart) - 1)

@@ -67,8 +67,9 @@ def code_tables(
         return Coded(columns, plans, {n: mark_skips(columns, found) for n, found in rows.items()})
 
     for holders in held.values():
-        restore_zeros(holders)
-        _read_top_codes(holders)
+        if len(holders) > 1:
+            restore_zeros(holders)
+            _read_top_codes(holders)
     first = coded(_columns(held, bins, conditions, population, {}))
     if not (skips := _skips(open_tables, list(held.values()), first)):
         return first
@@ -161,7 +162,8 @@ def _columns(
         if name in explicit and not column.numeric:
             raise OptionError(f"bins names {name!r}, which holds labels. Group them with recode.")
         texts = (opened.declared(held_as).description for opened, held_as in holders)
-        columns.append(replace(column, description=next(filter(None, texts), "")))
+        text = next(filter(None, texts), "")
+        columns.append(replace(column, description=text) if text else column)
     return columns
 
 
@@ -194,8 +196,8 @@ def _coded(opened: OpenTable, plans: Sequence[ColumnPlan], seed: int) -> Rows:
                 apart = read(replace(scope, cluster=scope.replicates))
                 rows = replace(apart, replicate_scale=scale)
             rows = as_weights(rows, is_jackknife)
-        for plan, codes in zip(plans, rows.codes, strict=True):
-            if codes.min() == UNKNOWN:
+        for plan, least in zip(plans, rows.codes.min(axis=1).tolist(), strict=True):
+            if least == UNKNOWN:
                 raise TableError(
                     f"Some values of {plan.coding.column!r} have no level. If recode gives it "
                     "ranges, leave no gaps between them; if the table was changing, fit again."

@@ -60,9 +60,11 @@ class Coder:
 
     def numbers(self, codes: Codes, cells: Floats) -> Floats:
         """Return the cells that are numbers in the bin of their code, as no rule moved them."""
-        spans = np.array([*self.column.spans, (np.nan, np.nan)])
-        low, high = spans[np.where((codes >= 0) & (codes < len(spans)), codes, -1)].T
-        return np.where((low <= cells) & (cells < high), cells, np.nan)
+        lows, highs = np.array([(np.nan, np.nan), *self.column.spans, (np.nan, np.nan)]).T
+        slots = np.add(codes, 1, dtype=np.intp)
+        inside = lows.take(slots, mode="clip") <= cells
+        inside &= cells < highs.take(slots, mode="clip")
+        return np.where(inside, cells, np.nan)
 
     def _stretch_code(self, stretch: Span) -> int:
         value = max(stretch[0], -1e308)

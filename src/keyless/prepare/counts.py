@@ -53,6 +53,8 @@ def undeclared_count(opened: OpenTable, shared: Collection[str]) -> Iterator[Sus
     shared = [c for c in shared if not (_naming(c) and _is_amount(summaries[c]))]
     numbers = [c for c, held in summaries.items() if _is_amount(held) and c not in shared]
     figures = [c for c in numbers if _naming(c) or _sex(c) or holds_figures(summaries[c])]
+    if not figures:
+        return
     groups = [c for c in summaries if c not in figures and values_of(opened.profile.columns.get(c))]
     if any(c not in groups and c not in figures for c in summaries):
         return
@@ -158,7 +160,7 @@ def undeclared_weight(opened: OpenTable) -> Iterator[Suspicion]:
     found = [
         name
         for name, held in opened.summaries.items()
-        if names_a_weight(name) and held.groups.size > len(held.words) and not held.dated
+        if held.groups.size > len(held.words) and not held.dated and names_a_weight(name)
         if held.groups.rows[held.groups.lows < 0].sum() <= max(1, 0.05 * held.rows)
         if not opened.is_meant(name)
     ]

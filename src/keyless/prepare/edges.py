@@ -1,8 +1,9 @@
 """Where to cut a column of numbers into bins."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -43,8 +44,8 @@ def choose_edges(
     size = sorted(summary.size for summary in summaries)[-2:][0]
     tables = [observed(h).weighing(min(h.size, size)) for h in summaries if h.numbers.size]
     groups = NumberGroups.joined(tables).weighing(1)
-    usual = np.clip(1.15 * size ** (1 / 3), 4, 20) if shared else np.clip(size**0.25, 4, 9)
-    bins = wanted or round(float(usual))
+    usual = min(1.15 * size ** (1 / 3), 20) if shared else min(size**0.25, 9)
+    bins = wanted or round(max(usual, 4))
     spiked = _spikes(groups, wanted)
     spikes = [end for value in groups.lows[spiked].tolist() for end in (value, just_above(value))]
     edges, ceiling = [*spikes], math.inf
@@ -75,12 +76,14 @@ def choose_edges(
 
 def _well_filled(edges: Sequence[float], firm: Sequence[float], groups: NumberGroups) -> set[float]:
     """Return the firm edges, and those between them that leave no bin with a handful of rows."""
-    kept, cuts = set(firm), np.unique(edges)
-    for low, high in pairwise([-math.inf, *sorted(kept), math.inf]):
-        inside = cuts[(low < cuts) & (cuts < high)]
-        held = groups.take((low <= groups.means) & (groups.means < high))
-        kept.update(inside[well_filled(inside, held)].tolist())
-    return kept
+    cuts, ends = (
+        np.array(sorted({*edges} - {*firm})),
+        np.array([-math.inf, *sorted(firm), math.inf]),
+    )
+    reached, means = np.append(0, groups.rows.cumsum()), np.sort(groups.means)
+    stretch, bounds = ends.searchsorted(cuts), reached[means.searchsorted(ends)]
+    kept = well_filled(reached[means.searchsorted(cuts)], bounds[stretch - 1], bounds[stretch])
+    return {*firm, *cuts[kept].tolist()}
 
 
 def _oversampled(
@@ -89,12 +92,16 @@ def _oversampled(
     """Halve the bins that hold over `share` of the rows but little weight, as large firms do."""
     rows, weight = groups.rows.sum(), groups.weights.sum()
     places = np.searchsorted(sorted(edges), groups.lows, "right")
-    waiting, found = [groups.take(places == place) for place in np.unique(places)], []
+
+    def is_oversampled(held: Any, weights: Any) -> Any:
+        is_light = held / rows > 3 * (weights / weight).round(9)
+        return is_light & (held > max(share * rows, 4 * _LEAST_ROWS))
+
+    marked = is_oversampled(np.bincount(places, groups.rows), np.bincount(places, groups.weights))
+    waiting, found = [groups.take(places == place) for place in marked.nonzero()[0]], []
     while waiting:
         part = waiting.pop()
-        held = part.rows.sum()
-        is_light = held / rows > 3 * round(part.weights.sum() / weight, 9)
-        if is_light and held > max(share * rows, 4 * _LEAST_ROWS):
+        if is_oversampled(part.rows.sum(), part.weights.sum()):
             edge = _Cutter(part._replace(weights=part.rows), (), dated).cut(0.5, 0.15)
             if (below := part.lows < edge).any() and not below.all():
                 found.append(edge)
@@ -141,11 +148,11 @@ class _Cutter:
     def __init__(self, groups: NumberGroups, fixed: Sequence[float], dated: bool) -> None:
         self.groups, self.fixed, self.dated = groups, sorted(fixed), dated
         # Rounded, so that the order in which weights were summed cannot move an edge.
-        self.reached = (groups.weights.cumsum() / groups.weights.sum()).round(9)
+        self.reached = (groups.weights.cumsum() / groups.weights.sum()).round(9).tolist()
 
     def quantile(self, share: float) -> float:
-        place = self.reached.searchsorted(round(share, 9), "right")
-        return float(self.groups.lows[min(place, self.groups.size - 1)])
+        place = bisect_right(self.reached, round(share, 9), hi=len(self.reached) - 1)
+        return float(self.groups.lows[place])
 
     def cut(self, share: float, slack: float, taken: Sequence[float] = ()) -> float:
         """Return the roundest edge near a quantile. If 30 is taken then 35 will do, but not 33."""
@@ -156,8 +163,8 @@ class _Cutter:
             low = high if math.isinf(low) else low
 
         def near(edges: Sequence[float]) -> list[float]:
-            inside = (edge for edge in edges if low < edge <= high)
-            return sorted(inside, key=lambda edge: abs(edge - target))
+            inside = [edge for edge in edges if low < edge <= high]
+            return inside and sorted(inside, key=lambda edge: abs(edge - target))
 
         if fixed := [edge for edge in near(self.fixed) if edge not in taken]:
             return fixed[0]
@@ -173,7 +180,7 @@ class _Cutter:
             top = self.groups.take(self.groups.lows >= edge)
             if top.rows.sum() < 4 * _LEAST_ROWS:
                 break
-            excess = np.average(top.means, weights=top.weights) - edge
+            excess = (top.means * top.weights).sum() / top.weights.sum() - edge
             if excess < reach * (edge - self.quantile(0.5)):
                 break
             share /= 4
@@ -194,11 +201,13 @@ class _Cutter:
             return
         top = math.ceil(math.log10(reach))
         for power in range(top, top - 12, -1):
-            halves = _multiples(target, float(f"5e{power - 1}"))
-            yield _multiples(target, float(f"1e{power}")), halves
+            halves = _multiples(target, 5, power - 1)
+            yield _multiples(target, 1, power), halves
             yield halves, []
 
 
-def _multiples(target: float, step: float) -> list[float]:
-    start = math.floor(target / step)
-    return [float(f"{multiple * step:.13g}") for multiple in (start, start + 1)]
+def _multiples(target: float, digit: int, power: int) -> list[float]:
+    """Whole numbers are divided, which gives the float that a decimal is written as."""
+    up, down = (digit * 10**power, 1) if power >= 0 else (digit, 10**-power)
+    start = math.floor(target / (up / down))
+    return [start * up / down, (start + 1) * up / down]

@@ -13,7 +13,6 @@ from keyless.codebook.labels import as_number, label_key, label_text, natural_or
 from keyless.codebook.ordinal import NOT_ASKED, is_no_answer, scale_order
 from keyless.codebook.spans import Unit, parse_condition
 from keyless.errors import OptionError, TableError, listed
-from keyless.io.files.spellings import is_outline
 from keyless.prepare.names import names_a_code
 from keyless.prepare.recode import MISSING_LABEL
 from keyless.prepare.scales import (
@@ -25,7 +24,7 @@ from keyless.prepare.scales import (
     unit_of,
 )
 from keyless.prepare.shapes import exact_numbers
-from keyless.prepare.summaries import FEW_VALUES, ColumnSummary
+from keyless.prepare.summaries import FEW_VALUES, ColumnSummary, NumberGroups
 
 MOST_LEVELS = 10_000
 _MOST_BINS = 1_000
@@ -60,18 +59,19 @@ def build_column(
         bins = [_edge(name, edge, unit) for edge in bins]
     if not any(summary.numbers.size for summary in summaries):
         return banded_column(name, summaries, words, cuts)
+    groups = pooled_numbers(summaries)
     if not any(summary.bands for summary in summaries):
-        if _is_chosen_by_value(name, summaries, bins, insisted):
+        if _is_chosen_by_value(name, summaries, groups, bins, insisted):
             return exact_column(name, summaries, words)
-        if bins is None and _has_few_values(summaries):
-            if (public := public_values(summaries)).size == pooled_numbers(summaries).size:
+        if bins is None and _has_few_values(summaries, groups):
+            if (public := public_values(summaries, groups)).size == groups.size:
                 return exact_column(name, summaries, words)
             # A level would give a rare value away, so it shares the bin of the one below.
             bins = public[1:].tolist() or None
     if _are_codes(summaries):
         return _label_column(name, summaries)
     return binned_column(
-        name, summaries, words, None if bins == UNBINNED else bins, cuts, population
+        name, summaries, groups, words, None if bins == UNBINNED else bins, cuts, population
     )
 
 
@@ -108,10 +108,9 @@ def _are_codes(summaries: Sequence[ColumnSummary]) -> bool:
 
 
 def _is_chosen_by_value(
-    name: str, summaries: Sequence[ColumnSummary], bins: Any, insisted: bool
+    name: str, summaries: Sequence[ColumnSummary], groups: NumberGroups, bins: Any, insisted: bool
 ) -> bool:
     """Whether the numbers are codes, or the user's `bins` leave each a level."""
-    groups = pooled_numbers(summaries)
     if not groups.exact or isinstance(bins, list):
         return False
     coded = any(h.categorical for h in summaries) or (groups.integral and names_a_code(name))
@@ -120,8 +119,7 @@ def _is_chosen_by_value(
     return bins is not None and bool(bins == UNBINNED or groups.size <= bins)
 
 
-def _has_few_values(summaries: Sequence[ColumnSummary]) -> bool:
-    groups = pooled_numbers(summaries)
+def _has_few_values(summaries: Sequence[ColumnSummary], groups: NumberGroups) -> bool:
     # A few rows say little about which values there can be.
     repeated = groups.size <= 6 or groups.rows.sum() >= 2 * groups.size
     few = groups.exact and groups.size <= (FEW_VALUES if groups.integral else _FEW_FRACTIONS)
@@ -144,9 +142,10 @@ def _label_column(name: str, summaries: Sequence[ColumnSummary]) -> Column:
         and (not chosen or scale == labels)
     ):
         labels, ordered = scale, True
-    answers = [label for label in labels if not is_no_answer(label)]
+    scored = [h.scores for h in summaries if h.scores]
+    answers = [label for label in labels if not is_no_answer(label)] if scored else []
     # Tables must agree on the codes, which must rise with the levels.
-    codes = [{h.scores.get(label) for h in summaries if h.scores} for label in answers]
+    codes = [{scores.get(label) for scores in scored} for label in answers]
     scores = [code for found in codes if len(found) == 1 and (code := found.pop()) is not None]
     if len(scores) == len(answers) > 2 and scores == sorted(scores) and not names_a_code(name):
         labels = answers + list(filter(is_no_answer, labels))
@@ -165,7 +164,7 @@ def _by_rows(summary: ColumnSummary) -> list[str]:
 def _label_matcher(summaries: Sequence[ColumnSummary]) -> Callable[[str], str]:
     """Return what tells labels apart: case counts only where a table declares both spellings."""
     for summary in summaries:
-        if is_outline(summary.words):
+        if summary.outline:
             return label_text
         if summary.closed and len(set(map(label_key, summary.declared))) < len(summary.declared):
             return label_text
@@ -221,8 +220,8 @@ def check_levels(column: Column, summaries: Sequence[ColumnSummary]) -> None:
             f"Column {column.name!r} has {column.size:,} levels, and the limit is "
             f"{MOST_LEVELS:,}. Group its values with recode, or leave it out with columns."
         )
-    key = _label_matcher(summaries)
     for summary in (summary for summary in summaries if summary.closed):
+        key = _label_matcher(summaries)
         known = set(map(key, summary.declared))
         if strays := sorted(label for label in summary.labels if key(label) not in known):
             raise TableError(

@@ -83,6 +83,7 @@ def words_of(name: str) -> tuple[str, ...]:
     return tuple(re.findall(r"[^\W\d_]+|%", spaced.casefold()))
 
 
+@lru_cache(maxsize=1 << 14)
 def names_an_id(name: str) -> bool:
     words = words_of(name)
     return bool(words) and (bool(_ID.fullmatch(words[-1])) or words[0] == "id")
@@ -107,6 +108,7 @@ def names_a_measure(name: str) -> bool:
     return any(map(_MEASURE.fullmatch, words_of(name)))
 
 
+@lru_cache(maxsize=1 << 14)
 def names_a_code(name: str) -> bool:
     """Whether whole numbers under this name are categories, with no use as amounts."""
     words = words_of(name)

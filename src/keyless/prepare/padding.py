@@ -5,8 +5,6 @@ from keyless.prepare.shared import Holders
 
 def restore_zeros(holders: Holders) -> None:
     """Read 1234 as `01234` where another table writes such codes, all of one length."""
-    if len(holders) < 2:
-        return
     summaries = [opened.summaries[name] for opened, name in holders]
     padded = [h for h in summaries if any(w[0] == "0" and w.isdecimal() for w in h.words)]
     lengths = {len(label) for h in padded for label in h.labels if label.isdecimal()}

@@ -31,6 +31,7 @@ _LOOKED_AT = 400
 # A ballot or a poll names up to about so many people, and they are answers.
 _CANDIDATES = 12
 _GROUPS = 100
+_DIGIT = re.compile("[0-9]")
 _EMAIL = re.compile(r"\w ?(?:@|[(\[]at[)\]]) ?[\w-]{1,63}(?:\.[\w-]{1,63}){0,4}\.[^\W\d]{2}")
 _PHONE = re.compile(
     r"(?i)(?:(?:tel|phone|mob(?:ile)?)\W{0,2})?"
@@ -85,7 +86,10 @@ def reason_to_hide(name: str, summary: ColumnSummary, shared: bool = False) -> R
         return None
     if _are_names(name, words, summary):
         return NAMES
-    if not names_a_thing(name) and _share(_ADDRESS.search, words) > 0.4:
+    numbered = [word for word in words if _DIGIT.search(word)]
+    if sum(bool(_ADDRESS.search(w)) for w in numbered) / len(words) > 0.4 and not names_a_thing(
+        name
+    ):
         return ADDRESSES
     # The answers that a questionnaire offers may be sentences too, but there are few of them.
     if len(words) > FEW_VALUES and not summary.bands and _share(_is_sentence, words) > 0.4:
@@ -125,6 +129,10 @@ def _is_sentence(text: str) -> bool:
 
 
 def _are_phones(name: str, words: Sequence[str], summary: ColumnSummary) -> bool:
+    groups = summary.groups
+    # The shortest has seven digits.
+    if max(map(len, words), default=0) < 7 and not (groups.size and groups.highs.max() >= 1e6):
+        return False
     named, coded = names_a_phone(name), names_a_thing(name) or names_a_code(name)
 
     def is_phone(word: str) -> bool:
@@ -135,7 +143,6 @@ def _are_phones(name: str, words: Sequence[str], summary: ColumnSummary) -> bool
 
     if _share(is_phone, words) > 0.3:
         return True
-    groups = summary.groups
     if not groups.size or not groups.integral or (not named and (coded or names_a_measure(name))):
         return False
     # Saved as numbers, they are long, about equally so, and not round as large amounts are.
@@ -152,7 +159,7 @@ def _are_phones(name: str, words: Sequence[str], summary: ColumnSummary) -> bool
 def _are_names(name: str, words: Sequence[str], summary: ColumnSummary) -> bool:
     said = bool({"name", "surname", "firstname", "lastname", "fullname"} & set(words_of(name)))
     few_rows_each = summary.rows < 5 * len(words)
-    if names_a_thing(name) or not (len(words) > _CANDIDATES or few_rows_each or said):
+    if not (len(words) > _CANDIDATES or few_rows_each or said) or names_a_thing(name):
         return False
     if names_a_person(name) and len(words) > FEW_VALUES and not summary.bands:
         # Names in any language. A bare `name` or `subject` may also be a dish's or a course's.
@@ -180,10 +187,10 @@ def _name_parts(text: str) -> list[str]:
 
 def _is_a_person_id(name: str, words: Sequence[str], summary: ColumnSummary, shared: bool) -> bool:
     groups, distinct = summary.groups, summary.distinct
-    if names_a_thing(name) or summary.bands or not groups.integral:
+    if distinct <= _CANDIDATES or names_a_thing(name) or summary.bands or not groups.integral:
         return False
-    numbered = groups.size > len(words) or _share(re.compile("[0-9]").search, words) > 0.8
-    if names_a_person(name) and numbered and distinct > _CANDIDATES:
+    numbered = groups.size > len(words) or _share(_DIGIT.search, words) > 0.8
+    if names_a_person(name) and numbered:
         return True
     if summary.counted or distinct <= FEW_VALUES or _share(_AREA.fullmatch, words) > 0.8:
         return False

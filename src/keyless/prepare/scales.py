@@ -23,12 +23,11 @@ def pooled_numbers(summaries: Sequence[ColumnSummary]) -> NumberGroups:
     return NumberGroups.joined(observed(h).weighing(h.size) for h in summaries if h.numbers.size)
 
 
-def public_values(summaries: Sequence[ColumnSummary]) -> Floats:
+def public_values(summaries: Sequence[ColumnSummary], groups: NumberGroups) -> Floats:
     """Return those of a column's few values that are nobody's own.
 
     They are the steps of a count or a rating, and runs of even steps that enough rows share.
     """
-    groups = pooled_numbers(summaries)
     values, gaps = groups.lows, np.diff(groups.lows)
     is_even = np.isclose(gaps[1:], gaps[:-1])
     is_step = (gaps == 1) | np.append(is_even, False) | np.append(False, is_even)
@@ -64,13 +63,14 @@ def exact_column(name: str, summaries: Sequence[ColumnSummary], words: Sequence[
 def binned_column(
     name: str,
     summaries: Sequence[ColumnSummary],
+    groups: NumberGroups,
     words: Sequence[str],
     bins: int | Sequence[float] | None,
     cuts: Sequence[float],
     population: str | None,
 ) -> Column:
-    """Bin numbers, finely enough to respect `cuts` and the ends of every table's bands."""
-    groups, unit = pooled_numbers(summaries), unit_of(summaries)
+    """Bin the pooled `groups`, respecting `cuts` and the ends of every table's bands."""
+    unit = unit_of(summaries)
     decimals = None if unit == "datetime" else decimals_of(groups)
     integral = decimals == 0
     bands = [_snapped(span, integral) for summary in summaries for span in summary.bands.values()]

@@ -159,6 +159,8 @@ def _check_renames(names: Mapping[str, str], used: list[str]) -> None:
 def _by_file_name(
     entries: Mapping[str, Any], option: str, by_new: Mapping[str, str], names: Mapping[str, str]
 ) -> dict[str, Any]:
+    if not entries:
+        return {}
     renamed, found = Names(by_new), dict[str, Any]()
     # What is said of one column wins over a pattern, but missing codes add up.
     for name in sorted(entries, key=lambda name: name in names or bool(renamed.find(name))):

@@ -17,6 +17,8 @@ _MOST_ANSWERS = 40
 _LEAST_ROWS = 10
 # The logarithms of the odds against a whole pattern, and one answer of it, being chance.
 _PATTERN, _ANSWER = 14, 4.6
+# A bit for each level, after none for a missing cell.
+_BITS = np.append(0, 1 << np.arange(63))
 
 
 class Skip(NamedTuple):
@@ -40,7 +42,7 @@ def find_skips(columns: Sequence[Column], rows: Rows, questions: Sequence[int]) 
         blank, found = rows[question] == MISSING, []
         left = blank.copy()
         while counts @ left >= _LEAST_ROWS and not blank.all():
-            places = np.flatnonzero(usable & _could_filter(codes, left, ~blank)).tolist()
+            places = _could_filter(codes, usable, left, ~blank)
             tried = [
                 (p, *_skipped(columns[rows.columns[p]], codes[p], rows, p, left, blank, counts))
                 for p in places
@@ -57,20 +59,21 @@ def find_skips(columns: Sequence[Column], rows: Rows, questions: Sequence[int]) 
             codes[rows.columns.index(question), blank & ~left] = columns[question].size
 
 
-def _could_filter(codes: Codes, blank: np.ndarray, answered: np.ndarray) -> np.ndarray:
-    """Mark the columns in which some blank rows have a level that a few answered rows lack."""
+def _could_filter(
+    codes: Codes, usable: np.ndarray, blank: np.ndarray, answered: np.ndarray
+) -> list[int]:
+    """Return the columns in which some blank rows have a level that a few answered rows lack."""
 
     def bits(chosen: np.ndarray, most: int) -> np.ndarray:
-        places = np.flatnonzero(chosen)
-        held = codes[np.ix_(kept, places[:: max(len(places) // most, 1)])].astype(np.int64)
-        return np.where(held >= 0, 1 << held.clip(0, 62), 0)
+        held = codes[kept[:, None], chosen[:: max(len(chosen) // most, 1)]]
+        return np.asarray(_BITS.take(held + 1, mode="clip"))
 
     # Most columns of a wide table are ruled out by the first, smaller look.
-    kept = np.arange(len(codes))
+    kept, blank, answered = np.flatnonzero(usable), np.flatnonzero(blank), np.flatnonzero(answered)
     for blanks, answers, share in ((24, 24, 0.0), (96, 384, 0.15)):
         seen = np.bitwise_or.reduce(bits(answered, answers), axis=1)
         kept = kept[(bits(blank, blanks) & ~seen[:, None] != 0).mean(axis=1) > share]
-    return np.isin(np.arange(len(codes)), kept)
+    return list(kept.tolist())
 
 
 def _skipped(

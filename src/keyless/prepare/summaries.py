@@ -11,7 +11,7 @@ from keyless._util.threads import cached
 from keyless.codebook.labels import as_number, label_text, natural_order
 from keyless.codebook.ordinal import NOT_ASKED
 from keyless.codebook.spans import Span, is_point, parse_bands, parse_span, value_text
-from keyless.core.rows import Floats
+from keyless.core.rows import Floats, Indices
 from keyless.io.files.spellings import is_outline
 from keyless.io.source import ColumnProfile, Field, TableProfile, Value
 from keyless.prepare.recode import MISSING_LABEL, RecodeRules
@@ -34,15 +34,12 @@ class NumberGroups(NamedTuple):
     @classmethod
     def joined(cls, parts: Iterable["NumberGroups"]) -> "NumberGroups":
         """Put groups in order, merging those with the same ends."""
-        lows, highs, means, rows, weights = (
-            np.concatenate(part) for part in zip(*parts, strict=True)
-        )
-        order = np.lexsort((highs, lows))
-        lows, highs, means, rows, weights = (a[order] for a in (lows, highs, means, rows, weights))
-        fresh = np.append(True, (lows[1:] != lows[:-1]) | (highs[1:] != highs[:-1]))
+        held = np.concatenate(list(parts), axis=1)
+        lows, highs, means, rows, weights = held.take(np.lexsort(held[1::-1]), axis=1)
+        fresh = (lows[1:] != lows[:-1]) | (highs[1:] != highs[:-1])
         if fresh.all():
             return cls(lows, highs, means, rows, weights)
-        starts = np.flatnonzero(fresh)
+        starts = np.flatnonzero(np.append(True, fresh))
         sums, rows, weights = (np.add.reduceat(a, starts) for a in (means * weights, rows, weights))
         lows, highs = lows[starts], highs[starts]
         return cls(lows, highs, (sums / weights).clip(lows, highs), rows, weights)
@@ -53,21 +50,44 @@ class NumberGroups(NamedTuple):
 
     @property
     def exact(self) -> bool:
-        return bool((self.lows == self.highs).all())
+        return not (self.size and np.count_nonzero(self.lows != self.highs))
 
     @property
     def integral(self) -> bool:
-        return not ((self.lows % 1).any() or (self.highs % 1).any())
+        return not any(np.count_nonzero(np.rint(end) != end) for end in self[:2] if len(end))
 
     def take(self, index: np.ndarray | slice) -> "NumberGroups":
-        return NumberGroups(*(values[index] for values in self))
+        lows, highs, means, rows, weights = self
+        return NumberGroups(lows[index], highs[index], means[index], rows[index], weights[index])
 
     def weighing(self, total: float) -> "NumberGroups":
         """Scale the weights to a total."""
-        return self._replace(weights=self.weights * (total / self.weights.sum()))
+        return NumberGroups(*self[:4], self.weights * (total / self.weights.sum()))
 
 
 NO_GROUPS = NumberGroups(*np.empty((5, 0)))
+
+
+class LevelGroups(NamedTuple):
+    """Groups of numbers, each in one of `bins` levels."""
+
+    groups: NumberGroups
+    levels: Indices
+    bins: int
+
+    @classmethod
+    def joined(cls, parts: Sequence["LevelGroups"]) -> "LevelGroups":
+        """Put groups in order of level, and then of their ends."""
+        groups = NumberGroups(*np.concatenate([part.groups for part in parts], axis=1))
+        whole = cls(groups, np.concatenate([part.levels for part in parts]), parts[0].bins)
+        return whole.take(np.lexsort((groups.highs, groups.lows, whole.levels)))
+
+    def take(self, index: np.ndarray) -> "LevelGroups":
+        return LevelGroups(self.groups.take(index), self.levels[index], self.bins)
+
+    def sums(self, values: Floats) -> Floats:
+        """Add up, by level, a value of each group."""
+        return np.bincount(self.levels, values, self.bins).astype(float, copy=False)
 
 
 class Frequency(NamedTuple):
@@ -87,6 +107,7 @@ class ColumnSummary:
         closed: Whether the user listed them, so that they are all there are.
         categorical: Whether the values are declared to be categories, even if they are numbers.
         skipped: Whether the question was not asked of some rows.
+        outline: Whether the words are codes such as 1.1 and 1.10, which are not one number.
         scores: The file's numeric code of each label that has one.
     """
 
@@ -103,18 +124,21 @@ class ColumnSummary:
     dated: bool = False
     keeps_missing: bool = False
     skipped: bool = False
+    outline: bool = False
     scores: dict[str, float] = field(default_factory=dict)
 
     def add(self, word: str, rows: float, weight: float) -> None:
-        before = self.words.get(word, Frequency(0, 0))
-        self.words[word] = Frequency(before.rows + rows, before.weight + weight)
+        if before := self.words.get(word):
+            rows, weight = before.rows + rows, before.weight + weight
+        self.words[word] = Frequency(rows, weight)
 
-    @property
+    @cached
     def rows(self) -> float:
         """The number of rows that have a value."""
-        return float(sum(tally.rows for tally in self.words.values()) + self.groups.rows.sum())
+        numbers = float(self.groups.rows.sum()) if self.groups.size else 0.0
+        return float(sum(tally.rows for tally in self.words.values())) + numbers
 
-    @property
+    @cached
     def distinct(self) -> int:
         return len(self.words) + self.groups.size
 
@@ -142,7 +166,7 @@ class ColumnSummary:
         held = self.labels if self.groups.size <= FEW_VALUES else self.words
         return parse_bands(list(dict.fromkeys([*held, *self.declared])))
 
-    @property
+    @cached
     def numbers(self) -> NumberGroups:
         """The numbers, unless they are a few among bands, as in `1`, `2`, `3+`."""
         return NO_GROUPS if any(map(is_point, self.bands.values())) else self.groups
@@ -175,7 +199,9 @@ def summarise(
     rows, weights, parts = profile.rows, profile.weights, []
     if held.kind != "text":
         groups = NumberGroups(profile.lows, profile.highs, profile.means, rows, weights)
-        ruled = np.isin(groups.means, recoding.points) | bool(recoding.digits)
+        ruled = np.full(groups.size, bool(recoding.digits))
+        if points := recoding.points:
+            ruled |= np.isin(groups.means, points)
         for low, high in recoding.spans:
             ruled |= (low <= groups.means) & (groups.means < high)
         values, rows, weights = groups.means[ruled].tolist(), rows[ruled], weights[ruled]
@@ -206,7 +232,8 @@ def _are_codes(profile: ColumnProfile) -> bool:
 
 def _take_numbers(summary: ColumnSummary) -> list[tuple[float, ...]]:
     """Move the words that spell numbers, or that all spell dates, out of the words."""
-    if is_outline(summary.words):
+    summary.outline = bool(summary.words) and is_outline(summary.words)
+    if summary.outline or not summary.words:
         return []
     found = {word: value for word in summary.words if (value := as_number(word)) is not None}
     if not found and all(map(_DATE.fullmatch, summary.words)):

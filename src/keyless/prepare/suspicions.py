@@ -52,7 +52,7 @@ def suspicions(open_tables: Sequence[OpenTable], held: Mapping[str, Holders]) ->
 def _missing_codes(opened: OpenTable) -> Iterator[Suspicion]:
     for column, summary in opened.summaries.items():
         name = opened.selection.names[column]
-        is_code = names_a_code(name) and summary.distinct > FEW_VALUES
+        is_code = summary.distinct > FEW_VALUES and names_a_code(name)
         if column in opened.left_out or opened.is_meant(column) or is_code:
             continue
         if codes := missing_codes(summary):

@@ -158,11 +158,13 @@ class OpenTable:
 
     def _rounding(self, column: str, scope: Scope) -> Rounding | None:
         name, kind = self.selection.names[column], self.source.fields[column].kind
+        if kind == "text":
+            return None
         coded = (
             name_key(name) in self.unbinned or column in self.selection.levels or names_a_code(name)
         )
         # A filter needs no levels, and may well cut a column of ids.
-        if kind == "text" or (coded and kind == "number" and scope is not EVERY_ROW):
+        if coded and kind == "number" and scope is not EVERY_ROW:
             return None
         return Rounding(apart=tuple(self.selection.readings[column].points))
 

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 from keyless.codebook.labels import label_key, name_key, natural_order
 from keyless.errors import listed
+from keyless.io.source import ColumnProfile
 from keyless.prepare.reasons import Reason
 from keyless.prepare.recode import options_in
 from keyless.prepare.summaries import ColumnSummary
@@ -25,9 +26,8 @@ def read_ticks(opened: OpenTable, column: str) -> None:
         or not (held := opened.profile.columns[column])
     ):
         return
-    name, blanks = opened.selection.names[column], opened.profile.rows - held.rows.sum()
-    blanks += sum(n for text, n in zip(held.texts, held.rows, strict=False) if not text.strip())
-    if not summary.counted and (blank := _unticked_label(name, summary, blanks)):
+    name = opened.selection.names[column]
+    if blank := _unticked_label(name, summary, held, opened.profile.rows):
         opened.reread(column, blank=blank)
         opened.note(f"{name!r} is a tick box, so a blank is {blank!r}", "tick_box", column)
     elif found := _ticked_options(summary):
@@ -43,9 +43,14 @@ def read_ticks(opened: OpenTable, column: str) -> None:
             opened.left_out[column] = Reason("ticks", f"holds several ticks, now {listed(made)}")
 
 
-def _unticked_label(name: str, summary: ColumnSummary, blanks: float) -> str | None:
+def _unticked_label(
+    name: str, summary: ColumnSummary, held: ColumnProfile, rows: int
+) -> str | None:
     """Return what a blank means, if a column holds nothing but one mark."""
-    if summary.distinct != 1 or summary.rows < 2 or not blanks or summary.dated:
+    if summary.distinct != 1 or summary.rows < 2 or summary.dated or summary.counted:
+        return None
+    spaces = sum(n for text, n in zip(held.texts, held.rows, strict=False) if not text.strip())
+    if not (blanks := rows - held.rows.sum() + spaces):
         return None
     [mark] = summary.labels
     key, others = label_key(mark), [label for label in summary.declared if label != mark]

@@ -245,13 +245,12 @@ def find_sum_row(table: TableProfile) -> SumRow | None:
         if held is None or len(held.lows) < 2 or (rows := held.rows.sum()) < 5:
             continue
         top = held.highs.argmax()
-        value, unit = float(held.highs[top]), _rounding_unit(np.append(held.lows, held.highs))
+        value = float(held.highs[top])
         gap = abs(2 * value - held.rows @ held.means)
-        if (
-            held.rows[top] == 1
-            and value > 0
-            and gap <= min(unit * rows**0.5, 0.002 * value) + 1e-9 * value
-        ):
+        if held.rows[top] != 1 or value <= 0 or gap > (0.002 + 1e-9) * value:
+            continue
+        unit = _rounding_unit(np.append(held.lows, held.highs))
+        if gap <= unit * rows**0.5 + 1e-9 * value:
             chance = float(gap + unit / 2) / (0.5 * value)
             found.append((rows < table.rows, chance, name, value))
     chance = math.prod(min(chance, 1) for _, chance, _, _ in found) * len(table.columns)

@@ -49,7 +49,7 @@ def _reason(name: str, summary: ColumnSummary, shared: bool) -> Reason | None:
 
 
 def _has_lost_digits(summary: ColumnSummary) -> bool:
-    long = summary.groups.lows[abs(summary.groups.lows) >= 2**53].tolist()
+    long = (value for value in summary.groups.lows.tolist() if abs(value) >= 2**53)
     return any(float(f"{value:.15g}") != value for value in long)
 
 
