@@ -32,19 +32,21 @@ def plainly(product, rows):
     return found
 
 
-@pytest.mark.parametrize(("draws", "branches"), [(1, 1), (7, 1), (1, 3), (4, 5)])
+@pytest.mark.parametrize(
+    ("draws", "branches"), [(1, 1), (7, 1), (1, 3), (4, 5), (300, 2), (1, 300)]
+)
 @pytest.mark.parametrize("seed", range(5))
 def test_products_are_the_same_however_cells_vary(seed, draws, branches):
     random, count = np.random.default_rng(seed), 30
-    everyone = Cases(None, np.arange(count), None, draws, branches)
-    cells = []
-    for size in SIZES:
+    cells, columns = Cells.room(len(SIZES), [1, 4], count, draws, branches), range(len(SIZES))
+    for column, size in enumerate(SIZES):
         varies = random.choice([0, 0, 0, 1, 2, 3], count) & ((draws > 1) + 2 * (branches > 1))
-        starts = everyone.varying(varies).starts
-        numbers = np.where(random.random(starts[-1]) < 0.1, np.nan, random.normal(size=starts[-1]))
-        cells.append(Cells(random.integers(0, size, starts[-1], np.int16), numbers, varies, starts))
-    some = np.flatnonzero(random.random(count) < 0.7)
-    cases = Cases(cells.__getitem__, some, None, draws, branches).as_varied_as(range(len(SIZES)))
+        own = Cases(cells, np.arange(count), varies.astype(np.uint8))
+        numbers = np.where(random.random(len(own)) < 0.1, np.nan, random.normal(size=len(own)))
+        own.put(column, (codes := random.integers(0, size, len(own), np.int16), numbers))
+        assert (own.rows([column])[column] == codes).all()
+    some = np.flatnonzero(random.random(count) < (0.7 if seed else 1))
+    cases = Cases(cells, some, None).as_varied_as(columns)
     products = [random_product(random, width) for width in (3, 1, 11)]
     rows = cases.rows(range(len(SIZES)))
     expected = np.hstack([plainly(product, rows) for product in products])

@@ -3,6 +3,7 @@
 A position is a level plus a quantile within it: 2.5 is the median of level 2.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keyless._util.threads import cached
-from keyless.core.rows import Floats, Indices
+from keyless.core.rows import Floats
 
 Unit = Literal["number", "date", "datetime"]
 
@@ -18,19 +19,37 @@ Unit = Literal["number", "date", "datetime"]
 FEWEST = 5
 
 
+# A segment is a piece, or the part of a range on one side of a heap that lies inside it. It takes
+# `size` positions from `start`, and values from `first`. It has a `share` of its piece, after that
+# which lies `before` it. The piece is mark + width * uniform ** power along a ruler that gives
+# round values more room; a heap's power is 0.
+_SEGMENT = np.dtype(
+    [
+        (name, "f8")
+        for name in [
+            "start",
+            "size",
+            "first",
+            "before",
+            "share",
+            "low",
+            "high",
+            "mark",
+            "width",
+            "power",
+        ]
+    ]
+)
+# A grain gives some `room` to each of its multiples, which are a `period` apart on the ruler.
+_GRAIN = np.dtype([(name, "f8") for name in ("size", "room", "period")])
+
+
 class _Segments(NamedTuple):
-    """Pieces in the order of their values, with ranges cut at the heaps inside them.
+    """Segments in the order of their values, and their (segments, grains), coarsest first."""
 
-    Attributes:
-        starts: The position at which each starts, and then the end of the last.
-        before, shares: The share of its piece that lies before it, and in it.
-    """
-
-    pieces: Indices
-    lows: Floats
-    starts: Floats
-    before: Floats
-    shares: Floats
+    records: NDArray[Any]
+    grains: NDArray[Any]
+    scale: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,11 +80,11 @@ class Numbers:
         """How many levels hold numbers. They come first."""
         return int(self.pieces[-1, 0]) + 1
 
-    @property
+    @cached
     def least(self) -> float:
         return float(self.pieces[0, 1])
 
-    @property
+    @cached
     def most(self) -> float:
         return float(self.extents[1][-1])
 
@@ -82,30 +101,29 @@ class Numbers:
 
     def at(self, positions: Floats) -> Floats:
         """Return the value at each position: the column's quantile function."""
-        segments, (start, width, power) = self._segments, self._curves
-        segment = segments.starts[1:-1].searchsorted(positions, "right")
-        piece = segments.pieces[segment]
-        values: Floats = segments.lows[segment]
-        if self.is_binned:
-            size = np.diff(segments.starts).clip(1e-300)[segment]
-            within = ((positions - segments.starts[segment]) / size).clip(0, 1 - 1e-12)
-            within = segments.before[segment] + segments.shares[segment] * within
-            found = self._value(piece, start[piece] + width[piece] * within ** power[piece])
-            values = found.clip(values, self.pieces[piece, 2])
-        return values
+        from keyless.kernels.numbers import values_at
+
+        return self._mapped(values_at, self._cuts[0], positions)
 
     def below(self, limits: Floats) -> Floats:
         """Return the position under which values are less than each limit."""
-        segments = self._segments
-        segment = segments.lows[1:].searchsorted(limits)
-        part = self._share_below(segments.pieces[segment], limits) - segments.before[segment]
-        part = (part / segments.shares.clip(1e-300)[segment]).clip(0, 1)
-        positions = segments.starts[segment] + np.diff(segments.starts)[segment] * part
-        return np.where(limits > self.most, self.size, positions)
+        from keyless.kernels.numbers import positions_below
+
+        positions = self._mapped(positions_below, self._cuts[1], limits)
+        positions[limits > self.most] = self.size
+        return positions
+
+    def _mapped(self, function: Callable[..., None], cuts: Floats, points: Floats) -> Floats:
+        from keyless.kernels.numbers import rank
+
+        found, places = np.array(points, float, order="C"), np.empty(np.size(points), np.uint32)
+        rank(cuts, found.reshape(-1), places)
+        function(*self._segments, places, found.reshape(-1))
+        return found
 
     def stretch(self, values: Floats) -> Floats:
         """Return (2, values): the positions at which each value starts and ends."""
-        # Searches run several times as fast on ascending values, of which many are often equal.
+        # Many values are often equal.
         distinct, index = np.unique(values, return_inverse=True)
         return self.below(np.array([distinct, np.nextafter(distinct, np.inf)]))[:, index]
 
@@ -114,77 +132,67 @@ class Numbers:
         return np.asarray(self.stretch(values).mean(axis=0))
 
     @cached
+    def _cuts(self) -> tuple[Floats, Floats]:
+        """The least position, and the least limit, that falls in each segment after the first."""
+        later = self._segments.records[1:]
+        return later["start"].copy(), np.nextafter(later["first"], np.inf)
+
+    @cached
     def _segments(self) -> _Segments:
+        from keyless.kernels.numbers import positions_below
+
         level, low, high, _, share = self.pieces.T
         heaps, ranges = low[low == high], np.flatnonzero(low < high)
         around = np.append(0, ranges)[low[ranges].searchsorted(heaps)]
         is_inside = (low[around] < heaps) & (heaps <= high[around])
         piece = np.append(np.arange(len(low)), around[is_inside])
-        lows = np.append(low, heaps[is_inside])
-        order = np.lexsort(((low < high)[piece], lows, level[piece]))
-        piece, lows = piece[order], lows[order]
-        is_range = (low < high)[piece]
+        firsts = np.append(low, heaps[is_inside])
+        order = np.lexsort(((low < high)[piece], firsts, level[piece]))
+        piece, firsts = piece[order].astype(np.uint32), firsts[order]
+        is_range, whole = (low < high)[piece], self._whole_pieces()
         is_cut = is_range & np.append(~is_range[1:], False)
-        before = self._share_below(piece, lows)
-        shares = np.where(is_cut, self._share_below(piece, np.roll(lows, -1)), 1) - before
+        before, after = firsts.copy(), np.append(firsts[1:], np.inf)
+        for limits in before, after:
+            positions_below(*whole, piece, limits)
+        shares = np.where(is_cut, after, 1) - before
         own, size = level[piece].astype(np.intp), share[piece] * shares
         reached = size.cumsum() - size
         within = (reached - reached[own.searchsorted(own)]) / np.bincount(own, size)[own]
         starts = np.maximum.accumulate(np.append(own + within.clip(0, 1), self.size))
-        return _Segments(piece, lows, starts, before, shares)
+        records = whole.records[piece]
+        records["start"], records["size"] = starts[:-1], np.maximum(np.diff(starts), 1e-300)
+        records["first"], records["before"] = firsts, before
+        records["share"] = np.maximum(shares, 1e-300)
+        return _Segments(records, whole.grains[piece], whole.scale)
 
-    def _share_below(self, piece: Indices, limits: Floats) -> Floats:
-        start, width, power = self._curves
-        low, high = self.pieces[piece, 1], self.pieces[piece, 2]
-        part = (self._ruler(piece, limits.clip(low, high)) - start[piece]) / width[piece]
-        return np.where(limits > high, 1, part.clip(0, 1) ** (1 / power[piece]))
-
-    @cached
-    def _curves(self) -> tuple[Floats, Floats, Floats]:
-        """Each piece as start + width * uniform ** power, along the ruler."""
-        _, low, high, mean, _ = self.pieces.T
+    def _whole_pieces(self) -> _Segments:
+        """Return each piece as a segment that takes the positions from 0 to 1."""
+        level, low, high, mean, _ = self.pieces.T
         if self.decimals is None:
-            start, width, lean = low, (high - low).clip(1e-300), mean - (low + high) / 2
+            scale, grains = 0.0, np.empty((len(low), 0), _GRAIN)
+            mark, width, lean = low, np.maximum(high - low, 1e-300), mean - (low + high) / 2
             span = width
         else:
-            grains, weights = self._grains
-            first, last = (np.round(end * 10.0**self.decimals)[:, None] for end in (low, high))
-            firsts, lasts = np.ceil(first / grains), np.floor(last / grains)
-            held = weights * (lasts - firsts + 1)
-            start, width = (weights * firsts).sum(axis=1), held.sum(axis=1).clip(1e-300)
-            even = (held * (firsts + lasts) * grains).sum(axis=1) / (2 * width)
-            lean, span = mean * 10.0**self.decimals - even, (last - first + 1)[:, 0]
-        return start, width, 1 / (0.5 + lean.clip(-span, span) / span).clip(1e-6, 1 - 1e-6) - 1
-
-    @cached
-    def _grains(self) -> tuple[Floats, Floats]:
-        """The grains, and (pieces, grains): the room that each gives to each of its multiples."""
-        if self.grains is None or self.grain_shares is None:
-            return np.ones(1), np.ones((len(self.pieces), 1))
-        return self.grains, (self.grain_shares * self.grains)[self.pieces[:, 0].astype(np.intp)]
-
-    def _ruler(self, piece: Indices, values: Floats) -> Floats:
-        """Return where each value starts on a ruler that gives round values more room."""
-        if self.decimals is None:
-            return values
-        steps, (grains, weights) = (
-            np.round(self.ceiling(values) * 10.0**self.decimals),
-            self._grains,
-        )
-        return np.asarray(sum(w[piece] * np.ceil(steps / g) for g, w in zip(grains, weights.T)))  # noqa: B905
-
-    def _value(self, piece: Indices, marks: Floats) -> Floats:
-        """Return the value at each mark of the ruler, found from the coarsest grain down."""
-        if self.decimals is None:
-            return marks
-        grains, weights = self._grains
-        periods, steps = (weights / grains).cumsum(axis=1) * grains, np.zeros(marks.shape)
-        for place in reversed(range(len(grains))):
-            period = periods[:, place].clip(1e-300)[piece]
-            whole = np.floor(marks / period)
-            steps += whole * grains[place]
-            marks = np.maximum(marks - whole * period - weights[piece, place], 0)
-        return np.asarray(steps / 10.0**self.decimals)
+            scale, sizes, rooms = 10.0**self.decimals, np.ones(1), np.ones((len(low), 1))
+            if self.grains is not None and self.grain_shares is not None:
+                sizes, rooms = self.grains, (self.grain_shares * self.grains)[level.astype(np.intp)]
+            grains = np.empty(rooms.shape, _GRAIN)
+            rising, periods = grains[:, ::-1], (rooms / sizes).cumsum(axis=1) * sizes
+            rising["size"], rising["room"] = sizes, rooms
+            rising["period"] = np.maximum(periods, 1e-300)
+            first, last = (np.rint(end * scale)[:, None] for end in (low, high))
+            firsts, lasts = np.ceil(first / sizes), np.floor(last / sizes)
+            held = rooms * (lasts - firsts + 1)
+            mark, width = (rooms * firsts).sum(axis=1), np.maximum(held.sum(axis=1), 1e-300)
+            even = (held * (firsts + lasts) * sizes).sum(axis=1) / (2 * width)
+            lean, span = mean * scale - even, (last - first + 1)[:, 0]
+        power = 1 / (0.5 + lean.clip(-span, span) / span).clip(1e-6, 1 - 1e-6) - 1
+        fields = np.zeros((len(low), _SEGMENT.itemsize // 8))
+        for place, values in enumerate((0, 1, low, 0, 1, low, high, mark, width, power)):
+            fields[:, place] = values
+        records = fields.view(_SEGMENT)[:, 0]
+        records["power"][low == high] = 0
+        return _Segments(records, grains, scale)
 
     def ceiling(self, limits: Floats) -> Floats:
         """Return the least value, to the column's decimal places, that is not under each limit."""

@@ -14,7 +14,7 @@ from keyless.kernels.knots import locate
 
 def evaluate(product: Product, rows: Rows) -> Floats:
     """Return (rows, outputs), not normalised. The rows hold a level of every parent."""
-    return Cases.of(rows).evaluate(Factors.of([product])).T
+    return Cases.of(rows, product.columns).evaluate(Factors.of([product])).T
 
 
 def places_among(numbers: Floats, knots: Floats) -> Floats:

@@ -7,11 +7,13 @@ from math import prod
 import numpy as np
 
 from keyless._util.threads import parallel_map
+from keyless.core.cases import Cases
 from keyless.core.network import Network
 from keyless.core.odds import quantile_levels
 from keyless.core.partition import Partition
 from keyless.core.rows import MISSING, Floats, Indices, Rows, no_evidence
 from keyless.infer.designs import Design, Hypercubes, OrthogonalArrays
+from keyless.infer.distribution import Distribution
 from keyless.infer.evidence import Conditions, Evidence, Flags
 from keyless.infer.particles import Particles, every_branch
 from keyless.infer.rng import uniforms
@@ -174,7 +176,8 @@ def _posterior(
     if last is not None:
         partition = targets[last]
         weights = np.empty((count, weights.shape[1], len(partition), draws))
-        for cases, found in particles.distributions(last):
+
+        def add(cases: Cases, found: Distribution) -> None:
             rows, shares = slice(cases.index[0], cases.index[-1] + 1), found.by_part(partition)
             if restriction := evidence.restrictions.get(last):
                 shares *= restriction.likelihoods[0][:, None]
@@ -183,6 +186,8 @@ def _posterior(
             if partition.numbers and not branched:
                 means = particles.spread((shares * found.typical(partition).T).sum(axis=0), cases)
                 totals[rows] = (earlier * means).sum(axis=(1, 2))
+
+        particles.each_distribution(last, add)
         place, shape = list(targets).index(last), [*map(len, branched.values()), len(partition)]
         weights = np.moveaxis(weights.reshape(count, *shape, draws), -2, 1 + place)
     elif len(targets) == 1 and particles.means is not None:

@@ -39,7 +39,7 @@ class Distribution:
 
     def __init__(self, network: Network, child: int, rows: Rows | Cases) -> None:
         self.network, self.child, self.node = network, child, network.conditionals[child]
-        self.levels, cases = network.partition(child), Cases.of(rows)
+        self.levels, cases = network.partition(child), Cases.of(rows, self.node.parents)
         outputs = cases.evaluate(factors_of(self.node))
         self._odds = outputs[: self.node.width]
         self._prepare(cases, outputs[self.node.width :])
@@ -60,7 +60,7 @@ class Distribution:
     def knowing(self, rows: Rows) -> Self:
         """Keep also to what the relations leave, given later columns that the rows hold."""
         narrowed = copy(self)
-        narrowed._limit(Cases.of(rows), rows.columns)
+        narrowed._limit(Cases.of(rows, rows.columns), rows.columns)
         return narrowed
 
     def chance(self, narrowed: Self) -> Floats:

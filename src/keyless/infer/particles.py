@@ -5,15 +5,13 @@ were known. A column that is asked about is not drawn but enumerated: each draw 
 particle for each of its parts.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from copy import copy
-from functools import partial
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
 
-from keyless._util.threads import parallel_map
+from keyless._util.threads import cached, parallel_map, thread_count
 from keyless.core.cases import Cases, Cells, by_case
 from keyless.core.network import Network
 from keyless.core.odds import quantile_levels
@@ -30,6 +28,7 @@ Branches = Mapping[int, tuple[Partition, Indices]]
 
 # The figures of one block of cases, which then stay in the processor's cache.
 _BLOCK = 2**18
+_WORTH_A_THREAD = 2**12
 _MOST_KEPT_SHARES = 2**24
 
 
@@ -63,66 +62,54 @@ class Particles:
         width = max((len(parts) for _, parts in self.branches.values()), default=1)
         self.weights, self.logs = np.ones((count, width, design.draws)), np.zeros(count)
         self._by_draw, self._by_branch = BY_DRAW * (design.draws > 1), BY_BRANCH * (width > 1)
-        self._alike = np.zeros(count, np.int64), np.arange(count + 1)
         self.means: Floats | None = None
-        self._cells: dict[int, Cells] = {}
+        if len(self.branches) == 1 and next(iter(self.branches.values()))[0].numbers:
+            self.means = np.empty(self.weights.shape)
+        self._cells = Cells.room(len(network.sizes), network.scales, count, design.draws, width)
+        self._ready = {*evidence.rows.columns, *evidence.drawn}
+        self._hold(self._ready)
         self._shares: dict[tuple[int, bytes], NDArray[np.float32]] = {}
         may_lean = design.draws > 1 and evidence.rows.columns
         self._leanings = _leanings(network, evidence) if may_lean else {}
-        for column, drawn in evidence.drawn.items():
-            self._observe(column, evidence.weighed[column])
-            if column in self.branches:
-                self._cells[column] = self._branched(column)
-            elif drawn.any():
-                self._cells[column] = self._drawn(column, drawn)
+        if evidence.drawn:
+            self._in_threads(self._apply_evidence)
 
     def __len__(self) -> int:
         return self.weights.size
-
-    @property
-    def everyone(self) -> Cases:
-        """All of them as cases, in the order of the weights."""
-        varies = self._alike[0] + (self._by_draw | self._by_branch)
-        return Cases(self.cells, self._alike[1][:-1], varies, *self.weights.shape[:0:-1])
 
     @property
     def known(self) -> set[int]:
         """The columns that some evidence is on."""
         return {*self._evidence.rows.columns, *self._evidence.restrictions}
 
-    def cells(self, column: int) -> Cells:
-        """Return a column's cells, first drawing it if the evidence did not need it.
-
-        Threads that race here only repeat the work.
-        """
-        if (found := self._cells.get(column)) is not None:
-            return found
-        held = self._evidence.rows.columns
-        if column in held or column in self._evidence.drawn:
-            return self._cells.setdefault(column, self._held(column))
-        above = self.network.ancestry([column]).difference(held, self._evidence.drawn)
-        for each in (c for c in self.network.order if c in above and c not in self._cells):
-            self._cells.setdefault(each, self._drawn(each, np.ones(len(self.logs), bool)))
-        return self._cells[column]
-
     def rows(self, columns: Iterable[int]) -> Rows:
-        return self.everyone.rows(columns)
+        """Return some columns of all of them, in the order of the weights."""
+        self._complete(columns := list(columns))
+        return self._everyone.rows(columns)
 
     def chosen(self, column: int, draws: Indices) -> tuple[Codes, Floats | None]:
         """Return a column's level and number in one draw of each row, where nothing branches."""
-        codes, values, varies, starts = self.cells(column)
-        places = starts[:-1] + varies * draws
+        self._complete([column])
+        (codes, values), varies = self._cells.of(column), self._cells.varies[column]
+        places: Indices | slice = slice(len(draws))
+        if self._by_draw:
+            places = self._cells.starts(self._everyone.index, varies) + varies * draws
         return codes[places], None if values is None else values[places]
 
-    def distributions(self, column: int) -> Iterator[tuple[Cases, Distribution]]:
-        """Yield blocks of rows with a column's distribution in them, given all that they hold."""
-        for cases in self._blocks(column):
-            yield cases, self._ahead(column, cases)
+    def each_distribution(self, column: int, use: Callable[[Cases, Distribution], None]) -> None:
+        """Use a column's distribution in each block of rows, given all that they hold."""
+        self._complete(self.network.conditionals[column].parents)
+
+        def work(share: Cases) -> None:
+            for cases in self._blocks(column, share):
+                use(cases, self._ahead(column, cases))
+
+        self._in_threads(work)
 
     def spread(self, figures: Floats, cases: Cases) -> Floats:
         """Turn (..., cases) figures into (..., rows, branches, draws), or a shape that fits it."""
         every = cases.varying(np.full(len(cases.index), np.bitwise_or.reduce(cases.varies)))
-        draws = cases.draws if every.varies[0] & BY_DRAW else 1
+        draws = self._design.draws if every.varies[0] & BY_DRAW else 1
         shape = *figures.shape[:-1], len(cases.index), -1, draws
         return by_case(figures, every.among(cases)).reshape(shape)
 
@@ -133,12 +120,14 @@ class Particles:
             return found
         shares = np.empty((*self.weights.shape, len(partition)), np.float32)
 
-        def fill(cases: Cases) -> None:
-            found = distribution(self.network, column, cases).by_part(partition)
-            rows = slice(cases.index[0], cases.index[-1] + 1)
-            shares[rows] = self.spread(found, cases).transpose(1, 2, 3, 0)
+        def fill(share: Cases) -> None:
+            for cases in self._blocks(column, share):
+                found = distribution(self.network, column, cases).by_part(partition)
+                rows = slice(cases.index[0], cases.index[-1] + 1)
+                shares[rows] = self.spread(found, cases).transpose(1, 2, 3, 0)
 
-        parallel_map(fill, self._blocks(column))
+        self._complete(self.network.conditionals[column].parents)
+        self._in_threads(fill)
         if sum(kept.size for kept in list(self._shares.values())) > _MOST_KEPT_SHARES:
             self._shares.clear()
         return self._shares.setdefault(key, shares.reshape(len(self), -1))
@@ -152,138 +141,141 @@ class Particles:
         """Return the weights whose sum in a row estimates the chance of its evidence."""
         return np.asarray(self.weights * (np.exp(self.logs) / self._design.draws)[:, None, None])
 
-    def _family(self, column: int, rows: Flags | None = None) -> Cases:
-        """Return the cases that a column's parents tell apart, in some rows."""
-        cases = self.everyone if rows is None else self.everyone.take(rows.nonzero()[0])
-        return cases.as_varied_as(self.network.conditionals[column].parents)
+    @cached
+    def _everyone(self) -> Cases:
+        varies = np.full(len(self.logs), self._by_draw | self._by_branch, np.uint8)
+        return Cases(self._cells, np.arange(len(varies)), varies)
 
-    def _blocks(self, column: int, rows: Flags | None = None) -> Iterator[Cases]:
-        if rows is None or rows.any():
-            outputs = factors_of(self.network.conditionals[column]).outputs
-            yield from self._family(column, rows).blocks(_BLOCK // outputs + 1)
+    def _in_threads(self, work: Callable[[Cases], None]) -> None:
+        """Share out the rows, none of which bears on another."""
+        size = max(-(-len(self) // thread_count()), _WORTH_A_THREAD)
+        parallel_map(work, self._everyone.blocks(size))
 
-    def _held(self, column: int) -> Cells:
+    def _hold(self, columns: Iterable[int]) -> None:
+        """Give some columns the cells that the rows hold, and leave the others missing."""
         rows = self._evidence.rows
-        codes = rows[column] if column in rows.columns else np.full(len(rows), MISSING, "i2")
-        values = rows.values.get(column)
-        if values is None and column in self.network.scales:
-            values = np.full(len(rows), np.nan)
-        return Cells(codes, values, *self._alike)
+        for column in columns:
+            codes, values = self._cells.of(column)
+            codes[: len(rows)] = rows[column] if column in rows.columns else MISSING
+            if values is not None:
+                values[: len(rows)] = rows.values.get(column, np.nan)
 
-    def _room(self, column: int, rows: Flags, further: int) -> Cells:
-        """Return a column's cells as held, with room in some rows for those that are to come."""
-        held = self._held(column)
-        if len(self) == len(rows):
-            return held._replace(codes=held.codes.copy(), values=copy(held.values))
-        varies = np.zeros(len(rows), np.int64)
-        varies[rows] = self._family(column, rows).varies | further
-        every = self.everyone.varying(varies)
-        codes = np.empty(len(every), np.int16)
-        values = None if held.values is None else np.empty(len(every))
-        codes[every.starts[:-1]] = held.codes
-        if values is not None:
-            values[every.starts[:-1]] = held.values
-        return Cells(codes, values, varies, every.starts)
+    def _apply_evidence(self, share: Cases) -> None:
+        for column, drawn in self._evidence.drawn.items():
+            self._observe(column, _marked(share, self._evidence.weighed[column]))
+            if column in self.branches:
+                self._branch(column, share)
+            else:
+                self._draw(column, _marked(share, drawn))
 
-    def _observe(self, column: int, rows: Flags) -> None:
+    def _complete(self, columns: Iterable[int]) -> None:
+        """Draw those of some columns that the evidence did not need, and their ancestors.
+
+        Threads that race here only repeat the work.
+        """
+        if not (wanted := set(columns) - self._ready):
+            return
+        above = self.network.ancestry(wanted) - self._ready
+        order = [column for column in self.network.order if column in above]
+
+        def draw(share: Cases) -> None:
+            for column in order:
+                self._draw(column, share)
+
+        self._in_threads(draw)
+        self._ready |= above
+
+    def _blocks(self, column: int, rows: Cases) -> Iterator[Cases]:
+        """Yield the cases that a column's parents tell apart, in some rows."""
+        if len(rows.index):
+            node = self.network.conditionals[column]
+            yield from rows.as_varied_as(node.parents).blocks(
+                _BLOCK // factors_of(node).outputs + 1
+            )
+
+    def _observe(self, column: int, rows: Cases) -> None:
         for cases in self._blocks(column, rows):
-            codes, values, _, _ = self._held(column)
+            codes, values = self._cells.of(column)
             held = codes[cases.index], None if values is None else values[cases.index]
             found = distribution(self.network, column, cases)
             self._weigh(cases, found.likelihood(*held, cases.counts))
 
-    def _drawn(self, column: int, rows: Flags) -> Cells:
-        cells = self._room(column, rows, self._by_draw)
-        restriction = self._evidence.restrictions.get(column)
-
-        def draw(cases: Cases, restriction: Restriction | None = None) -> None:
-            found, own = self._ahead(column, cases), cases.varying(cells.varies[cases.index])
-            uniforms, lines = self._uniforms(column, own), own.among(cases)
-            if restriction is None:
-                return _put(cells, own, found.draw(uniforms, lines))
-            partition, likelihoods, kinds = restriction
-            odds = found.by_part(partition)
-            odds *= likelihoods.T.take(kinds[cases.index].repeat(cases.counts), axis=1)
-            self._weigh(cases, odds.sum(axis=0))
-            parts, rest = quantile_levels(odds.T, uniforms, lines)
-            return _put(cells, own, found.within(partition, parts, rest, lines))
-
-        if restriction:
-            for cases in self._blocks(column, rows & (restriction.kinds >= 0)):
-                draw(cases, restriction)
-            rows = rows & (restriction.kinds < 0)
+    def _draw(self, column: int, rows: Cases) -> None:
+        if restriction := self._evidence.restrictions.get(column):
+            for cases in self._blocks(column, _marked(rows, restriction.kinds >= 0)):
+                self._restrict(column, cases, restriction)
+            rows = _marked(rows, restriction.kinds < 0)
         if column in self._leanings:
             is_led, likelihoods = self._leanings[column]
-            for cases in self._blocks(column, rows & is_led):
-                self._lean(column, cells, cases, likelihoods[cases.index])
-            rows = rows & ~is_led
-        is_deciding = self._decides_what_is_asked(column)
-        each = partial(self._flatten, column, cells) if is_deciding else draw
-        parallel_map(each, self._blocks(column, rows))
-        return cells
+            for cases in self._blocks(column, _marked(rows, is_led)):
+                self._lean(column, cases, likelihoods[cases.index])
+            rows = _marked(rows, ~is_led)
+        for cases in self._blocks(column, rows):
+            found = self._ahead(column, cases)
+            if column in self._deciding:
+                self._flatten(cases, found)
+            else:
+                self._put(cases, found, found.levels, found.odds(found.levels))
 
-    def _lean(self, column: int, cells: Cells, cases: Cases, likelihoods: Floats) -> None:
+    def _put(
+        self,
+        cases: Cases,
+        found: Distribution,
+        partition: Partition,
+        odds: Floats,
+        ratios: Floats | None = None,
+    ) -> None:
+        """Draw by some (parts, cases) odds, and weigh each draw by any importance ratio."""
+        own = cases.varying(cases.varies | self._by_draw)
+        lines = own.among(cases)
+        parts, rest = quantile_levels(odds.T, self._uniforms(found.child, own), lines)
+        if ratios is not None:
+            each = np.arange(len(cases)) if lines is None else lines
+            self._weigh(own, ratios.take(parts * len(cases) + each))
+        own.put(found.child, found.within(partition, parts, rest, lines))
+
+    def _restrict(self, column: int, cases: Cases, restriction: Restriction) -> None:
+        found, (partition, likelihoods, kinds) = self._ahead(column, cases), restriction
+        odds = found.by_part(partition)
+        odds *= likelihoods.T.take(kinds[cases.index].repeat(cases.counts), axis=1)
+        self._weigh(cases, odds.sum(axis=0))
+        self._put(cases, found, partition, odds)
+
+    def _lean(self, column: int, cases: Cases, likelihoods: Floats) -> None:
         """Draw half by the levels' shares, and half as the evidence below suggests.
 
         Otherwise every particle may miss a rare level that the evidence calls for, and their even
         weights would not show it. The mixture bounds the harm of a poor guide (Hesterberg, 1995).
         """
         found = self._ahead(column, cases)
-        shares, likelihoods = found.shares(), likelihoods.repeat(cases.counts, axis=0)
-        gains = 1 + likelihoods / ((shares * likelihoods).sum(axis=1, keepdims=True) + 1e-200)
-        self._propose(cells, cases, found, found.levels, shares * gains, 2 / gains)
+        odds, gains = found.odds(found.levels), likelihoods.T.repeat(cases.counts, axis=1)
+        gains *= odds.sum(axis=0) / (np.einsum("lc,lc->c", odds, gains) + 1e-200)
+        gains += 1
+        self._put(cases, found, found.levels, odds * gains, 2 / gains)
 
-    def _flatten(self, column: int, cells: Cells, cases: Cases) -> None:
+    def _flatten(self, cases: Cases, found: Distribution) -> None:
         """Draw a number's fine parts more evenly than by their shares, to reach its far tails."""
-        found = self._ahead(column, cases)
         shares = found.by_part(found.levels.fine)
         proposal = np.cbrt(shares)
         proposal /= proposal.sum(axis=0) + 1e-300
-        ratios = shares / (proposal + 1e-300)
-        self._propose(cells, cases, found, found.levels.fine, proposal.T, ratios.T)
+        self._put(cases, found, found.levels.fine, proposal, shares / (proposal + 1e-300))
 
-    def _propose(
-        self,
-        cells: Cells,
-        cases: Cases,
-        found: Distribution,
-        partition: Partition,
-        odds: Floats,
-        ratios: Floats,
-    ) -> None:
-        """Draw by some (cases, parts) odds, and weigh each draw by its importance ratio."""
-        own = cases.varying(cells.varies[cases.index])
-        lines = own.among(cases)
-        parts, rest = quantile_levels(odds, self._uniforms(found.child, own), lines)
-        self._weigh(own, ratios[by_case(np.arange(len(cases)), lines), parts])
-        _put(cells, own, found.within(partition, parts, rest, lines))
+    @cached
+    def _deciding(self) -> set[int]:
+        """The numbers that a relation ties to a later label that is enumerated or conditioned on.
 
-    def _decides_what_is_asked(self, column: int) -> bool:
-        """Whether a relation ties a number to a later label that is enumerated or conditioned on.
-
-        A rare label may then need a value far in its tail.
+        A rare label may then need a value far in their tails.
         """
         network, asked = self.network, {*self.branches, *self._evidence.restrictions}
         labels = (network.conditionals[c] for c in asked if c not in network.scales)
-        is_bounding = any(column in label.bounded_by for label in labels)
-        return is_bounding and self._design.draws > 1 and column in network.scales
+        bounding = {column for label in labels for column in label.bounded_by}
+        return bounding & network.scales.keys() if self._by_draw else set()
 
-    def _branched(self, column: int) -> Cells:
+    def _branch(self, column: int, rows: Cases) -> None:
         partition, parts = self.branches[column]
         is_drawn = column in self.network.scales and column not in self._at_means
-        if is_drawn:
-            cells = self._room(column, self._alike[0] == 0, self._by_branch | self._by_draw)
-        else:
-            varies = self._alike[0] + self._by_branch
-            codes = np.tile(partition.levels[parts].astype(np.int16), len(varies))
-            values = None
-            if column in self._at_means:
-                is_number, means, _ = partition.moments
-                values = np.tile(np.where(is_number, means, np.nan)[parts], len(varies))
-            cells = Cells(codes, values, varies, self._alike[1] * len(parts))
-        if partition.numbers and len(self.branches) == 1:
-            self.means = np.empty(self.weights.shape)
-        for cases, found in self.distributions(column):
+        for cases in self._blocks(column, rows):
+            found = self._ahead(column, cases)
             shares = found.by_part(partition)
             if self.means is not None:
                 means = self.spread(found.typical(partition).T[parts], cases)
@@ -294,19 +286,25 @@ class Particles:
             lines = by_case(np.arange(len(cases)), each.among(cases))
             self._weigh(each, shares.take(self._by(each, parts) * len(cases) + lines))
             if is_drawn:
-                own = cases.varying(cells.varies[cases.index])
+                own = cases.varying(each.varies | self._by_draw)
                 drawn = self._by(own, parts), self._uniforms(column, own), own.among(cases)
-                _put(cells, own, found.within(partition, *drawn))
-        return cells
+                own.put(column, found.within(partition, *drawn))
+        if not is_drawn:
+            own = rows.varying(rows.varies & self._by_branch)
+            parts, values = self._by(own, parts), None
+            if column in self._at_means:
+                is_number, means, _ = partition.moments
+                values = np.where(is_number, means, np.nan)[parts]
+            own.put(column, (partition.levels[parts].astype(np.int16), values))
 
     def _by(self, cases: Cases, parts: Indices) -> Indices:
         """Return the part of each case's branch."""
         starts = np.zeros(len(cases.index), np.int64)
-        return parts[cases.places(starts, starts + self._by_branch)]
+        return parts[cases.places(starts, np.full_like(cases.varies, self._by_branch))]
 
     def _uniforms(self, column: int, cases: Cases) -> Floats:
-        by_draw = cases.varying(cases.varies & BY_DRAW)
-        return by_case(self._design(column, cases.index), cases.among(by_draw))
+        lines = cases.among(cases.varying(cases.varies & BY_DRAW)) if self._by_branch else None
+        return by_case(self._design(column, cases.index), lines)
 
     def _ahead(self, column: int, cases: Cases) -> Distribution:
         """Return a distribution that keeps the relations with later cells that the rows hold."""
@@ -325,7 +323,10 @@ class Particles:
 
 def _leanings(network: Network, evidence: Evidence) -> dict[int, tuple[Flags, Floats]]:
     """Return, by drawn column, the rows with decisive cells below, and (rows, levels) odds."""
-    found, guides = dict[int, tuple[Flags, Floats]](), decisive_guides(network)
+    found = dict[int, tuple[Flags, Floats]]()
+    if not evidence.uncertain(network).any():
+        return found
+    guides = decisive_guides(network)
     for column in (c for c in reversed(list(evidence.drawn)) if c in guides):
         if not evidence.drawn[column].any():
             continue
@@ -347,8 +348,7 @@ def _leanings(network: Network, evidence: Evidence) -> dict[int, tuple[Flags, Fl
     return found
 
 
-def _put(cells: Cells, cases: Cases, drawn: tuple[Codes, Floats | None]) -> None:
-    where = cases.where(cells)
-    cells.codes[where] = drawn[0]
-    if cells.values is not None:
-        cells.values[where] = drawn[1]
+def _marked(rows: Cases, flags: Flags) -> Cases:
+    """Keep those of some rows that are marked among all."""
+    own = flags if len(flags) == len(rows.index) else flags.take(rows.index)
+    return rows if own.all() else rows.take(own.nonzero()[0])

@@ -106,7 +106,8 @@ class RegressionMeasure(BaseMeasure):
         outputs: Floats | None = None,
     ) -> None:
         self.numbers, self._regression = numbers, regression
-        cases, anchors = Cases.of(rows), regression.anchors
+        cases = rows if isinstance(rows, Cases) else Cases.of(rows, regression.columns)
+        anchors = regression.anchors
         if outputs is None:
             outputs = cases.evaluate(Factors.of([regression.moments, regression.classes]))
         moments, odds = [outputs[:2]], outputs[2:]

@@ -11,27 +11,8 @@ from numpy import uint64
 from keyless.kernels.jit import inner, kernel
 
 BY_DRAW, BY_BRANCH = 1, 2
-
-
-@inner
-def _among_knots(knots: Any, numbers: Any, cells: Any, along: Any) -> None:
-    """Find the knot at or below each number, and how far it is to the next. NaN has its own.
-
-    All are searched a step at a time, so that no search waits for its own last step.
-    """
-    for j in range(len(numbers)):
-        cells[j] = 0
-    span = len(knots) - 1
-    while span > 1:
-        half = uint64(span >> 1)
-        for j in range(len(numbers)):
-            cells[j] += half * uint64(knots[cells[j] + half] <= numbers[j])
-        span -= span >> 1
-    for j in range(len(numbers)):
-        start, end = knots[cells[j]], knots[cells[j] + uint64(1)]
-        part, is_number = (numbers[j] - start) / (end - start), numbers[j] == numbers[j]
-        cells[j] = cells[j] if is_number else uint64(len(knots))
-        along[j] = min(part, 1.0) if part > 0 else 0.0
+# The draws of one row that are multiplied out at once, which then stay in the fastest cache.
+_BATCH = 256
 
 
 @inner
@@ -42,102 +23,97 @@ def _steps(varies: int, draws: int) -> tuple[int, int]:
 
 @kernel
 def multiply_out(
-    factors: Any, axes: Any, values: Any, codes: Any, numbers: Any, starts: Any, varies: Any,
-    extents: Any, draws: int, branches: int, outputs: int, out: Any,
+    factors: Any, axes: Any, values: Any, lines: Any, codes: Any, numbers: Any, varies: Any,
+    counts: Any, offsets: Any, rows: Any, extents: Any, out: Any,
 ) -> None:  # fmt: skip
-    """Multiply factors into the flat `out`, each only as often as its parents vary in a row.
+    """Multiply factors into `out`, for some rows whose cases vary as `extents` say.
 
-    `starts` and `varies` are (parents, rows), and `extents` says how each row's cases vary.
+    Cases go in runs of draws, or else of branches, and a factor that is the same throughout a run
+    is looked up once. Numbers are sought among knots a step at a time, so that no search waits for
+    its own last step. NaN has a cell of its own.
     """
-    size, first = len(out) // outputs, 0
-    fixed, by_branch = np.empty(outputs), np.empty(outputs * branches)
-    cells, along = np.empty(draws * branches, np.uint32), np.empty(draws * branches)
-    for row in range(len(extents)):
-        for output in range(outputs):
-            fixed[output] = 1.0
-        for factor in factors:
-            factor.varies, cell = 0, 0
-            for a in range(factor.first_axis, factor.end_axis):
-                parent = uint64(axes[a, 0])
-                factor.varies |= varies[parent, row]
-                cell += axes[a, 1] * codes[uint64(starts[parent, row])]
-            if factor.varies:
-                continue
-            part = 0.0
-            if factor.knots:
-                if not factor.repeats:
-                    at = starts[axes[factor.first_axis, 0], row]
-                    knots = values[factor.start - factor.knots : factor.start]
-                    _among_knots(knots, numbers[at : at + 1], cells, along)
-                cell, part = cell + cells[0], along[0]
-            for level in range(factor.width):
-                at = factor.start + level * factor.cells + cell
-                odds = values[uint64(at)]
-                if factor.knots:
-                    odds = odds * (1 - part) + values[uint64(at + 1)] * part
-                fixed[uint64(factor.output + level)] *= odds
-        own_draws = draws if extents[row] & BY_DRAW else 1
-        own_branches = branches if extents[row] & BY_BRANCH else 1
-        for output in range(outputs):
-            for j in range(own_draws):
-                out[uint64(output * size + first + j)] = fixed[output]
-        for j in range(outputs * own_branches if own_branches > 1 else 0):
-            by_branch[j] = 1.0
-        for kind in range(1, 4 if own_branches > 1 else 1 + extents[row]):
-            target, line, origin = out, size, first
-            if kind == BY_BRANCH:
-                target, line, origin = by_branch, own_branches, 0
-            for output in range(outputs if kind == 3 else 0):
-                at = output * size + first
-                for branch in range(1, own_branches):
-                    odds, to = by_branch[output * own_branches + branch], at + branch * own_draws
-                    for j in range(own_draws):
-                        out[uint64(to + j)] = out[uint64(at + j)] * odds
-                odds = by_branch[output * own_branches]
-                for j in range(own_draws):
-                    out[uint64(at + j)] *= odds
-            runs = own_branches if kind == 3 else 1
-            length = own_branches if kind == BY_BRANCH else own_draws
-            count = runs * length
-            for factor in factors:
-                if factor.varies != kind:
-                    continue
-                for j in range(0 if factor.repeats else count):
-                    cells[j] = 0
-                for a in range(factor.first_axis, 0 if factor.repeats else factor.end_axis):
-                    parent, stride = axes[a, 0], axes[a, 1]
-                    step, leap = _steps(varies[parent, row], draws)
-                    step = leap if kind == BY_BRANCH else step
-                    for run in range(runs):
-                        at, to = starts[parent, row] + run * leap, run * length
-                        if factor.knots:
-                            knots = values[factor.start - factor.knots : factor.start]
-                            _among_knots(knots, numbers[at : at + length], cells[to:], along[to:])
+    fixed, moving = np.empty(len(out)), np.empty(len(factors), np.uint8)
+    cells, along = np.empty(_BATCH, np.uint32), np.empty(_BATCH)
+    first, draws = 0, counts[BY_DRAW]
+    for place in range(len(rows)):
+        row, extent = uint64(rows[place]), extents[place]
+        way = BY_DRAW if extent & BY_DRAW else extent
+        length, done = counts[way], 0
+        while done < counts[extent]:
+            run, begin = (done // length, done % length) if done else (0, 0)
+            count = min(_BATCH, length - begin)
+            for output in range(len(out)):
+                fixed[output] = 1.0
+            for f in range(len(factors)):
+                ways = 0
+                for a in range(factors[f].first_axis, factors[f].end_axis):
+                    ways |= varies[uint64(lines[0, uint64(axes[uint64(a), 0])]), row]
+                moving[f] = (ways & way) > 0
+            for turn in range(2):
+                size = count if turn else 1
+                for output in range(len(out) if turn else 0):
+                    odds = fixed[output]
+                    for j in range(size):
+                        out[output, uint64(first + j)] = odds
+                for f in range(len(factors)):
+                    factor = factors[f]
+                    if moving[f] != turn:
+                        continue
+                    for j in range(0 if factor.repeats else size):
+                        cells[j] = 0
+                    for a in range(factor.first_axis, 0 if factor.repeats else factor.end_axis):
+                        parent, stride = uint64(axes[uint64(a), 0]), axes[uint64(a), 1]
+                        line = uint64(lines[0, parent])
+                        own = varies[line, row]
+                        step, leap = _steps(own, draws)
+                        step = (step if way == BY_DRAW else leap) * turn
+                        at = offsets[own] + rows[place] * counts[own] + run * leap + begin * step
+                        if not factor.knots:
+                            for j in range(size):
+                                cells[j] += stride * codes[line, uint64(at + j * step)]
+                            continue
+                        line, knots = uint64(lines[1, parent]), uint64(factor.start - factor.knots)
+                        span = factor.knots - 1
+                        while span > 1:
+                            half = uint64(span >> 1)
+                            for j in range(size):
+                                knot = values[knots + half + cells[j]]
+                                cells[j] += half * uint64(knot <= numbers[line, uint64(at + j)])
+                            span -= span >> 1
+                        for j in range(size):
+                            low, number = knots + cells[j], numbers[line, uint64(at + j)]
+                            part = (number - values[low]) / (values[low + uint64(1)] - values[low])
+                            cells[j] = cells[j] if number == number else uint64(factor.knots)
+                            along[j] = min(part, 1.0) if part > 0 else 0.0
+                    for level in range(factor.width):
+                        source = uint64(factor.start + level * factor.cells)
+                        own_output = uint64(factor.output + level)
+                        if not turn:
+                            odds = values[source + cells[0]]
+                            if factor.knots:
+                                following = values[source + cells[0] + uint64(1)]
+                                odds = odds * (1 - along[0]) + following * along[0]
+                            fixed[own_output] *= odds
+                        elif factor.knots:
+                            for j in range(size):
+                                low, part = source + cells[j], along[j]
+                                odds = values[low] * (1 - part) + values[low + uint64(1)] * part
+                                out[own_output, uint64(first + j)] *= odds
                         else:
-                            for j in range(length):
-                                cells[uint64(to + j)] += stride * codes[uint64(at + j * step)]
-                for level in range(factor.width):
-                    source = uint64(factor.start + level * factor.cells)
-                    place = uint64((factor.output + level) * line + origin)
-                    if factor.knots:
-                        for j in range(count):
-                            low, part = source + cells[j], along[j]
-                            odds = values[low] * (1 - part) + values[low + uint64(1)] * part
-                            target[place + uint64(j)] *= odds
-                    else:
-                        for j in range(count):
-                            target[place + uint64(j)] *= values[source + cells[j]]
-        first += own_draws * own_branches
+                            for j in range(size):
+                                out[own_output, uint64(first + j)] *= values[source + cells[j]]
+            done += count
+            first += count
 
 
 @kernel
-def spread(starts: Any, varies: Any, extents: Any, draws: int, branches: int, out: Any) -> None:
+def spread(starts: Any, varies: Any, extents: Any, counts: Any, out: Any) -> None:
     """Find each case's place among cells that vary in no further way than the cases do."""
     first = 0
     for row in range(len(extents)):
-        step, leap = _steps(varies[row], draws)
-        own_draws = draws if extents[row] & BY_DRAW else 1
-        for branch in range(branches if extents[row] & BY_BRANCH else 1):
+        step, leap = _steps(varies[row], counts[BY_DRAW])
+        own_draws = counts[extents[row] & BY_DRAW]
+        for branch in range(counts[extents[row] & BY_BRANCH]):
             at = starts[row] + branch * leap
             for j in range(own_draws):
                 out[uint64(first + j)] = at + j * step
@@ -183,24 +159,39 @@ def share_of(odds: Any, levels: Any, counts: Any, out: Any) -> None:
 
 @kernel
 def choose(odds: Any, cases: Any, uniforms: Any, levels: Any, rest: Any) -> None:
-    """Find the level at a quantile of each of some cases, and how far through it that lies."""
-    count, size = odds.shape
-    below = np.empty((count + 1, size))
-    for j in range(size):
-        below[0, j] = 0.0
-    for level in range(count):
-        for j in range(size):
-            below[level + 1, j] = below[level, j] + odds[level, j]
-    for j in range(len(cases)):
-        case, low, span = uint64(cases[j]), uint64(0), count
-        point = min(uniforms[j], 1 - 1e-15) * below[count, case]
+    """Find the level at a quantile of each of some cases, and how far through it that lies.
+
+    It is quick if the cases ascend.
+    """
+    count = len(odds)
+    below, lows = np.empty((count + 1, _BATCH)), np.empty(_BATCH, np.uint32)
+    points, start, end = np.empty(_BATCH), 0, 0
+    while start < len(cases):
+        # The next draws, as far as their cases lie within one batch.
+        first, width = cases[start], 0
+        while end < min(start + _BATCH, len(cases)) and 0 <= cases[end] - first < _BATCH:
+            width, end = max(width, cases[end] - first + 1), end + 1
+        for j in range(width):
+            below[0, j] = 0.0
+        for level in range(count):
+            for j in range(width):
+                below[level + 1, j] = below[level, j] + odds[level, uint64(first + j)]
+        for j in range(end - start):
+            whole = below[count, uint64(cases[uint64(start + j)] - first)]
+            points[j], lows[j] = min(uniforms[uint64(start + j)], 1 - 1e-15) * whole, 0
+        span = count
         while span > 1:
             half = uint64(span >> 1)
-            low += half * uint64(below[low + half, case] <= point)
+            for j in range(end - start):
+                reached = below[lows[j] + half, uint64(cases[uint64(start + j)] - first)]
+                lows[j] += half * uint64(reached <= points[j])
             span -= span >> 1
-        is_possible = odds[low, case] > 0
-        levels[j] = low if is_possible else uint64(0)
-        rest[j] = min((point - below[low, case]) / odds[low, case], 1.0) if is_possible else 0.5
+        for j in range(end - start):
+            draw, low = uint64(start + j), uint64(lows[j])
+            own, before = odds[low, uint64(cases[draw])], below[low, uint64(cases[draw] - first)]
+            levels[draw] = low if own > 0 else uint64(0)
+            rest[draw] = min((points[j] - before) / own, 1.0) if own > 0 else 0.5
+        start = end
 
 
 @kernel

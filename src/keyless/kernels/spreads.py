@@ -2,6 +2,7 @@
 
 `moments` is (2, cases): the location and the scale. `quantiles` has the same number of steps in
 each class of residuals. `ends` is (classes + 1, cases): the share below each class, then of all.
+Points go through one short loop after another, so that many are under way at once.
 """
 
 from typing import Any
@@ -11,7 +12,7 @@ from numpy import uint64
 
 from keyless.kernels.jit import kernel
 
-_SLOTS = 1024
+_SLOTS, _BATCH = 2048, 256
 
 
 @kernel
@@ -25,29 +26,38 @@ def below(
     steps = len(quantiles) - 1
     per_class, least, most = steps // (len(ends) - 1), quantiles[0], quantiles[steps]
     density = (_SLOTS - 1) / (most - least + 1e-300)
-    guide, step = np.empty(_SLOTS, np.uint32), 0
-    for slot in range(_SLOTS):
-        while step < steps - 1 and (quantiles[step + 1] - least) * density < slot:
-            step += 1
-        guide[slot] = step
-    # Each step's end, and its class with the straight line that it takes through that class.
-    tops, classes, courses = np.empty(steps), np.empty(steps, np.uint32), np.empty((steps, 2))
+    guide, classes, slot = np.empty(_SLOTS, np.uint32), np.empty(steps, np.uint32), 0
+    tops, starts, slopes = np.empty(steps), np.empty(steps), np.empty(steps)
     for step in range(steps):
         tops[step] = quantiles[step + 1] if step < steps - 1 else np.inf
-        classes[step], courses[step, 0] = step // per_class, step % per_class / per_class
-        courses[step, 1] = 1 / (per_class * (quantiles[step + 1] - quantiles[step]) + 1e-300)
-    for j in range(len(cases)):
-        case, line = uint64(cases[j]), uint64(lines[j])
-        location, inverse = moments[0, case], 1 / moments[1, case]
+        classes[step], starts[step] = step // per_class, step % per_class / per_class
+        slopes[step] = 1 / (per_class * (quantiles[step + 1] - quantiles[step]) + 1e-300)
+        while slot < _SLOTS and slot <= (tops[step] - least) * density:
+            guide[slot] = step
+            slot += 1
+    locations, inverses, residuals = np.empty(_BATCH), np.empty(_BATCH), np.empty(_BATCH)
+    found = np.empty(_BATCH, np.uint32)
+    for first in range(0, len(cases), _BATCH):
+        count = min(_BATCH, len(cases) - first)
+        for j in range(count):
+            case = uint64(cases[uint64(first + j)])
+            locations[j], inverses[j] = moments[0, case], 1 / moments[1, case]
         for place in range(len(out)):
-            residual = (scores[place, line] - location) * inverse
-            residual = min(residual, most) if residual > least else least
-            at = uint64(guide[uint64(np.int64((residual - least) * density))])
-            while tops[at] <= residual:
-                at += uint64(1)
-            own = uint64(classes[at])
-            part = courses[at, 0] + (residual - quantiles[at]) * courses[at, 1]
-            out[place, j] += ends[own, case] * (1 - part) + ends[own + uint64(1), case] * part
+            for j in range(count):
+                residuals[j] = scores[place, uint64(lines[uint64(first + j)])]
+            for j in range(count):
+                residual = (residuals[j] - locations[j]) * inverses[j]
+                residual = residual if residual > least else least
+                residuals[j] = residual = residual if residual < most else most
+                found[j] = np.int32((residual - least) * density)
+            for j in range(count):
+                at, residual, point = uint64(guide[found[j]]), residuals[j], uint64(first + j)
+                at += uint64(tops[at] <= residual)
+                while tops[at] <= residual:
+                    at += uint64(1)
+                own, case = uint64(classes[at]), uint64(cases[point])
+                part, start = starts[at] + (residual - quantiles[at]) * slopes[at], ends[own, case]
+                out[place, point] += start + (ends[own + uint64(1), case] - start) * part
 
 
 @kernel
@@ -61,25 +71,38 @@ def invert(
     """
     classes = len(ends) - 1
     steps = (len(quantiles) - 1) // classes
-    for j in range(len(points)):
-        case, mass = uint64(cases[j]), reached[1, j] - reached[0, j]
-        share, is_open = reached[0, j] + points[j], points[j] >= 0 and mass > 1e-12
-        points[j] -= mass
-        if not is_open:
-            continue
-        own = uint64(0)
+    found = np.empty(_BATCH)
+    lows: Any = np.empty(_BATCH, np.uint32)
+    for first in range(0, len(points), _BATCH):
+        count = min(_BATCH, len(points) - first)
+        for j in range(count):
+            found[j], lows[j] = reached[0, uint64(first + j)] + points[uint64(first + j)], 0
         for each in range(1, classes):
-            own += uint64(ends[each, case] <= share)
-        start, end = ends[own, case], ends[own + uint64(1), case]
-        point = (own + min(max((share - start) / (end - start + 1e-300), 0.0), 1.0)) * steps
-        low = uint64(min(int(point), len(quantiles) - 2))
-        residual = quantiles[low] + (point - low) * (quantiles[low + uint64(1)] - quantiles[low])
-        score = moments[0, case] + moments[1, case] * residual
-        low, span = uint64(0), len(scores) - 1
+            for j in range(count):
+                lows[j] += ends[each, uint64(cases[uint64(first + j)])] <= found[j]
+        for j in range(count):
+            own, case = uint64(lows[j]), uint64(cases[uint64(first + j)])
+            start, end = ends[own, case], ends[own + uint64(1), case]
+            found[j] = (found[j] - start) / (end - start + 1e-300)
+        for j in range(count):
+            part = found[j] if found[j] > 0 else 0.0
+            found[j] = (lows[j] + (part if part < 1 else 1.0)) * steps
+            lows[j] = min(np.int32(found[j]), len(quantiles) - 2)
+        for j in range(count):
+            low, case = uint64(lows[j]), uint64(cases[uint64(first + j)])
+            rise = (found[j] - lows[j]) * (quantiles[low + uint64(1)] - quantiles[low])
+            found[j], lows[j] = moments[0, case] + moments[1, case] * (quantiles[low] + rise), 0
+        span = len(scores) - 1
         while span > 1:
             half = uint64(span >> 1)
-            low += half * uint64(scores[low + half] <= score)
+            for j in range(count):
+                lows[j] += half * uint64(scores[lows[j] + half] <= found[j])
             span -= span >> 1
-        high = low + uint64(1)
-        along = min(max((score - scores[low]) / (scores[high] - scores[low] + 1e-300), 0.0), 1.0)
-        out[j] = positions[low] + along * (positions[high] - positions[low])
+        for j in range(count):
+            low, high, point = uint64(lows[j]), lows[j] + uint64(1), uint64(first + j)
+            along = (found[j] - scores[low]) / (scores[high] - scores[low] + 1e-300)
+            mass = reached[1, point] - reached[0, point]
+            if points[point] >= 0 and mass > 1e-12:
+                along = min(max(along, 0.0), 1.0)
+                out[point] = positions[low] + along * (positions[high] - positions[low])
+            points[point] -= mass
