@@ -14,7 +14,7 @@ from keyless.query.controls import calibrated, controlled
 from keyless.query.estimand import Estimand, Influence, Sums
 from keyless.query.footing import consulted
 from keyless.query.inference import LevelEngine
-from keyless.query.question import Axis, Question, Total
+from keyless.query.question import EVERYONE, ZERO, Axis, Question
 from keyless.query.simulation import SimulationEngine
 from keyless.query.tabulation import Tabulation
 
@@ -37,12 +37,12 @@ class Estimate(NamedTuple):
     def noise(self, influence: Influence) -> Floats:
         """Return the variance that simulation leaves in a figure."""
         if not self.draws:
-            return np.zeros(1)
+            return ZERO
         centre = influence.mean(self.sums)
         if self.batches is None:
             scatter = influence.square(lambda _, __, both: self.sums(both)) - centre**2
             return np.asarray(np.maximum(scatter, 0) / self.draws)
-        each = influence.mean(self.batches) - centre * self.batches(Total())
+        each = influence.mean(self.batches) - centre * self.batches(EVERYONE)
         return np.asarray(each.var(axis=0, ddof=1, keepdims=True) / len(each))
 
 
@@ -66,7 +66,7 @@ def estimated(network: Network, provenance: Provenance, question: Question) -> E
     values = {c: Tabulation.of(question, table.columns, v).shares for c, v in table.values.items()}
     met = 1.0
     if not question.evidence.keys().isdisjoint(table.columns):
-        met = Tabulation.of(question, table.columns, table.shares)(Total()).item() or 1.0
+        met = Tabulation.of(question, table.columns, table.shares)(EVERYONE).item() or 1.0
 
     def tabulated(shares: Floats, count: int = 1) -> Tabulation:
         found = Tabulation.of(question, table.columns, shares, [count, *[1] * len(question.axes)])

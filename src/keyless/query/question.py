@@ -2,12 +2,14 @@
 
 Arrays of figures have a first axis for the cells of the matching variables, then one for each of
 the question's axes, and a last one for totals that are taken several at a time. An axis of length
-1 means that the array does not vary along it.
+1 means that the array does not vary along it. The first axis is much the longest, so it is laid out
+fastest in memory (Fortran's order), and NumPy's inner loops then run along it.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce
+from math import prod
 from typing import Protocol
 
 import numpy as np
@@ -18,6 +20,8 @@ from keyless.codebook.condition import Condition
 from keyless.core.network import Network
 from keyless.core.partition import Partition
 from keyless.core.rows import Floats
+
+ONE, ZERO = np.broadcast_to(1.0, 1), np.broadcast_to(0.0, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,15 +69,19 @@ class Total:
     factors: Mapping[int, Floats] = field(default_factory=dict)
 
     def __mul__(self, other: "Total") -> "Total":
-        powers = {c: p + other.powers.get(c, 0) for c, p in self.powers.items()}
-        factors = {c: f * other.factors.get(c, 1) for c, f in self.factors.items()}
-        return Total(
-            self.axes | other.axes, {**other.powers, **powers}, {**other.factors, **factors}
-        )
+        powers, factors = {**self.powers, **other.powers}, {**self.factors, **other.factors}
+        for column in self.powers.keys() & other.powers.keys():
+            powers[column] += self.powers[column]
+        for column in self.factors.keys() & other.factors.keys():
+            factors[column] = self.factors[column] * other.factors[column]
+        return Total(self.axes | other.axes, powers, factors)
 
     @property
     def columns(self) -> frozenset[int]:
         return self.axes.union(self.powers, self.factors)
+
+
+EVERYONE = Total()
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,9 +194,15 @@ class Question:
         """Sum a dimension of parts into the cells of its axis, or whole if a total lacks that."""
         if column not in total.axes:
             return np.asarray(np.add.reduce(array, dimension, keepdims=True))
-        if (members := self.axes[column].members) is None:
-            return array
-        return (array.swapaxes(dimension, -1) @ members).swapaxes(dimension, -1)
+        members = self.axes[column].members
+        return array if members is None else contracted(array, members, dimension)
+
+
+def contracted(array: Floats, matrix: Floats, dimension: int) -> Floats:
+    """Multiply one dimension by a matrix, keeping the first axis fastest."""
+    before, after = array.shape[:dimension], array.shape[dimension + 1 :]
+    found = matrix.T @ array.T.reshape(-1, len(matrix), prod(before))
+    return found.reshape(*after[::-1], -1, *before[::-1]).T
 
 
 @lru_cache(maxsize=256)
@@ -199,5 +213,5 @@ def _partition(column: Column, cuts: tuple[float, ...]) -> Partition:
 
 def product(arrays: Iterable[Floats]) -> Floats:
     """Multiply arrays. The result may be one of them, so it must not be written in."""
-    each = list(arrays)
-    return reduce(np.multiply, each) if each else np.ones(1)
+    each = iter(arrays)
+    return reduce(np.multiply, each, next(each, ONE))

@@ -1,14 +1,15 @@
 """The shares of the parts of some columns, from which a question's totals are read."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from keyless.core.rows import Floats
-from keyless.query.question import Question, Total, product
+from keyless.query.question import EVERYONE, ONE, Question, Total, contracted, product
 
 Powers = tuple[tuple[int, int], ...]
 """A product of amounts: each one's column, ascending, and its power."""
@@ -30,13 +31,15 @@ class Tabulation:
         dimensions: The axis of each column.
         moments: The shares times the mean of some products of amounts in each cell. Any other
             product is taken from the moments of the parts.
+        free: Columns that are summed over, as if they met every condition.
     """
 
     question: Question
     shares: Floats
     dimensions: Mapping[int, int]
     moments: Mapping[Powers, Floats] = field(default_factory=dict)
-    _known: dict[Total, Floats] = field(default_factory=dict)
+    free: Collection[int] = ()
+    _known: dict[Hashable, tuple[Floats, Total]] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
@@ -54,7 +57,7 @@ class Tabulation:
         order = sorted(
             range(table.ndim), key=[*range(len(cells)), *dimensions.values()].__getitem__
         )
-        return cls(question, table.transpose(order).reshape(shape), dimensions)
+        return cls(question, np.asfortranarray(table.transpose(order)).reshape(shape), dimensions)
 
     @classmethod
     def of_moments(
@@ -65,9 +68,9 @@ class Tabulation:
         cells: Sequence[int] = (),
     ) -> "Tabulation":
         """Do the same for moments, of which that of no amount is the shares."""
-        each = {own: cls.of(question, columns, table, cells) for own, table in tables.items()}
-        shares = each.pop(())
-        return replace(shares, moments={own: table.shares for own, table in each.items()})
+        found = cls.of(question, columns, tables[()], cells)
+        moments = {p: cls.of(question, columns, t, cells).shares for p, t in tables.items() if p}
+        return replace(found, moments=moments) if moments else found
 
     def with_means(self, means: Mapping[int, Floats]) -> "Tabulation":
         """Give some amounts a mean in each cell, about which they scatter as in their parts."""
@@ -90,31 +93,44 @@ class Tabulation:
         shape[self.dimensions[column]], shape[-1] = len(by_part), -1
         return by_part.reshape(shape)
 
+    def weighted(self, weights: Floats = ONE, free: Collection[int] = ()) -> "Tabulation":
+        """Give the shares further weights, or free some columns."""
+        if weights is ONE and not free:
+            return self
+        moments = {powers: table * weights for powers, table in self.moments.items()}
+        return Tabulation(self.question, self.shares * weights, self.dimensions, moments, free)
+
+    def scored(self, column: int, scores: Floats) -> Floats:
+        """Return the means of a column's (parts, totals) scores, whatever the evidence."""
+        others = tuple(place for other, place in self.dimensions.items() if other != column)
+        shares = np.add.reduce(self.shares, others, keepdims=True) if others else self.shares
+        found = contracted(shares, scores, self.dimensions[column])
+        found = found.swapaxes(self.dimensions[column], -1)
+        return found.reshape(*found.shape[: self.question.rank - 1], -1)
+
     def __call__(self, total: Total) -> Floats:
         """Return the mean of these columns' factors of a total."""
-        if total not in self._known:
-            self._known[total] = self.weighted(total)
-        return self._known[total]
+        axes, powers, factors = total.axes, total.powers, total.factors
+        key = tuple([(c in axes, powers.get(c), id(factors.get(c))) for c in self.dimensions])
+        if (known := self._known.get(key)) is None:
+            # The total is kept too, so that no other array gets the id of a factor.
+            known = self._known[key] = self._mean(total), total
+        return known[0]
 
-    def weighted(
-        self, total: Total, weights: Floats | None = None, free: Collection[int] = ()
-    ) -> Floats:
-        """Return that mean under further weights, as if `free` columns met every condition."""
+    def _mean(self, total: Total) -> Floats:
         question, found = self.question, self.shares
         if self.moments and total.powers:
             exact = tuple(sorted(p for p in total.powers.items() if ((p[0], 1),) in self.moments))
             found = self.moments.get(exact, found)
-            total = replace(total, powers=dict(total.powers.items() - exact))
-        found = found if weights is None else found * weights
+            total = Total(total.axes, dict(total.powers.items() - exact), total.factors)
         for column, dimension in self.dimensions.items():
-            factor = None if column in free else question.factor(total, column)
-            if factor is not None and column not in total.axes and found.shape[-1] == 1:
-                found = (found.swapaxes(dimension, -1).reshape(-1, len(factor)) @ factor).reshape(
-                    *found.shape[:dimension], 1, *found.shape[dimension + 1 : -1], -1
-                )
+            if column in self.free:
+                found = question.collapsed(found, EVERYONE, column, dimension)
+            elif (factor := question.factor(total, column)) is None:
+                found = question.collapsed(found, total, column, dimension)
+            elif column not in total.axes and found.shape[-1] == 1:
+                found = contracted(found, factor, dimension).swapaxes(dimension, -1)
             else:
-                found = found if factor is None else found * self.along(column, factor)
-                found = question.collapsed(
-                    found, Total() if column in free else total, column, dimension
-                )
+                found = np.multiply(found, self.along(column, factor), order="F")
+                found = question.collapsed(found, total, column, dimension)
         return found.reshape(*found.shape[: question.rank - 1], -1)

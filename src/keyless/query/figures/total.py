@@ -48,7 +48,7 @@ class _Scaled(Estimand):
         most = [k + margin.lost(event) for k, margin in zip(known, frechet.margins, strict=True)]
         least = np.maximum(1 - sum(1 - part for part in known), 0)
         ends = least, np.minimum.reduce(np.broadcast_arrays(*most))
-        return Interval(*(frechet.cells.total(end, event) for end in ends)).times(self.size)
+        return Interval(*(frechet.cells.total(event, end) for end in ends)).times(self.size)
 
 
 class Count(_Scaled):

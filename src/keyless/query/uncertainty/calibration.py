@@ -15,7 +15,7 @@ from keyless.core.published import Published
 from keyless.core.rows import Floats
 from keyless.infer.joint import joint
 from keyless.query.estimand import Influence
-from keyless.query.question import Question, product
+from keyless.query.question import Question
 from keyless.query.tabulation import Tabulation
 from keyless.query.uncertainty.cells import MatchingCells
 
@@ -74,7 +74,7 @@ def variance_left(
 
     def covariances(table: Published) -> Floats:
         own = table.cells([cells.levels(column) for column in table.columns]), table.shares.size
-        sums = influence.mean(lambda t: cells.total(product(side(t) for side in sides), t, own))
+        sums = influence.mean(lambda t: cells.total(t, *(side(t) for side in sides), apart=own))
         return np.asarray(sums / chance - table.shares.reshape(-1, *[1] * (sums.ndim - 1)) * centre)
 
     found = {table: covariances(table) for table in tables}

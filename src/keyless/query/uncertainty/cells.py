@@ -1,7 +1,6 @@
 """A question broken down by the cells of some matching variables."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from keyless.core.rows import Floats, Indices
 from keyless.query.estimand import Sums
 from keyless.query.inference import LevelEngine
-from keyless.query.question import Question, Total, product
+from keyless.query.question import EVERYONE, ONE, Question, Total, product
 from keyless.query.tabulation import Tabulation
 
 _MOST_SIDE_CELLS = 500
@@ -30,8 +29,10 @@ class MatchingCells:
         self.pinned = _overflow(self.question, columns)
         self.columns = tuple(sorted({*columns, *self.pinned}))
         self._strata = engine.strata(self.columns)
-        self._weights = self._strata.weights[..., None]
+        self._weights = np.asfortranarray(self._strata.weights[..., None])
         self._sides: dict[tuple[int, ...], Tabulation] = {}
+        self._chances: dict[frozenset[Tabulation], float] = {}
+        self._axes = [column for column in self.question.axes if column in self.columns]
 
     def side(self, columns: Iterable[int]) -> Tabulation:
         """Tabulate some columns within the cells, leaving out any that the cells fix."""
@@ -45,40 +46,53 @@ class MatchingCells:
         return self._sides[wanted]
 
     def total(
-        self, values: Floats | float, total: Total, apart: tuple[Indices, int] | None = None
+        self, total: Total, *values: Floats, apart: tuple[Indices, int] | None = None
     ) -> Floats:
-        """Sum values over the cells, by their weights and by their own factors of a total.
+        """Sum a product of values over the cells, by their weights and their factors of a total.
 
-        `apart` numbers each cell's class, among so many, which then have a sum each.
+        The last value is never multiplied out. `apart` numbers each cell's class, among so many,
+        which then have a sum each.
         """
-        question, found = self.question, self._weights * values
-        for column in self._strata.numbers.keys() & total.powers.keys():
+        question, strata, found = self.question, self._strata, self._weights
+        if exact := [column for column in total.powers if column in strata.numbers]:
             powers = dict(total.powers)
-            found = found * self._strata.numbers[column][..., None] ** powers.pop(column)
-            total = replace(total, powers=powers)
-        for column in {*total.powers, *total.factors}.intersection(self.columns):
-            factor = question.factor(total, column)
-            assert factor is not None
-            found = found * factor[self._strata.parts[column]]
-        found = _by_class(found, *apart) if apart else found.sum(axis=0, keepdims=True)
-        for column in question.axes.keys() & set(self.columns):
+            for column in exact:
+                found = found * strata.numbers[column][..., None] ** powers.pop(column)
+            total = Total(total.axes, powers, total.factors)
+        for column in self.columns:
+            if column in total.powers or column in total.factors:
+                factor = question.factor(total, column)
+                assert factor is not None
+                found = np.multiply(found, factor[strata.parts[column]], order="F")
+        *others, last = [value for value in values if value is not ONE] or [ONE]
+        for value in others:
+            found = found * value
+        if apart:
+            found = _by_class(found * last, *apart)
+        elif last.ndim == found.ndim:
+            found = np.einsum("i...,i...->...", found, last)[None]
+        else:
+            found = np.add.reduce(found, 0, keepdims=True) * last
+        for column in self._axes:
             found = question.collapsed(found, total, column, question.dimension(column))
-        return np.asarray(found)
+        return found
 
     def average(self, values: Floats) -> Floats:
         """Return what some values would be if the cells told nothing about them."""
         sums = ((self._weights * v).sum(axis=0, keepdims=True) for v in (values, 1))
         return np.asarray(next(sums) / (next(sums) + 1e-300))
 
-    def chance(self, sides: Sequence[Sums]) -> float:
+    def chance(self, sides: Sequence[Tabulation]) -> float:
         """The probability of the evidence, given independent sides that hold all other columns."""
-        everyone = Total()
-        return max(self.total(product(s(everyone) for s in sides), everyone).item(), 1e-40)
+        if (key := frozenset(sides)) not in self._chances:
+            found = self.total(EVERYONE, *(side(EVERYONE) for side in sides))
+            self._chances[key] = max(found.item(), 1e-40)
+        return self._chances[key]
 
-    def sums(self, sides: Sequence[Sums]) -> Sums:
+    def sums(self, sides: Sequence[Tabulation]) -> Sums:
         """Return the totals that such sides imply, among those who meet the evidence."""
         chance = self.chance(sides)
-        return lambda total: self.total(product(side(total) for side in sides), total) / chance
+        return lambda total: self.total(total, *(side(total) for side in sides)) / chance
 
     def levels(self, column: int, side: Tabulation | None = None) -> NDArray[Any]:
         """Return a column's level in each cell, to broadcast with figures or a side's shares."""

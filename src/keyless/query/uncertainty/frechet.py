@@ -12,7 +12,7 @@ import numpy as np
 from keyless.core.provenance import NonCoverage
 from keyless.core.rows import Floats
 from keyless.query.estimand import Interval
-from keyless.query.question import Total, product
+from keyless.query.question import ZERO, Total, product
 from keyless.query.uncertainty.cells import MatchingCells
 
 
@@ -24,26 +24,25 @@ class FixedMargin:
     ) -> None:
         self.side = side = cells.side(columns.union(*(gap.columns for gap in gaps)))
         levels = (tuple(cells.levels(column, side) for column in gap.columns) for gap in gaps)
-        self._covered = product(gap.known[at] for gap, at in zip(gaps, levels, strict=True))
+        covered = product(gap.known[at] for gap, at in zip(gaps, levels, strict=True))
         self._free = {c for gap in gaps for c in gap.children if c in columns} or set(columns)
-        self._has_gaps = bool(gaps)
-
-    def known(self, total: Total) -> Floats:
-        """The share that is known to count in a total."""
-        return self.side.weighted(total, self._covered) if self._has_gaps else self.side(total)
+        self.known = side.weighted(covered)
+        """Gives the share that is known to count in a total."""
+        self._lost = side.weighted(1 - covered, self._free) if gaps else None
 
     def lost(self, total: Total) -> Floats:
         """The share that might, since some of its columns are unknown."""
-        if not self._has_gaps:
-            return np.zeros(1)
-        return self.side.weighted(total, 1 - self._covered, self._free)
+        return self._lost(total) if self._lost else ZERO
+
+    def up_from(self, known: Floats, total: Total) -> Interval:
+        """Return the range from a known share, as far as what is lost of a total allows."""
+        return Interval(known, known + self._lost(total) if self._lost else known)
 
     def span(self, total: Total) -> Interval:
         asked = total.columns.union(self.side.question.evidence)
         if self._free.isdisjoint(asked.intersection(self.side.columns)):
             return Interval(self.side(total), self.side(total))
-        known = self.known(total)
-        return Interval(known, known + self.lost(total))
+        return self.up_from(self.known(total), total)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +56,12 @@ class Frechet:
         """For each margin, the share of each group that its table does not cover."""
         group = self.cells.question.group
         lost = [margin.lost(group) for margin in self.margins]
-        met = [margin.known(group) + part for margin, part in zip(self.margins, lost, strict=True)]
-        size = np.maximum(self.cells.total(product(met), group), 1e-150)
+        if all(part is ZERO for part in lost):
+            return lost
+        met = [margin.up_from(margin.known(group), group).high for margin in self.margins]
+        size = np.maximum(self.cells.total(group, *met), 1e-150)
         return [
-            self.cells.total(product([part, *met[:i], *met[i + 1 :]]), group) / size
+            self.cells.total(group, part, *met[:i], *met[i + 1 :]) / size
             for i, part in enumerate(lost)
         ]
 
@@ -71,32 +72,33 @@ class Frechet:
         hits, ways = [], []
         for i, margin in enumerate(self.margins):
             hit = margin.known(event)
-            hits.append(Interval(hit, hit + margin.lost(event)))
+            hits.append(margin.up_from(hit, event))
             if not set(self.cells.question.measured).isdisjoint(margin.side.columns):
                 # A miss on any side is a miss.
-                miss = margin.known(group) - hit
-                own = Interval(miss, miss + margin.lost(group))
+                own = margin.up_from(margin.known(group) - hit, group)
                 ways.append(_together([own, *mets[:i], *mets[i + 1 :]]))
         hit_span, met_span = _together(hits), _together(mets)
         # What is met but is not a hit is a miss too.
         least = reduce(np.maximum, [way.low for way in ways], met_span.low - hit_span.high)
-        most = np.minimum(sum(way.high for way in ways), met_span.high - hit_span.low)
+        most = np.minimum(reduce(np.add, [way.high for way in ways] or [ZERO]), met_span.high - hit_span.low)
 
         def all_misses(inside: Floats, met: Floats) -> Floats:
             """Cells outside an event on the matching variables are misses too."""
-            elsewhere = total(met, group) - total(met, event)
-            return np.asarray(total(inside, event).clip(0) + elsewhere.clip(0))
+            elsewhere = total(group, met) - total(event, met)
+            return np.asarray(np.maximum(total(event, inside), 0) + np.maximum(elsewhere, 0))
 
         return Interval(
-            _ratio(total(hit_span.low, event), all_misses(most, met_span.high), 0),
-            _ratio(total(hit_span.high, event), all_misses(least, met_span.low), 1),
+            _ratio(total(event, hit_span.low), all_misses(most, met_span.high), 0),
+            _ratio(total(event, hit_span.high), all_misses(least, met_span.low), 1),
         )
 
 
 def _together(spans: Sequence[Interval]) -> Interval:
     """Fréchet's bounds on the share in which several events all hold."""
-    low = np.maximum(sum(span.low for span in spans) - (len(spans) - 1), 0)
-    return Interval(np.asarray(low), reduce(np.minimum, (span.high for span in spans)))
+    low, high = spans[0]
+    for span in spans[1:]:
+        low, high = np.maximum(low, short := 1 - span.low) - short, np.minimum(high, span.high)
+    return Interval(low, high)
 
 
 def _ratio(hits: Floats, misses: Floats, otherwise: float) -> Floats:

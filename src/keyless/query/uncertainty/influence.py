@@ -14,7 +14,7 @@ import numpy as np
 from keyless.core.provenance import Origin, Provenance
 from keyless.core.rows import Floats
 from keyless.query.estimand import Influence, Sums
-from keyless.query.question import Question, Total, product
+from keyless.query.question import EVERYONE, ONE, ZERO, Question, Total
 from keyless.query.tabulation import Tabulation
 from keyless.query.uncertainty.calibration import ASSUMED_SIZE, published_in, variance_left
 from keyless.query.uncertainty.cells import MatchingCells
@@ -44,7 +44,7 @@ def sampling_variance(
     level: float,
 ) -> Floats:
     """Add up the variance from each origin that the question involves."""
-    variance, centre = np.zeros(1), influence.mean(sums)
+    variance, centre = ZERO, influence.mean(sums)
     by_tables = dict[tuple[str, ...], list[tuple[Origin, Floats]]]()
     if published_in(provenance, question):
         return variance
@@ -59,7 +59,7 @@ def sampling_variance(
                 origin = replace(origin, size=min(origin.size, ASSUMED_SIZE))
         cells = stratify({*origin.given, *passed_on})
         own = cells.side(question.columns.intersection(origin.columns))
-        part = np.zeros(1)
+        part = ZERO
         if own.columns:
             part = _within(cells, origin, influence, own, _sides(cells, provenance, complete))
         if passed_on:
@@ -88,7 +88,7 @@ def _as_asked(origin: Origin, question: Question) -> Origin:
     size = origin.size
     for column in set(split_bands(origin, question)).intersection(origin.columns):
         size = min(size, origin.bandings[column].size)
-    return replace(origin, size=size)
+    return origin if size == origin.size else replace(origin, size=size)
 
 
 def split_bands(origin: Origin, question: Question) -> Iterator[int]:
@@ -124,14 +124,13 @@ def _within(
     others: list[Tabulation],
 ) -> Floats:
     """The variance that the origin's own columns add within the cells."""
-    inflation, scale = cells.factor(origin.inflation, own), cells.factor(origin.inflation)
-    mean = own.weighted(Total(), inflation, own.columns)
+    noisy, scale = own.weighted(cells.factor(origin.inflation, own)), cells.factor(origin.inflation)
+    mean = noisy.weighted(free=own.columns)(EVERYONE)
 
     def covariance(first: Total, second: Total, both: Total) -> Floats:
         a, b = own(first), own(second)
-        noisy = [own.weighted(total, inflation) for total in (both, first, second)]
-        centred = noisy[0] - b * noisy[1] - a * noisy[2] + a * b * mean
-        return cells.total(centred * scale * product(s(first) * s(second) for s in others), both)
+        centred = noisy(both) - b * noisy(first) - a * (noisy(second) - b * mean)
+        return cells.total(both, scale, *(side(first) * side(second) for side in others), centred)
 
     return influence.square(covariance) / cells.chance([own, *others]) ** 2
 
@@ -147,15 +146,15 @@ def _between(
     sides, scale = _sides(cells, provenance), cells.factor(origin.inflation)
 
     def moment(first: Total, second: Total, both: Total) -> Floats:
-        return cells.total(scale * product(side(first) * side(second) for side in sides), both)
+        return cells.total(both, scale, *(side(first) * side(second) for side in sides))
 
     chance = cells.chance(sides)
     square = influence.square(moment) / chance**2
     if (centre**2 <= 1e-12 * square).all():
         return square
     # A total's influence is not centred, and those who fail the evidence have their share of it.
-    mean = influence.mean(lambda t: cells.total(scale * product(side(t) for side in sides), t))
-    met, noise = (cells.total(values, Total()).item() for values in (1.0, scale))
+    mean = influence.mean(lambda t: cells.total(t, scale, *(side(t) for side in sides)))
+    met, noise = (cells.total(EVERYONE, values).item() for values in (ONE, scale))
     factors = [origin.inflation[c] for c in cells.columns if c in origin.inflation]
     least, most = (max(1 - met, 0) * prod(map(end, factors)) for end in (min, max))
     everyone = noise + min(max(1 - noise, least), most)

@@ -240,7 +240,7 @@ class TableDesign:
                 if asked
                 else origin.design_effect(origin.columns)
             )
-        share = cells.total(cells.side(conditions)(question.group), question.group)
+        share = cells.total(question.group, cells.side(conditions)(question.group))
         return share * origin.design_effect(targets) + (1 - share) * origin.design_effect(
             targets, conditions
         )

@@ -5,16 +5,16 @@ covariances with its two sides, within the cells of the matching variables.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import cache
 from itertools import combinations
 
 import numpy as np
 
 from keyless.core.dependence import CALIBRATION, Dependence
 from keyless.core.rows import Floats
-from keyless.query.estimand import Z95, Estimand, Influence, Interval
-from keyless.query.question import Question, Total, product
+from keyless.query.estimand import Z95, Estimand, Influence, Interval, Sums
+from keyless.query.question import ONE, Question, Total
 from keyless.query.tabulation import Tabulation
 from keyless.query.uncertainty.cells import MatchingCells
 
@@ -103,8 +103,8 @@ class _Pair:
 
         def interaction(first: Total, second: Total, both: Total) -> Floats:
             one, other = (side(both) - side(first) * side(second) for side in (self.a, self.b))
-            one = one * product(side(first) * side(second) for side in self.rest)
-            return self.cells.total(one, both) * self.cells.total(other, self._whom(both))
+            rest, total = (side(first) * side(second) for side in self.rest), self.cells.total
+            return total(both, *rest, one) * total(self._whom(both), other)
 
         return np.sqrt(self.influence.square(interaction)) / self._chance()
 
@@ -118,11 +118,10 @@ class _Pair:
         if not (firsts and seconds):
             return 0 * reach, 0 * reach, beyond * reach**2, 0 * reach
         tie, chance = dependence.between(firsts, seconds), self._chance()
-        one = cache(partial(self._covariances, self.a, firsts))
-        other = cache(partial(self._covariances, self.b, seconds))
+        one, other = self._covariances(self.a, firsts), self._covariances(self.b, seconds)
 
         def form(left: Floats, middle: Floats, right: Floats) -> Floats:
-            return np.asarray(np.einsum("...j,...j->...", left @ middle, right))
+            return np.asarray(np.vecdot(left @ middle, right))
 
         def spread(variances: Floats) -> Floats:
             def moment(first: Total, second: Total, _: Total) -> Floats:
@@ -144,36 +143,40 @@ class _Pair:
         further = _BEYOND_LEVELS * np.sqrt(left) * move(tie.known) * (beyond > 0)
         return guess * fit, spread(tie.noise) * fit, variance, further
 
-    def _covariances(self, side: Tabulation, columns: list[int], total: Total) -> Floats:
-        """Return (..., totals, directions): covariances of a side's part of a total, over cells.
+    def _covariances(self, side: Tabulation, columns: list[int]) -> Sums:
+        """Give (..., totals, directions): covariances of a side's part of a total, over cells.
 
         Those of the first side are summed, and those of the second averaged.
         """
-        cells, found = self.cells, []
-        width = max((factor.shape[1] for factor in total.factors.values()), default=1)
-        for column in columns:
-            scores = self.dependence.directions[column].scores
-            count = scores.shape[1]
-            scores = np.tile(scores[cells.question.partitions[column].levels], width)
-            factors = {
-                c: factor.repeat(count, axis=1) if factor.shape[1] > 1 else factor
-                for c, factor in total.factors.items()
-            }
-            wide = replace(total, factors=factors)
-            mean = side.weighted(Total(), side.along(column, scores), side.columns)
-            within = side(wide * Total(factors={column: scores})) - side(wide) * mean
-            if side is self.a:
-                summed = cells.total(within * product(other(wide) for other in self.rest), wide)
-            else:
-                whom = self._whom(wide)
-                summed = cells.total(within, whom) / (cells.total(1, whom) + 1e-300)
-            found.append(summed.reshape(*summed.shape[:-1], width, count))
-        return np.concatenate(found, axis=-1)
+        cells = self.cells
+        partitions, directions = cells.question.partitions, self.dependence.directions
+        scores = {c: directions[c].scores[partitions[c].levels] for c in columns}
+        means = {column: side.scored(column, own) for column, own in scores.items()}
+
+        def covariances(total: Total, column: int) -> Floats:
+            width = max((factor.shape[1] for factor in total.factors.values()), default=1)
+            own, mean, count = scores[column], means[column], scores[column].shape[1]
+            if width > 1:
+                own, mean = np.tile(own, width), np.asfortranarray(np.tile(mean, width))
+                factors = {
+                    c: factor.repeat(count, axis=1) if factor.shape[1] > 1 else factor
+                    for c, factor in total.factors.items()
+                }
+                total = Total(total.axes, total.powers, factors)
+            whom, rest, scale = total, [other(total) for other in self.rest], ONE
+            if side is not self.a:
+                whom, rest = self._whom(total), []
+                scale = cells.total(whom) + 1e-300
+            summed = cells.total(whom, *rest, side(total * Total(factors={column: own})))
+            summed = (summed - cells.total(whom, *rest, side(total), mean)) / scale
+            return summed.reshape(*summed.shape[:-1], width, count)
+
+        return cache(lambda total: np.concatenate([covariances(total, c) for c in columns], -1))
 
     def _whom(self, total: Total) -> Total:
         question = self.cells.question
         factors = {c: f for c, f in total.factors.items() if c not in question.measured}
-        return replace(question.group, factors=factors)
+        return Total(question.group.axes, factors=factors)
 
     def _chance(self) -> float:
         return self.cells.chance([self.a, self.b, *self.rest])

@@ -14,7 +14,7 @@ from keyless.core.provenance import ROUNDING, Crosstabs, Provenance
 from keyless.core.rows import Floats
 from keyless.query.estimand import Influence
 from keyless.query.estimation import estimated
-from keyless.query.question import Axis, Question, Total
+from keyless.query.question import EVERYONE, ZERO, Axis, Question
 from keyless.query.tabulation import Tabulation
 
 _MOST_CELLS = 4096
@@ -28,7 +28,7 @@ def squared_gap(
     parts = {column: question.partitions[column] for column in columns}
     counted = _counted(provenance, columns)
     if counted is None or prod(map(len, parts.values())) > _MOST_CELLS:
-        return np.zeros(1)
+        return ZERO
     axes = tuple(Axis(column, ("",) * len(parts[column])) for column in columns)
     whole = Question(axes, (), (), {}, parts)
     fitted = estimated(network, provenance, whole).sums(whole.group)
@@ -38,7 +38,7 @@ def squared_gap(
     expected = np.zeros_like(seen)
     np.add.at(expected, cells, fitted)
     within = fitted / (expected[cells] + 1e-300)
-    chance = max(Tabulation.of(question, columns, fitted)(Total()).item(), 1e-40)
+    chance = max(Tabulation.of(question, columns, fitted)(EVERYONE).item(), 1e-40)
     gap = influence.mean(Tabulation.of(question, columns, within * (seen - expected)[cells]))
     rounding = Tabulation.of(question, columns, within * (ROUNDING / counted.size) ** 2 / 12)
     return np.asarray((gap**2 - influence.square(lambda _, __, both: rounding(both))) / chance**2)
