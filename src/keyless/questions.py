@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import isfinite
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from keyless._util.atomic import PathLike
 from keyless._util.progress import counting, stage, watching
@@ -235,7 +235,8 @@ class Questions:
         return replace(answer, remarks=(*answer.remarks, note))
 
     def _answer(self, estimand: Estimand, given: Given, uncertainty: bool) -> Answer:
-        return Answer(**vars(ask(*self._parts, estimand, dict(given or {}), uncertainty)))
+        found = ask(*self._parts, estimand, dict(given or {}), uncertainty, Answer)
+        return cast(Answer, found)
 
     @property
     def _parts(self) -> tuple[Codebook, Network, Provenance]:

@@ -13,12 +13,11 @@ from numpy.typing import NDArray
 from keyless.core.network import Network
 from keyless.core.rows import Codes, Floats, Indices
 from keyless.errors import LimitError
-from keyless.infer.packed import Packed, Records, copied, strides
-from keyless.kernels.eliminate import PENDING, TOO_DEAR, eliminate
+from keyless.infer.packed import Packed
+from keyless.kernels.eliminate import TOO_DEAR, eliminate
 
 MOST_CELLS = 50_000_000
-_USUAL_ARENA = 2**18
-_NO_STREAMS = np.empty(0, np.int64)
+_NO_STREAMS, _NO_TABLES = np.empty(0, np.int64), (np.empty(0), np.empty((0, 0)))
 
 Flags = NDArray[np.bool_]
 
@@ -54,26 +53,19 @@ def add_tables(
     budget: float,
 ) -> Attempt:
     """Add each row's weighted posterior to `tables`; equal runs of rows share a table."""
-    nodes = copied(pack.nodes)
-    levels, wanted, answer_strides = nodes["levels"], nodes["wanted"], nodes["answer_stride"]
-    for target, stride in zip(targets, strides([levels[t] for t in targets]), strict=True):
-        wanted[target] = True
-        answer_strides[target] = stride
-    return _attempt(pack, nodes, codes, budget, _NO_STREAMS, weights, tables)
+    return _attempt(pack, targets, codes, budget, _NO_STREAMS, weights, tables)
 
 
 def fits(pack: Packed, targets: Sequence[int], codes: Codes, budget: float) -> bool:
     """Whether every row has a plan within a budget."""
-    nodes = copied(pack.nodes)
-    nodes["wanted"][list(targets)] = True
-    nothing = _NO_STREAMS, np.empty(0), np.empty((0, 0))
-    return TOO_DEAR not in _attempt(pack, nodes, codes, budget, *nothing, runs=False).outcomes
+    attempt = _attempt(pack, targets, codes, budget, _NO_STREAMS, *_NO_TABLES, runs=False)
+    return TOO_DEAR not in attempt.outcomes
 
 
 def relevant(pack: Packed, targets: Sequence[int], codes: Codes) -> Flags:
     """Mark the cells that bear on the targets, or that could make their row impossible."""
     # No plan fits a budget below zero, so the rows are only pruned.
-    kept = add_tables(pack, targets, codes, np.empty(0), np.empty((0, 0)), -1).kept
+    kept = add_tables(pack, targets, codes, *_NO_TABLES, -1).kept
     marked = kept.copy()
     for child in np.flatnonzero(kept.any(axis=1)):
         marked[list({parent for term in pack.terms[child] for parent in term.parents})] |= kept[
@@ -87,14 +79,12 @@ def draw_ancestors(
     pack: Packed, wanted: Indices, codes: Codes, streams: Indices, budget: float
 ) -> Attempt:
     """Draw into `codes` the unknown cells at or above evidence that bear on `wanted` columns."""
-    nodes = copied(pack.nodes)
-    nodes["wanted"][wanted] = True
-    return _attempt(pack, nodes, codes, budget, streams, np.empty(0), np.empty((0, 0)))
+    return _attempt(pack, wanted, codes, budget, streams, *_NO_TABLES)
 
 
 def _attempt(
     pack: Packed,
-    nodes: Records,
+    wanted: Sequence[int] | Indices,
     codes: Codes,
     budget: float,
     streams: Indices,
@@ -103,12 +93,15 @@ def _attempt(
     runs: bool = True,
 ) -> Attempt:
     """Plan each row, and unless told not to, run its plan."""
-    attempt = Attempt(np.full(codes.shape[1], PENDING, np.int8), np.empty(codes.shape, np.bool_))
-    factors, axes = copied(pack.factors), copied(pack.axes)
-    linked = np.empty(len(codes) ** 2, np.bool_)
-    room = _USUAL_ARENA * runs
+    outcomes, kept = np.zeros(codes.shape[1], np.int8), np.empty(codes.shape, np.bool_)
+    nodes, factors, axes, linked, arena = workspace = pack.workspace()
+    arena, wanted = arena if runs else arena[:0], np.array(wanted, np.int64)
     while True:
-        arrays = nodes, factors, axes, pack.values, linked, np.empty(room), codes
-        room = eliminate(*arrays, float(budget), streams, weights, tables, *attempt)
+        room = eliminate(
+            nodes, factors, axes, pack.values, linked, arena, wanted, codes, float(budget),
+            streams, weights, tables, outcomes, kept,
+        )  # fmt: skip
         if not (room and runs):
-            return attempt
+            pack.idle.append(workspace)
+            return Attempt(outcomes, kept)
+        arena = np.empty(room)

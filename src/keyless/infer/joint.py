@@ -63,7 +63,7 @@ def joint(
         effort = _PLAIN_BUDGET if pack.plain else _BUDGET
     table = np.zeros((1, prod(shape)))
     outcomes, kept = add_tables(pack, targets, codes, _WHOLE, table, effort)
-    if outcomes[0] != TOO_DEAR:
+    if outcomes.item() != TOO_DEAR:
         return Joint(table.reshape(shape), 0.0)
     groups = codes.repeat(_GROUPS, 1), kept.repeat(_GROUPS, 1), streams(0, np.arange(_GROUPS))
     counted = too_large_to_sum(network, targets)
@@ -95,7 +95,8 @@ def is_quick(network: Network, targets: Sequence[int], evidence: Mapping[int, Fl
 
 def _as_row(network: Network, evidence: Mapping[int, Floats]) -> tuple[Packed, Codes]:
     """Restate evidence as one row, which holds a level or a band of each of its columns."""
-    codes, bands = np.full((len(network.sizes), 1), MISSING, np.int16), {}
+    codes, bands = np.empty((len(network.sizes), 1), np.int16), {}
+    codes.fill(MISSING)
     for column, likelihood in evidence.items():
         if len(levels := likelihood.nonzero()[0]) == 1:
             codes[column, 0] = levels[0]

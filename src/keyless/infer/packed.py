@@ -1,8 +1,8 @@
 """A network as flat arrays of records, which is how the kernels read it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -43,6 +43,17 @@ AXIS = _record("column stride resume guide")
 
 # A step stops gaining axes at 1e12 cells, which 40 columns reach.
 _MOST_AXES = 42
+_USUAL_ARENA = 2**18
+
+
+class Workspace(NamedTuple):
+    """What elimination writes in. One call leaves it fit for the next, as one row does."""
+
+    nodes: Records
+    factors: Records
+    axes: Records
+    linked: NDArray[np.bool_]
+    arena: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +64,7 @@ class Packed:
         values: Every term's odds, scaled to at most 1, then the bands of the rows at hand.
         terms: Each column's terms, in the order of their records.
         plain: Whether every conditional is one table.
+        idle: The workspaces that no thread is using.
     """
 
     nodes: Records
@@ -61,6 +73,15 @@ class Packed:
     values: Floats
     terms: tuple[tuple[Term, ...], ...]
     plain: bool
+    idle: list[Workspace] = field(default_factory=list, init=False)
+
+    def workspace(self) -> Workspace:
+        """Take an idle workspace, or make one."""
+        try:
+            return self.idle.pop()
+        except IndexError:
+            records = copied(self.nodes), copied(self.factors), copied(self.axes)
+            return Workspace(*records, np.empty(len(self.nodes) ** 2, bool), np.empty(_USUAL_ARENA))
 
     def with_bands(self, bands: Mapping[int, Floats]) -> "Packed":
         """Return the network with the (bands, levels) likelihoods that some rows refer to."""

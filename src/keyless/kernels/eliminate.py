@@ -296,8 +296,8 @@ def _run(
 
 @kernel
 def eliminate(
-    nodes: Any, factors: Any, axes: Any, values: Any, linked: Any, arena: Any, codes: Any,
-    budget: float, streams: Any, weights: Any, tables: Any, outcomes: Any, kept: Any,
+    nodes: Any, factors: Any, axes: Any, values: Any, linked: Any, arena: Any, wanted: Any,
+    codes: Any, budget: float, streams: Any, weights: Any, tables: Any, outcomes: Any, kept: Any,
 ) -> int:  # fmt: skip
     """Answer each pending row of `codes`, (columns, rows), whose plan is within the budget.
 
@@ -307,6 +307,13 @@ def eliminate(
     Return the size of arena that the rows still pending need.
     """
     count, drawing = len(nodes) - 1, len(streams) > 0
+    for column in range(count):
+        nodes[column].wanted, nodes[column].answer_stride = False, 0
+    stride = 1
+    for place in range(len(wanted)):
+        node = nodes[wanted[len(wanted) - 1 - place]]
+        node.wanted, node.answer_stride = True, stride
+        stride *= node.levels
     last, room, logs, started = -1, 0, False, False
     for row in range(len(outcomes)):
         if outcomes[row] != PENDING:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 
 import numpy as np
 
@@ -35,8 +35,9 @@ def ask(
     estimand: Estimand,
     given: Mapping[str, object],
     uncertainty: bool,
+    kind: type[Result] = Result,
 ) -> Result:
-    """Estimate a figure; `given` is its evidence as the user wrote it."""
+    """Estimate a figure; `given` is its evidence as the user wrote it, and `kind` its class."""
     question = estimand.question
     has_ranges = uncertainty and bool(provenance.origins)
     refuse_large(estimand, has_ranges)
@@ -69,29 +70,25 @@ def ask(
         notes.append(wording.SIMULATED)
     if filled < groups.size:
         notes.append(wording.EMPTY_GROUPS)
-
-    def laid_out(array: Floats) -> Floats:
-        """Keep an axis for each group and target, or for the figures of a group."""
-        return array[0, ..., 0] if question.targets else array[0]
-
-    def known(values: Floats) -> Floats:
-        if estimand.unit is None:
-            return values
-        sizes = np.maximum(np.abs(values), np.abs(estimate))
-        return np.where(sizes < UNBOUNDED**0.5, values, np.nan)
-
-    last = [estimand.last_axis] if estimand.last_axis else []
-    return Result(
-        columns=(*columns_of(codebook, question), *last),
-        subject=estimand.subject(codebook.names),
-        targets=tuple(codebook.names[column] for column in question.measured),
-        by=tuple(codebook.names[axis.column] for axis in question.by),
+    # An axis is kept for each group and target, or for the figures of a group.
+    laid = (0, ..., 0) if question.targets else (0, ...)
+    for name, values in figures.items():
+        if estimand.unit:
+            sizes = np.maximum(np.abs(values), np.abs(estimate))
+            values = np.where(sizes < UNBOUNDED**0.5, values, np.nan)
+        figures[name] = values[laid]
+    names, columns, last = codebook.names, columns_of(codebook, question), estimand.last_axis
+    return kind(
+        columns=(*columns, last) if last else columns,
+        subject=estimand.subject(names),
+        targets=tuple([names[column] for column in question.measured]),
+        by=tuple([names[axis.column] for axis in question.by]),
         given=given,
         unit=estimand.unit,
         level=estimand.level,
-        figures={name: laid_out(known(values)) for name, values in figures.items()},
-        groups=laid_out(groups),
-        rows=None if rows is None else laid_out(rows),
+        figures=figures,
+        groups=groups[laid],
+        rows=None if rows is None else rows[laid],
         draws=draws,
         basis=rests_on.basis,
         rests_on=wording.sentence(codebook, provenance, question, rests_on),
@@ -101,10 +98,12 @@ def ask(
 
 
 def columns_of(codebook: Codebook, question: Question) -> tuple[Column, ...]:
-    pairs = ((codebook.columns[c], axis) for c, axis in question.axes.items())
-    return tuple(
-        Column(own.name, axis.labels, own.ordered or bool(own.spans)) for own, axis in pairs
-    )
+    return tuple([_shown(codebook.columns[c], axis.labels) for c, axis in question.axes.items()])
+
+
+@lru_cache(maxsize=1024)
+def _shown(column: Column, labels: tuple[str, ...]) -> Column:
+    return Column(column.name, labels, column.ordered or bool(column.spans))
 
 
 def nobody(codebook: Codebook, network: Network, question: Question) -> QuestionError:

@@ -32,7 +32,7 @@ class Asking:
     level: float = 0.95
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.level, Real) and 0 < float(self.level) < 1):
+        if not (isinstance(self.level, (float, Real)) and 0 < float(self.level) < 1):
             raise QuestionError(f"level is {self.level!r}. Give a share, such as 0.9 for 90%.")
         if not (self.groups is None or isinstance(self.groups, Mapping)):
             raise QuestionError(f"groups is {self.groups!r}. Write it as {{column: groups}}.")
@@ -104,12 +104,15 @@ class Asking:
         is_fine: bool = False,
     ) -> Question:
         # An amount may be broken down by groups of itself, as income is by its tenths.
-        named = [*targets, *amounts, *(c for c in by if c not in amounts or c not in self._groups)]
-        if twice := [c for c in (*named, *by) if named.count(c) > 1 or list(by).count(c) > 1]:
-            name = self.codebook.names[twice[0]]
-            raise QuestionError(f"{name!r} is asked for twice. Name it once.", column=name)
-        groups = {c: found for c, found in self.groupings.items() if c in (*by, *targets)}
-        conditions = self._among_asked(amounts, by)
+        named = [*targets, *amounts, *[c for c in by if c not in amounts or c not in self._groups]]
+        for columns in (named, by):
+            if len(set(columns)) < len(columns):
+                name = self.codebook.names[max(columns, key=columns.count)]
+                raise QuestionError(f"{name!r} is asked for twice. Name it once.", column=name)
+        groups = {}
+        if self.groups:
+            groups = {c: found for c, found in self.groupings.items() if c in by or c in targets}
+        conditions = self._among_asked(amounts, by) if amounts else self.conditions
         return Question.of(
             self.codebook, self.network, by, targets, amounts, conditions, groups, is_fine
         )

@@ -18,6 +18,8 @@ from keyless.query.uncertainty.calibration import gives, published_in
 
 def controlled(question: Question, provenance: Provenance) -> list[int]:
     """Return the columns in whose cells the means that a question asks for are known."""
+    if not question.amounts:
+        return []
     groups = [c.columns for c in provenance.controls if question.columns == {c.amount, *c.columns}]
     groups += [table.columns for table in _with_sums(question, provenance)]
     return [column for group in groups for column in group]

@@ -1,5 +1,6 @@
 """A question's totals, from whichever engine suits it."""
 
+from collections.abc import Mapping
 from math import prod
 from typing import NamedTuple
 
@@ -13,14 +14,13 @@ from keyless.errors import LimitError
 from keyless.query.controls import calibrated, controlled
 from keyless.query.estimand import Estimand, Influence, Sums
 from keyless.query.footing import consulted
-from keyless.query.inference import LevelEngine
-from keyless.query.question import EVERYONE, ZERO, Axis, Question
+from keyless.query.inference import NOBODY, LevelEngine, chain_rule
+from keyless.query.question import EVERYONE, ONE, ZERO, Axis, Question
 from keyless.query.simulation import SimulationEngine
 from keyless.query.tabulation import Tabulation
 
 # The cells that stay within 2 GB until they are a frame, with ranges and without.
 _MOST_CELLS = {True: 2_000_000, False: 10_000_000}
-_NOBODY = 1e-30
 
 
 class Estimate(NamedTuple):
@@ -63,17 +63,16 @@ def estimated(network: Network, provenance: Provenance, question: Question) -> E
         observed = min((origin.size for origin in origins), default=0)
         engine = SimulationEngine(network, question, size=size, observed=observed)
     table = calibrated(engine.table(controlled(question, provenance)), question, provenance)
-    values = {c: Tabulation.of(question, table.columns, v).shares for c, v in table.values.items()}
-    met = 1.0
-    if not question.evidence.keys().isdisjoint(table.columns):
-        met = Tabulation.of(question, table.columns, table.shares)(EVERYONE).item() or 1.0
-
-    def tabulated(shares: Floats, count: int = 1) -> Tabulation:
-        found = Tabulation.of(question, table.columns, shares, [count, *[1] * len(question.axes)])
-        return found.with_means(values) if values else found
-
-    batches = None if table.batches is None else tabulated(table.batches / met, len(table.batches))
-    return Estimate(engine, tabulated(table.shares / met), table.draws, batches)
+    columns, shares, batches = table.columns, table.shares, table.batches
+    if not question.evidence.keys().isdisjoint(columns):
+        met = Tabulation.of(question, columns, shares)(EVERYONE).item() or 1.0
+        shares, batches = shares / met, None if batches is None else batches / met
+    sums = Tabulation.of(question, columns, shares)
+    each = None if batches is None else Tabulation.of(question, columns, batches, [len(batches)])
+    if table.values:
+        means = {c: Tabulation.of(question, columns, v).shares for c, v in table.values.items()}
+        sums, each = sums.with_means(means), each and each.with_means(means)
+    return Estimate(engine, sums, table.draws, each)
 
 
 def margin(network: Network, provenance: Provenance, column: int, partition: Partition) -> Floats:
@@ -84,29 +83,33 @@ def margin(network: Network, provenance: Provenance, column: int, partition: Par
 
 
 def chance_of(network: Network, provenance: Provenance, question: Question) -> Chance:
-    """Find the chance of a question's evidence by the chain rule, which serves for rare too."""
-    share, noise, earlier = 1.0, 0.0, dict[int, Floats]()
-    for column in (column for column in network.order if column in question.evidence):
-        met = question.evidence[column]
+    """Find the chance of a question's evidence."""
+    noises = []
+
+    def step(column: int, earlier: Mapping[int, Floats]) -> float:
+        axis = Axis(column, ("",), question.evidence[column][:, None])
         partitions = {c: question.partitions[c] for c in (*earlier, column)}
-        step = Question((Axis(column, ("",), met[:, None]),), (), (), dict(earlier), partitions)
-        estimate = estimated(network, provenance, step)
-        found = min(estimate.sums(step.group).item(), 1)
-        if (share := share * found) < _NOBODY:
-            break
-        noise += estimate.noise(Influence([step.group], [np.full(1, 1 / found)])).item()
-        earlier[column] = met
-    return Chance(share, noise)
+        asked = Question((axis,), (), (), earlier, partitions)
+        estimate = estimated(network, provenance, asked)
+        if (found := min(estimate.sums(asked.group).item(), 1.0)) >= NOBODY:
+            noises.append(estimate.noise(Influence([asked.group], [ONE / found])).item())
+        return float(found)
+
+    return Chance(chain_rule(network, question.evidence, step), sum(noises))
 
 
 def refuse_large(estimand: Estimand, has_ranges: bool) -> None:
     """Refuse a question whose table would not fit in memory, before any of it is made."""
     question, last = estimand.question, estimand.last_axis
-    parts = {c: len(question.partitions[c]) for c in (*question.axes, *question.amounts)}
-    cells = max(prod(parts.values()), prod(question.shape)) * (last.size if last else 1)
-    # Ranges tabulate some of the evidence too, though in fewer arrays.
-    met = (len(question.partitions[c]) for c in question.evidence if c not in parts)
-    if cells * (max(min(prod(met), 500) / 2, 1) if has_ranges else 1) > _MOST_CELLS[has_ranges]:
+    parts = met = 1
+    for column, partition in question.partitions.items():
+        if column in question.axes or column in question.amounts:
+            parts *= len(partition)
+        elif has_ranges and column in question.evidence:
+            # Ranges tabulate some of the evidence too, though in fewer arrays.
+            met *= len(partition)
+    cells = max(parts, prod(question.shape)) * (last.size if last else 1)
+    if cells * max(min(met, 500) / 2, 1) > _MOST_CELLS[has_ranges]:
         alone = ", or for the estimate alone (uncertainty=False, --no-uncertainty)"
         raise LimitError(
             f"The answer would take a table of {cells:,} cells, which is too many to hold in 2 GB. "

@@ -1,6 +1,6 @@
 """How a question consults a network: in the parts of its columns, whichever engine answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple, Self
@@ -15,12 +15,15 @@ from keyless.infer.draws import draw
 from keyless.infer.joint import Joint, is_quick, joint
 from keyless.infer.rng import uniforms
 from keyless.infer.rowwise import posterior
+from keyless.query.kept import kept
 from keyless.query.question import Question
 from keyless.query.tabulation import Powers
 
 EFFORT = 6e6
 _STRATA, _LEAST_DRAWN = 1024, 4
 _MOST_VALUES = 1_000_000
+_NO_EVIDENCE = np.empty(0)
+NOBODY = 1e-30
 
 
 class Table(NamedTuple):
@@ -50,12 +53,31 @@ class Strata(NamedTuple):
         parts: By column, the part that each cell is in, to broadcast with the weights.
         rows: The cells in C order, if they have exact numbers.
         numbers: By amount, its exact number in each cell, if that of its part will not do.
+        key: Tells them from the network's other strata, however they are laid out.
     """
 
     weights: Floats
     parts: Mapping[int, NDArray[Any]]
     rows: Rows | None = None
     numbers: Mapping[int, Floats] = {}
+    key: Hashable = None
+
+
+def chain_rule(
+    network: Network,
+    evidence: Mapping[int, Floats],
+    step: Callable[[int, Mapping[int, Floats]], float],
+) -> float:
+    """Return the chance of some evidence, however rare, or stop at one too small to matter.
+
+    `step` gives the chance of one column's evidence among those who meet that on earlier ones.
+    """
+    chance, earlier = 1.0, dict[int, Floats]()
+    for column in sorted(evidence, key=network.order.index):
+        if (chance := chance * step(column, earlier)) < NOBODY:
+            break
+        earlier = {**earlier, column: evidence[column]}
+    return chance
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,21 +111,73 @@ class LevelEngine:
         return list(dict.fromkeys([*self.question.axes, *self.question.amounts]))
 
     def strata(self, columns: Sequence[int]) -> Strata:
-        question = self.question
-        evidence = {c: met for c, met in question.evidence.items() if c in columns}
-        axes = [column for column in question.axes if column in columns]
-        shape = [len(self.partition(c)) if c in axes else 1 for c in question.axes]
-        parts = {c: np.indices([1, *shape], sparse=True)[question.dimension(c)] for c in axes}
-        for column, met in evidence.items():
-            if np.count_nonzero(met) == 1 and column not in axes:
-                parts[column] = np.full([1] * (1 + len(shape)), met.argmax())
-        rest = [column for column in columns if column not in parts]
-        way = self._listed if self._can_list(rest, columns, prod(shape)) else self._drawn
-        weights, more, *_ = way(rest, axes, evidence, Strata(np.ones([1, *shape]), parts))
-        return Strata(self._chance(evidence) * weights, {**parts, **more})
+        """Return the cells of some columns, laid out for the question."""
+        axes = [column for column in self.question.axes if column in columns]
+        draws = self._draws(columns, axes)
+        key = "strata", self._lists(columns), self.care, draws, tuple(axes), self._key(columns)
+        found = kept(self.network, key, lambda: self._strata(columns, axes, draws))
+        laid = slice(None), *[slice(None) if c in axes else None for c in self.question.axes]
+        return Strata(
+            found.weights[laid],
+            {column: parts[laid] for column, parts in found.parts.items()},
+            found.rows,
+            {c: found.numbers[c][laid] for c in self._exact if c in found.numbers},
+            key,
+        )
+
+    def _lists(self, columns: Sequence[int]) -> bool:
+        """Whether the cells of some columns are found from their levels alone."""
+        return True
+
+    @property
+    def _exact(self) -> Sequence[int]:
+        """The amounts whose exact numbers matter inside their parts."""
+        return ()
+
+    def _draws(self, columns: Sequence[int], axes: list[int]) -> int:
+        """Return how many cells to draw for each group of some axes; 0 to list them all."""
+        cells, groups = self._cells(self._open(columns, axes)), self._cells(axes)
+        if cells <= _LEAST_DRAWN:
+            return 0
+        if (most := _MOST_VALUES // self._answer_cells) >= cells:
+            if cells * groups <= 2 * _STRATA * self.care:
+                return 0
+            summed = self.network.ancestry(self.question.columns) - set(columns)
+            sizes = (self.network.sizes[column] for column in summed)
+            if cells * groups * (prod(sizes) if len(summed) > 2 else self._answer_cells) <= EFFORT:
+                return 0
+        return max(_LEAST_DRAWN, min(int(_STRATA * self.care) // groups, most))
+
+    def _open(self, columns: Sequence[int], axes: list[int]) -> list[int]:
+        """Return those of some columns that neither an axis nor the evidence fixes."""
+        evidence = self.question.evidence
+        return [c for c in columns if c not in axes and np.count_nonzero(evidence.get(c, 0)) != 1]
+
+    def _strata(self, columns: Sequence[int], axes: list[int], draws: int) -> Strata:
+        """Lay them out with an axis for the cells, and one for each of `axes`."""
+        evidence = {c: met for c, met in self.question.evidence.items() if c in columns}
+        shape, rest = [1, *(len(self.partition(c)) for c in axes)], self._open(columns, axes)
+        parts = dict(zip(axes, np.indices(shape, sparse=True)[1:], strict=True))
+        for column in evidence.keys() - {*axes, *rest}:
+            parts[column] = np.full([1] * len(shape), evidence[column].argmax())
+        groups = Strata(np.ones(shape), parts)
+        if draws:
+            found = self._drawn(rest, axes, evidence, groups, draws)
+        else:
+            found = self._listed(rest, axes, evidence, groups)
+        return Strata(self._chance(evidence) * found.weights, {**parts, **found.parts})
 
     def within(self, strata: Strata, columns: Sequence[int]) -> Mapping[Powers, Floats]:
         """Return (cells, *parts) moments of some columns in each cell, before any evidence."""
+        key = "within", self._kind(columns), strata.key, self._key(columns)
+        cells = strata.weights.size * self._cells(columns)
+        return kept(self.network, key, lambda: self._within(strata, list(columns)), cells)
+
+    def _kind(self, columns: Sequence[int]) -> Hashable:
+        """Return what else a table of some columns depends on."""
+        return None
+
+    def _within(self, strata: Strata, columns: list[int]) -> Mapping[Powers, Floats]:
         effort = EFFORT * self.care
         if not strata.parts:
             return {(): self._joint(columns, {}, effort * 5).shares}
@@ -135,18 +209,16 @@ class LevelEngine:
 
     @property
     def _answer_cells(self) -> int:
-        question = self.question
-        return prod(len(self.partition(c)) for c in {*question.axes, *question.amounts})
+        return self._cells(self._tabulated())
 
-    def _can_list(self, rest: Sequence[int], columns: Sequence[int], groups: int) -> bool:
-        cells = prod(len(self.partition(column)) for column in rest)
-        summed = self.network.ancestry(self.question.columns) - set(columns)
-        work = (
-            prod(self.network.sizes[c] for c in summed) if len(summed) > 2 else self._answer_cells
-        )
-        listed = cells * groups
-        is_cheap = listed <= 2 * _STRATA * self.care or listed * work <= EFFORT
-        return cells <= _LEAST_DRAWN or (cells * self._answer_cells <= _MOST_VALUES and is_cheap)
+    def _cells(self, columns: Iterable[int]) -> int:
+        return prod([len(self.partition(column)) for column in columns])
+
+    def _key(self, columns: Iterable[int]) -> Hashable:
+        """Tell apart the ways in which some columns are cut, and the conditions on them."""
+        evidence = self.question.evidence
+        cuts = [(c, self.partition(c).lows, evidence.get(c, _NO_EVIDENCE)) for c in sorted(columns)]
+        return tuple([(column, lows.tobytes(), met.tobytes()) for column, lows, met in cuts])
 
     def _listed(
         self, rest: list[int], axes: list[int], evidence: Mapping[int, Floats], groups: Strata
@@ -154,16 +226,19 @@ class LevelEngine:
         shape = groups.weights.shape[1:]
         shares = self._joint([*rest, *axes], evidence, EFFORT * self.care * 5).shares
         weights = shares.reshape(-1, *shape)
-        kept = np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1))
-        parts = np.unravel_index(kept, shares.shape[: len(rest)]) if rest else ()
+        held = np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1))
+        parts = np.unravel_index(held, shares.shape[: len(rest)]) if rest else ()
         flat = [codes.reshape(-1, *[1] * len(shape)) for codes in parts]
-        return Strata(weights[kept], dict(zip(rest, flat, strict=True)))
+        return Strata(weights[held], dict(zip(rest, flat, strict=True)))
 
     def _drawn(
-        self, rest: list[int], axes: list[int], evidence: Mapping[int, Floats], groups: Strata
+        self,
+        rest: list[int],
+        axes: list[int],
+        evidence: Mapping[int, Floats],
+        groups: Strata,
+        count: int,
     ) -> Strata:
-        count = int(_STRATA * self.care) // groups.weights.size
-        count = max(_LEAST_DRAWN, min(count, _MOST_VALUES // self._answer_cells))
         shape = (count, *groups.weights.shape[1:])
         likelihoods = self._by_level({c: evidence[c] for c in rest if c in evidence})
         bands = {column: met[None] / met.max() for column, met in likelihoods.items()}
@@ -189,12 +264,10 @@ class LevelEngine:
         return Rows(tuple(sorted(codes)), flat, bands=bands or {})
 
     def _chance(self, evidence: Mapping[int, Floats]) -> float:
-        """The probability of some evidence, by the chain rule, or a figure too small to matter."""
-        chance, known, likelihoods = 1.0, dict[int, Floats](), self._by_level(evidence)
-        for column in (column for column in self.network.order if column in evidence):
-            shares = joint(self.network, [column], known, effort=EFFORT).shares
-            chance *= float(shares @ likelihoods[column])
-            known[column] = likelihoods[column]
-            if chance < 1e-30:
-                return 1e-30
-        return chance
+        likelihoods = self._by_level(evidence)
+
+        def step(column: int, earlier: Mapping[int, Floats]) -> float:
+            shares = joint(self.network, [column], earlier, effort=EFFORT).shares
+            return float(shares @ likelihoods[column])
+
+        return max(chain_rule(self.network, likelihoods, step), NOBODY)

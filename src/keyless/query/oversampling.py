@@ -4,10 +4,13 @@ An origin puts the unevenness of its weights down to one of the two, which a que
 """
 
 from dataclasses import replace
+from functools import partial
 
 from keyless.core.network import Network
 from keyless.core.provenance import Origin, Provenance
+from keyless.core.rows import Floats
 from keyless.infer.joint import joint
+from keyless.query.kept import kept
 from keyless.query.question import Question
 
 
@@ -18,6 +21,8 @@ def with_implied_strata(network: Network, provenance: Provenance, question: Ques
         for form in network.relations
         if len(form.columns) == 2 and len(form.columns & network.scales.keys()) == 1
     }
+    if not pairs:
+        return provenance
 
     def restated(origin: Origin) -> Origin:
         inflation = dict(origin.inflation)
@@ -26,7 +31,9 @@ def with_implied_strata(network: Network, provenance: Provenance, question: Ques
             # The ranges already go by the levels of shared columns.
             is_unseen = other not in question.columns and other not in provenance.shared
             if named in question.columns and is_unseen and inflation.keys() >= {named, other}:
-                shares = joint(network, [named, other], {}).shares + 1e-300
+                shares = kept(
+                    network, ("joint", named, other), partial(_shares, network, named, other)
+                )
                 inflation[named] = (
                     inflation[named] * (shares @ inflation.pop(other)) / shares.sum(1)
                 )
@@ -39,3 +46,7 @@ def with_implied_strata(network: Network, provenance: Provenance, question: Ques
     origins = tuple(map(restated, provenance.origins))
     is_same = all(new is old for new, old in zip(origins, provenance.origins, strict=True))
     return provenance if is_same else replace(provenance, origins=origins)
+
+
+def _shares(network: Network, *columns: int) -> Floats:
+    return joint(network, columns, {}).shares + 1e-300

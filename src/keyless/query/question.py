@@ -14,14 +14,14 @@ from typing import Protocol
 
 import numpy as np
 
-from keyless._util.threads import cached
 from keyless.codebook import Codebook, Column
 from keyless.codebook.condition import Condition
 from keyless.core.network import Network
 from keyless.core.partition import Partition
 from keyless.core.rows import Floats
 
-ONE, ZERO = np.broadcast_to(1.0, 1), np.broadcast_to(0.0, 1)
+ONE: Floats = np.broadcast_to(1.0, 1)
+ZERO: Floats = np.broadcast_to(0.0, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Grouping(Protocol):
         """Return the cells, given parts that have those cuts."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Total:
     """The population mean of a product with a factor for each column, where the evidence holds.
 
@@ -93,6 +93,10 @@ class Question:
         amounts: The columns whose numbers enter.
         evidence: By column, 1 for each part that meets its condition.
         partitions: The parts of each of those columns.
+        axes: Each axis by its column, in order.
+        measured: The columns that are asked about, as against those that say of whom. A count asks
+            about nothing but whom.
+        group: The share of the population in each group.
     """
 
     by: tuple[Axis, ...]
@@ -101,6 +105,20 @@ class Question:
     evidence: Mapping[int, Floats]
     partitions: Mapping[int, Partition]
     lookalikes: tuple[tuple[int, int], ...] = ()
+    axes: dict[int, Axis] = field(init=False)
+    columns: frozenset[int] = field(init=False)
+    measured: tuple[int, ...] = field(init=False)
+    group: Total = field(init=False)
+
+    def __post_init__(self) -> None:
+        axes, count = {axis.column: axis for axis in self.by + self.targets}, len(self.by)
+        order = tuple(axes)
+        vars(self).update(
+            axes=axes,
+            columns=frozenset(self.partitions),
+            measured=order[count:] + self.amounts or tuple(self.partitions),
+            group=Total(frozenset(order[:count])),
+        )
 
     @classmethod
     def of(
@@ -119,18 +137,21 @@ class Question:
         Amounts are cut finer than their bins if the network tells such parts apart, or `is_fine`.
         """
         conditions = {c: met for c, met in (conditions or {}).items() if not met.is_vacuous}
-        columns = tuple(dict.fromkeys((*by, *targets, *amounts, *conditions)))
-        partitions, is_fine = {}, is_fine or not network.goes_by_level(columns)
+        partitions, evidence = dict[int, Partition](), dict[int, Floats]()
+        columns = dict.fromkeys((*by, *targets, *amounts, *conditions))
+        is_fine = is_fine or not network.goes_by_level(columns)
         for position in columns:
-            column = codebook.columns[position]
-            cuts = conditions[position].cuts if position in conditions else []
-            fine = column.partition().fine_cuts if is_fine and position in amounts else []
-            cuts += groups[position].cuts if position in groups else []
-            partitions[position] = _partition(column, (*cuts, *fine))
-        evidence = {
-            c: own.met if partitions[c] is own.partition else own.mask(partitions[c])
-            for c, own in conditions.items()
-        }
+            column, met, cuts = codebook.columns[position], conditions.get(position), list[float]()
+            if position in groups:
+                cuts += groups[position].cuts
+            if is_fine and position in amounts:
+                cuts += column.partition().fine_cuts
+            if met and not cuts:
+                partitions[position], evidence[position] = met.partition, met.met
+                continue
+            partitions[position] = _partition(column, (*(met.cuts if met else ()), *cuts))
+            if met:
+                evidence[position] = met.mask(partitions[position])
         for position in amounts:
             # A word, such as "refused", has no number to count.
             if not (is_number := partitions[position].moments[0]).all():
@@ -142,41 +163,22 @@ class Question:
                 return groups[column].axis(column, parts)
             return Axis(column, labels, np.eye(len(labels))[parts.levels] if parts.is_cut else None)
 
-        axes = (tuple(map(axis, columns)) for columns in (by, targets))
-        return cls(
-            next(axes), next(axes), tuple(amounts), evidence, partitions, codebook.lookalikes
-        )
-
-    @cached
-    def axes(self) -> dict[int, Axis]:
-        """Each axis by its column, in order."""
-        return {axis.column: axis for axis in self.by + self.targets}
-
-    @cached
-    def columns(self) -> frozenset[int]:
-        return frozenset(self.partitions)
-
-    @cached
-    def measured(self) -> tuple[int, ...]:
-        """The columns that are asked about, as against those that say of whom.
-
-        A count asks about nothing but whom.
-        """
-        return (*(axis.column for axis in self.targets), *self.amounts) or tuple(self.partitions)
-
-    @cached
-    def group(self) -> Total:
-        """The share of the population in each group."""
-        return Total(frozenset(axis.column for axis in self.by))
+        axes = tuple(map(axis, by)), tuple(map(axis, targets))
+        return cls(*axes, tuple(amounts), evidence, partitions, codebook.lookalikes)
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The number of cells on each axis."""
-        return tuple(len(axis.labels) for axis in self.axes.values())
+        return tuple([len(axis.labels) for axis in self.axes.values()])
 
     @property
     def rank(self) -> int:
         return len(self.axes) + 2
+
+    def trimmed(self, array: Floats) -> Floats:
+        """Drop the further axes of a table, once they are summed over."""
+        rank = len(self.axes) + 2
+        return array if array.ndim == rank else array.reshape(*array.shape[: rank - 1], -1)
 
     def dimension(self, column: int) -> int:
         return 1 + list(self.axes).index(column)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from math import prod
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -143,14 +144,13 @@ class Result(Tabular):
         """The cells that are shown, flat: those of groups that anyone is in."""
         return (self._spread(self.groups) > 0).nonzero()[0]
 
-    def flat(self, values: Floats, kept: Indices) -> Floats:
+    def flat(self, values: Floats, kept: Indices | slice) -> Floats:
         """Return figures, or something by group, at some cells."""
         return self._spread(values)[kept]
 
     def _spread(self, values: Floats) -> Floats:
-        found = np.empty(self.figures["estimate"].shape, values.dtype)
-        found[...] = values
-        return found.ravel()
+        shape = self.figures["estimate"].shape
+        return (values if values.shape == shape else np.broadcast_to(values, shape)).flatten()
 
     def codes(self, kept: Indices) -> list[Indices]:
         """Return the code of some cells on each of the columns."""
@@ -163,10 +163,14 @@ class Result(Tabular):
     def _series(self) -> list[pl.Series]:
         import polars as pl
 
-        kept = self.kept
+        shape = self.figures["estimate"].shape
+        is_whole = np.count_nonzero(self.groups) == self.groups.size
+        kept = slice(None) if is_whole else self.kept
         series = [_label_series(column.name, column.labels) for column in self.columns]
-        if len(series) > 1 or any(len(each) > len(kept) for each in series):
-            series = [s.gather(codes) for s, codes in zip(series, self.codes(kept), strict=True)]
+        if len(series) > 1 or not is_whole:
+            # polars takes its own type of index several times as fast.
+            codes = self.codes(np.arange(prod(shape))[kept])
+            series = [s[own.astype(np.uint32)] for s, own in zip(series, codes, strict=True)]
         for name, values in self.figures.items():
             series.append(pl.Series(name, self.flat(values, kept), nan_to_null=True))
         return series

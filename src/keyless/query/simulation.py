@@ -5,12 +5,11 @@ variables. Their columns are drawn when first asked for, so most questions only 
 too rare to count among them is simulated afresh.
 """
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from math import ceil, log2, prod
-from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from math import ceil, log2
+from typing import Any
 
 import numpy as np
 
@@ -24,9 +23,8 @@ from keyless.infer.particles import Branches, Particles, every_branch
 from keyless.infer.rng import streams
 from keyless.kernels.cases import tally
 from keyless.query.inference import LevelEngine, Strata, Table
+from keyless.query.kept import kept
 from keyless.query.tabulation import Powers, powers_of
-
-Kept = TypeVar("Kept")
 
 # The population has a row for each one observed, within limits, in independent batches.
 _POPULATION, _BATCHES = (2**14, 2**16), 8
@@ -38,8 +36,6 @@ _ENOUGH_ROWS, _ENOUGH_IN_GROUP, _ENOUGH_MEMBERS = 512, 32, 4
 # Cells of tables: that are kept, that are counted batch by batch, and that are simulated.
 _SMALL, _MOST_APART, _MOST_BRANCHES = 2**12, 2**15, 2**19
 _MOST_SUMMED_PARTS, _MOST_SUMMED_CELLS = 64, 256
-_MOST_KEPT = 256
-_KEPT: WeakKeyDictionary[Network, dict[Hashable, Any]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,11 +54,9 @@ class SimulationEngine(LevelEngine):
 
     def table(self, controlled: Sequence[int] = ()) -> Table:
         question = self.question
-        if self._cells(question.columns) > _SMALL:
-            return self._table()
         roles = [axis.column for axis in question.by], self._tabulated(), question.amounts
         key = "table", self.size, self.observed, *map(tuple, roles), self._key(question.columns)
-        return self._kept(key, self._table)
+        return kept(self.network, key, self._table, _BATCHES * self._cells(self._wider))
 
     def _table(self) -> Table:
         """Count in as many populations as it takes to be worth enough independent draws."""
@@ -92,11 +86,15 @@ class SimulationEngine(LevelEngine):
         ratios = (errors**2).mean(axis=0) / (shares + 1e-300) / (_BATCHES - 1)
         return float((weights * ratios).sum() / (weights.sum() + 1e-300))
 
+    @property
+    def _wider(self) -> list[int]:
+        """Conditions are tabulated where there is room, so that controls on them apply."""
+        wider = list(dict.fromkeys([*self._tabulated(), *self.question.evidence]))
+        return wider if self._cells(wider) <= _SMALL else self._tabulated()
+
     def _counted(self) -> Table:
-        columns, conditions = self._tabulated(), self._conditions(self.question.evidence)
-        # Conditions are tabulated where there is room, so that controls on them apply.
-        wider = list(dict.fromkeys([*columns, *conditions]))
-        wider = wider if self._cells(wider) <= _SMALL else columns
+        columns, wider = self._tabulated(), self._wider
+        conditions = self._conditions(self.question.evidence)
         particles = self._population()
         summed = self._summed(particles, wider, conditions)
         is_met = self._meeting(particles, conditions.keys() - summed)
@@ -168,46 +166,37 @@ class SimulationEngine(LevelEngine):
             is_fresh = is_fresh & self._along(columns, column, conditions[column][1] > 0)
         np.copyto(sums, fresh, where=is_fresh)
 
-    def strata(self, columns: Sequence[int]) -> Strata:
+    def _lists(self, columns: Sequence[int]) -> bool:
         network = self.network
-        if network.goes_by_level(columns) and network.scales.keys().isdisjoint(columns):
-            return super().strata(columns)
-        axes = [column for column in self.question.axes if column in columns]
-        count = _STRATA * self.care * self._detail / self._cells(axes)
-        draws = max(1, round(min(count, _MOST_BRANCHES / self._answer_cells / 2) ** 0.5)) ** 2
-        key = "strata", draws, tuple(axes), self._key(columns)
-        weights, parts, rows = self._kept(key, lambda: self._strata(columns, axes, draws))
-        shape = -1, *(len(self.partition(c)) if c in axes else 1 for c in self.question.axes)
-        exact = self._binned(columns) if self._is_joint else ()
-        return Strata(
-            weights.reshape(shape),
-            {column: own.reshape(shape) for column, own in parts.items()},
-            rows,
-            {column: np.nan_to_num(rows.values[column]).reshape(shape) for column in exact},
-        )
+        return network.goes_by_level(columns) and network.scales.keys().isdisjoint(columns)
 
-    def _strata(
-        self, columns: Sequence[int], axes: list[int], draws: float
-    ) -> tuple[Floats, dict[int, Indices], Rows]:
-        """Return the weight, parts and cells of some particles, draw by draw."""
+    def _draws(self, columns: Sequence[int], axes: list[int]) -> int:
+        if self._lists(columns):
+            return super()._draws(columns, axes)
+        count = _STRATA * self.care * self._detail / self._cells(axes)
+        return int(max(1, round(min(count, _MOST_BRANCHES / self._answer_cells / 2) ** 0.5)) ** 2)
+
+    def _strata(self, columns: Sequence[int], axes: list[int], draws: int) -> Strata:
+        if self._lists(columns):
+            return super()._strata(columns, axes, draws)
         branches = every_branch({column: self.partition(column) for column in axes})
         particles = self._particles(columns, self._conditions(columns), draws, branches, 1)
-        index = np.arange(len(particles)).reshape(particles.weights.shape[1:]).T.ravel()
+        index = np.arange(len(particles)).reshape(particles.weights.shape[1:]).T
+        index = index.reshape(-1, *(len(self.partition(column)) for column in axes))
         rows = particles.rows(columns)
-        parts = {column: self._parts(particles, rows, column)[index] for column in columns}
-        return particles.absolute().ravel()[index], parts, rows.take(index)
+        return Strata(
+            particles.absolute().ravel()[index],
+            {column: self._parts(particles, rows, column)[index] for column in columns},
+            rows.take(index.ravel()),
+            {column: np.nan_to_num(values)[index] for column, values in rows.values.items()},
+        )
 
-    def within(self, strata: Strata, columns: Sequence[int]) -> Mapping[Powers, Floats]:
+    def _kind(self, columns: Sequence[int]) -> Hashable:
+        return self._size, self._detail, *(c for c in self.question.amounts if c in columns)
+
+    def _within(self, strata: Strata, columns: list[int]) -> Mapping[Powers, Floats]:
         rows = self._rows(strata) if strata.rows is None else strata.rows
-        cells = rows.columns, rows.codes.tobytes(), *(v.tobytes() for v in rows.values.values())
-        key = cells, self._size, self._detail
-        powers = [(), *powers_of(self._binned(columns) if self._is_joint else ())]
-        asked = "within", key, tuple(columns), self._key(columns), *powers
-        return self._kept(asked, lambda: self._within(rows, key, list(columns), powers))
-
-    def _within(
-        self, rows: Rows, key: Hashable, columns: list[int], powers: list[Powers]
-    ) -> dict[Powers, Floats]:
+        powers = [(), *powers_of([column for column in self._exact if column in columns])]
         bits = max(1, round(log2(_MEMBERS * self._detail / len(rows))))
 
         def members() -> Particles:
@@ -215,7 +204,8 @@ class SimulationEngine(LevelEngine):
             design = Hypercubes(streams(1, np.arange(len(rows))), bits)
             return Particles(self._twin, evidence, design)
 
-        particles = self._kept(("members", key), members) if rows.columns else self._population()
+        key = "members", strata.key, bits
+        particles = kept(self.network, key, members) if rows.columns else self._population()
         summed = self._summed(particles, columns, rows.columns)
         counted = [column for column in columns if column not in summed]
         weights, is_apart = particles.relative().ravel(), bool(rows.columns)
@@ -316,6 +306,10 @@ class SimulationEngine(LevelEngine):
         return len(self.question.amounts) > 1 and self._is_by_value
 
     @property
+    def _exact(self) -> list[int]:
+        return self._binned(self.question.amounts) if self._is_joint else []
+
+    @property
     def _detail(self) -> int:
         """Exact numbers scatter more than the means of their parts, so they take more particles."""
         return 4 if self._is_joint else 1
@@ -323,9 +317,6 @@ class SimulationEngine(LevelEngine):
     @property
     def _size(self) -> float:
         return min(max(self.size, _POPULATION[0]), _POPULATION[1])
-
-    def _cells(self, columns: Iterable[int]) -> int:
-        return prod(len(self.partition(column)) for column in columns)
 
     def _conditions(self, columns: Iterable[int]) -> Conditions:
         evidence = self.question.evidence
@@ -336,8 +327,8 @@ class SimulationEngine(LevelEngine):
         return self._conditions(self.question.evidence.keys() - set(columns).intersection(summed))
 
     def _population(self) -> Particles:
-        draws = self._size / _BATCHES
-        return self._kept(("population", draws, self.turn), lambda: self._particles((), {}, draws))
+        key = "population", (draws := self._size / _BATCHES), self.turn
+        return kept(self.network, key, lambda: self._particles((), {}, draws))
 
     def _particles(
         self,
@@ -355,22 +346,7 @@ class SimulationEngine(LevelEngine):
     @property
     def _twin(self) -> Network:
         """What is kept for a network refers to a copy, or the network would never be freed."""
-        return self._kept("twin", lambda: replace(self.network))
-
-    def _key(self, columns: Iterable[int]) -> Hashable:
-        """Tell apart the ways in which some columns are cut, and the conditions on them."""
-        evidence, none = self.question.evidence, np.empty(0)
-        cuts = ((c, self.partition(c).lows, evidence.get(c, none)) for c in sorted(columns))
-        return tuple((column, lows.tobytes(), met.tobytes()) for column, lows, met in cuts)
-
-    def _kept(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
-        """Make something once for the network. It is the same whenever it is made."""
-        kept = _KEPT.setdefault(self.network, {})
-        found: Kept | None = kept.pop(key, None)
-        kept[key] = found = make() if found is None else found
-        for old in list(kept)[:-_MOST_KEPT]:
-            kept.pop(old, None)
-        return found
+        return kept(self.network, "twin", lambda: replace(self.network))
 
 
 def _pooled(tables: Sequence[Table]) -> Table:

@@ -60,17 +60,16 @@ class Tabular(ABC):
         """
         import polars as pl
 
-        named, columns = dict[str, pl.Series](), self._series()
+        names, columns = set[str](), self._series()
         if rows and (behind := self._rows()) is not None:
             counts = pl.Series("rows", behind.round(), nan_to_null=True).cast(pl.Int64)
             columns += counts, pl.Series("thin", is_thin(behind))
-        for series in columns:
-            name = series.name
+        for place, series in enumerate(columns):
             # The user's own column may be called "rows".
-            while name in named:
-                name += "_"
-            named[name] = series
-        return pl.DataFrame(named)
+            while (name := series.name) in names:
+                series = columns[place] = series.alias(f"{name}_")
+            names.add(name)
+        return columns[0].to_frame().hstack(columns[1:])
 
     def to_dict(self, rows: bool = False) -> dict[str, list[Any]]:
         """Return the columns of that frame as lists."""

@@ -46,18 +46,19 @@ class Tabulation:
         cls, question: Question, columns: Sequence[int], table: Floats, cells: Sequence[int] = ()
     ) -> "Tabulation":
         """Lay out a table of (cells, *parts of columns), given the shape of the cells."""
-        laid = list(dict.fromkeys([*question.axes, *columns]))
-        dimensions = {column: 1 + laid.index(column) for column in columns}
-        shape = [*cells, *[1] * (len(laid) + 2 - len(cells))]
+        laid, first = list(question.axes), len(cells)
+        laid += [column for column in columns if column not in question.axes]
+        dimensions, shape = {}, [*cells, *[1] * (len(laid) + 2 - first)]
         parts = table.shape[table.ndim - len(columns) :]
-        for column, size in zip(columns, parts, strict=True):
-            shape[dimensions[column]] = size
+        for place, column in enumerate(columns):
+            dimensions[column] = dimension = 1 + laid.index(column)
+            shape[dimension] = parts[place]
         # Cells may lie along the axes that are not among the columns.
-        table = table.reshape([*cells, *parts])
-        order = sorted(
-            range(table.ndim), key=[*range(len(cells)), *dimensions.values()].__getitem__
+        places = [*range(first), *dimensions.values()]
+        table = table.reshape((*cells, *parts)).transpose(
+            sorted(range(len(places)), key=places.__getitem__)
         )
-        return cls(question, np.asfortranarray(table.transpose(order)).reshape(shape), dimensions)
+        return cls(question, np.asfortranarray(table).reshape(shape), dimensions)
 
     @classmethod
     def of_moments(
@@ -105,8 +106,7 @@ class Tabulation:
         others = tuple(place for other, place in self.dimensions.items() if other != column)
         shares = np.add.reduce(self.shares, others, keepdims=True) if others else self.shares
         found = contracted(shares, scores, self.dimensions[column])
-        found = found.swapaxes(self.dimensions[column], -1)
-        return found.reshape(*found.shape[: self.question.rank - 1], -1)
+        return self.question.trimmed(found.swapaxes(self.dimensions[column], -1))
 
     def __call__(self, total: Total) -> Floats:
         """Return the mean of these columns' factors of a total."""
@@ -133,4 +133,4 @@ class Tabulation:
             else:
                 found = np.multiply(found, self.along(column, factor), order="F")
                 found = question.collapsed(found, total, column, dimension)
-        return found.reshape(*found.shape[: question.rank - 1], -1)
+        return question.trimmed(found)

@@ -80,7 +80,9 @@ class Frechet:
         hit_span, met_span = _together(hits), _together(mets)
         # What is met but is not a hit is a miss too.
         least = reduce(np.maximum, [way.low for way in ways], met_span.low - hit_span.high)
-        most = np.minimum(reduce(np.add, [way.high for way in ways] or [ZERO]), met_span.high - hit_span.low)
+        most = np.minimum(
+            reduce(np.add, [way.high for way in ways] or [ZERO]), met_span.high - hit_span.low
+        )
 
         def all_misses(inside: Floats, met: Floats) -> Floats:
             """Cells outside an event on the matching variables are misses too."""

@@ -169,7 +169,7 @@ class _Pair:
                 scale = cells.total(whom) + 1e-300
             summed = cells.total(whom, *rest, side(total * Total(factors={column: own})))
             summed = (summed - cells.total(whom, *rest, side(total), mean)) / scale
-            return summed.reshape(*summed.shape[:-1], width, count)
+            return np.asarray(summed).reshape(*summed.shape[:-1], width, count)
 
         return cache(lambda total: np.concatenate([covariances(total, c) for c in columns], -1))
 
