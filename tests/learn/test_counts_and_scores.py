@@ -1,3 +1,4 @@
+from itertools import permutations
 from math import log
 
 import numpy as np
@@ -10,9 +11,8 @@ from search_cases import plain_count, plain_score, random_rows
 
 from keyless.core.rows import Rows
 from keyless.errors import KeylessError
-from keyless.learn import counts
-from keyless.learn.counts import BitCounter, RowCounter, count, pair_counts, tabulated
-from keyless.learn.structure import scores
+from keyless.kernels import counting
+from keyless.learn.counts import RowCounter, count, pair_counts, tabulated
 from keyless.learn.structure.scores import SCORES, Scorer, members
 from keyless.learn.structure.screen import screen
 
@@ -46,18 +46,36 @@ def test_counts_equal_numpy(sizes, n, weighted, random):
 
 
 @given(
-    st.lists(st.sampled_from([1, 2, 3, 6, 33, 64]), min_size=3, max_size=6), LENGTHS, st.randoms()
+    st.lists(st.sampled_from([1, 2, 3, 6, 33, 64]), min_size=3, max_size=6),
+    LENGTHS,
+    st.booleans(),
+    st.randoms(),
 )
-def test_bitsets_count_what_numpy_does(sizes, n, random):
-    rows = random_rows(sizes, n, random.randrange(99))
-    family = random.sample(rows.columns, random.randint(1, 2))
-    counter = BitCounter(rows, np.array(sizes))
-    for order in (family, family[::-1], family):
-        tables = [plain_count(rows, sizes, [*c, *order]) for c in [(), *zip(rows.columns)]]
+def test_tables_built_on_known_ones_count_what_numpy_does(sizes, n, weighted, random):
+    rows = random_rows(sizes, n, random.randrange(99), weighted)
+    counter, columns = RowCounter(rows, sizes), np.array(rows.columns)
+    a, b, c = random.sample(rows.columns, 3)
+    for family in ([a], [a, b], [b, a], [c, b], [c, a, b], [c]):
+        if np.prod([sizes[column] for column in family]) > 5000:
+            continue
+        tables = [plain_count(rows, sizes, [*c, *family]) for c in [(), *zip(rows.columns)]]
         expected = np.concatenate([table.ravel() for table in tables])
         out = np.zeros_like(expected)
-        counter.fill(np.array(order), np.array(rows.columns), tables[0].size, out)
-        np.testing.assert_array_equal(out, expected)
+        counter.fill(np.array(family), columns, tables[0].size, out)
+        np.testing.assert_allclose(out, expected, rtol=0, atol=1e-8 * weighted)
+        np.testing.assert_array_equal(out == 0, expected == 0)
+        counting.count(counter.arrays, np.array(family), columns, True)
+
+
+def test_a_counter_that_runs_out_of_room_forgets_and_counts_on():
+    sizes = [3] * 12
+    rows = random_rows(sizes, 400, 0)
+    counter, columns, ends = RowCounter(rows, sizes), np.arange(12), []
+    for family in permutations(range(12), 2):
+        _, slots, lines, _ = counting.count(counter.arrays, np.array(family), columns, True)
+        np.testing.assert_array_equal(lines[slots, 0], plain_count(rows, sizes, family).ravel())
+        ends.append(counter.arrays.directory[-1])
+    assert min(np.diff(ends)) < 0
 
 
 @pytest.mark.parametrize("candidates", [[2, 4], [2, 3], [2, 4, 0, 1, 2, 4, 2, 3]])
@@ -81,12 +99,8 @@ def test_scores_follow_the_formulas(score, sizes, n, weighted, parents):
 
 @pytest.mark.parametrize("score", SCORES)
 @pytest.mark.parametrize("parents", [0, 0b10, 0b1100])
-def test_bitsets_threads_and_batches_change_no_score(score, parents, monkeypatch):
-    monkeypatch.setenv("KEYLESS_THREADS", "3")
-    monkeypatch.setattr(counts, "WORK_WORTH_THREADS", 0)
+def test_columns_counted_in_several_passes_are_scored_alike(score, parents):
     sizes = [3, 2, 4, 40, 5, 100, 2]
-    largest = 100 * np.prod([sizes[column] for column in members(parents | 1)])
-    monkeypatch.setattr(scores, "MOST_CELLS", largest)
     assert_scores_follow_the_formulas(random_rows(sizes, 30_000, 1), sizes, score, 0, parents)
 
 

@@ -20,7 +20,6 @@ from search_cases import (
 
 import keyless as kl
 from keyless.core.rows import Rows
-from keyless.learn import counts
 from keyless.learn.blocks import lay_out
 from keyless.learn.conditionals.plain import plain_network
 from keyless.learn.structure.scores import SCORES
@@ -139,7 +138,7 @@ def test_given_columns_and_constraints_are_respected(seed, thorough, random):
 @pytest.mark.parametrize("score", SCORES)
 @settings(max_examples=8)
 @given(SEEDS)
-def test_row_order_weight_scale_and_threads_change_nothing(score, seed):
+def test_row_order_and_weight_scale_change_nothing(score, seed):
     sizes = [3, 2, 4, 2, 3, 3]
     rows = random_rows(sizes[:-1], 3000, seed, weighted=True)
     twinned = Rows(tuple(range(6)), rows.codes[[0, 1, 2, 3, 4, 0]])
@@ -153,10 +152,7 @@ def test_row_order_weight_scale_and_threads_change_nothing(score, seed):
     shuffled = weigh(twinned, rows.weights * 1000.1).take(
         np.random.default_rng(0).permutation(3000)
     )
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("KEYLESS_THREADS", "2")
-        patch.setattr(counts, "WORK_WORTH_THREADS", 10_000)
-        assert searches(shuffled) == expected
+    assert searches(shuffled) == expected
     assert searches(weigh(twinned, np.full(3000, 7.3))) == searches(twinned)
 
 

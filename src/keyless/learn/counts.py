@@ -1,21 +1,19 @@
 """Count tables of complete rows."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
 from math import prod
 
 import numpy as np
-from numpy.typing import NDArray
 
-from keyless._util.threads import cached, parallel_map, thread_count
 from keyless.core.rows import Floats, Indices, Rows
 from keyless.errors import LimitError
-from keyless.kernels import bitsets
-from keyless.kernels.bitsets import WORD
+from keyless.infer.rng import streams
+from keyless.kernels import counting
+from keyless.kernels.counting import WORD
 from keyless.kernels.histogram import BLOCK, LANES, histogram
 
 MOST_TABLE_CELLS = 1 << 26
-CELLS_AT_ONCE = 1 << 22
+CELLS_AT_ONCE = counting.MOST_VALUES
 """A bound on the cells counted in one pass, for the sake of memory."""
 WORK_WORTH_THREADS = 1_500_000
 """Work is in steps of about the time that one row takes to be counted in one table."""
@@ -28,8 +26,12 @@ def count(rows: Rows, sizes: Sequence[int], columns: Sequence[int]) -> Floats:
     counts, levels = np.zeros(table_cells(shape)), np.zeros(len(rows.columns), np.int64)
     levels[places] = shape
     family = np.array(places, np.int64)
-    _by_rows(rows, levels, family, family[:0], len(counts), counts)
-    return counts.reshape(shape)
+    codes = np.require(rows.codes, np.int16, ["C", "W"])
+    mass = counts[:0] if rows.weights is None else rows.mass
+    lanes = LANES if len(counts) <= LANES**2 and len(counts) * LANES**2 < len(rows) else 1
+    sums = counts if lanes == 1 else np.zeros(len(counts) * lanes)
+    histogram(codes, mass, levels, family, family[:0], lanes, np.empty(BLOCK, np.uint32), sums)
+    return (sums if lanes == 1 else sums.reshape(lanes, -1).sum(axis=0)).reshape(shape)
 
 
 def tabulated(rows: Rows, sizes: Sequence[int]) -> Rows:
@@ -80,44 +82,63 @@ class RowCounter:
     def __init__(self, rows: Rows, sizes: Sequence[int]) -> None:
         self.columns = np.array(rows.columns, np.int64)
         self.sizes = np.array([sizes[column] for column in rows.columns], np.int64)
-        self._plain, self.unit = _unweighted(rows, self.sizes)
+        plain, self.unit = _unweighted(rows, self.sizes)
         # Whole counts must come out whole by either path.
-        self.rows = self._plain if self.unit == 1 else rows
+        self.rows = plain if self.unit == 1 else rows
         self.by_size = self.sizes.argsort(kind="stable")
-        self._has_wide = bool((self.sizes > WORD).any())
+        self.arrays = _counter(plain, self.sizes, self.unit)
 
-    @cached
-    def _bits(self) -> "BitCounter":
-        return BitCounter(self._plain, self.sizes)
+    def tables(self, family: Indices, candidates: Indices) -> Iterator[counting.Table]:
+        """Count a family against candidates, some at a time. Those past WORD levels come last."""
+        while True:
+            yield (found := counting.count(self.arrays, family, candidates, False))
+            if not len(candidates := candidates[found[0] :]):
+                return
 
     def fill(self, family: Indices, candidates: Indices, cells: int, out: Floats) -> None:
-        """Count into zeros: the family's cells, then those within each level of each candidate.
+        """Count the family's cells, then those within each level of each candidate."""
+        out, end = out.reshape(-1, cells), 1
+        for _, slots, lines, places in self.tables(family, candidates):
+            counts, start = lines.take(places, axis=1).take(slots, axis=0).T, end
+            end += len(places) - 1
+            out[0], out[start:end] = counts[0], counts[1:]
 
-        Candidates of more than WORD levels must come last.
-        """
-        narrow = candidates[self.sizes[candidates] <= WORD] if self._has_wide else candidates
-        length, start = len(self.rows), cells
-        if self.unit and self._bits.work(family, cells) < length * len(narrow):
-            self._bits.fill(family, narrow, cells, out)
-            if self.unit != 1:
-                out *= self.unit
-            if len(narrow) == len(candidates):
-                return
-            start, candidates = cells * (1 + self.sizes[narrow].sum()), candidates[len(narrow) :]
-        elif length * len(candidates) < WORK_WORTH_THREADS:
-            _by_rows(self.rows, self.sizes, family, candidates, cells, out)
-            return
 
-        def counted(share: Indices) -> Floats:
-            counts = np.zeros(cells * (1 + self.sizes[share].sum()))
-            _by_rows(self.rows, self.sizes, family, share, cells, counts)
-            return counts
-
-        is_large = length * len(candidates) >= WORK_WORTH_THREADS
-        shares = np.array_split(candidates, thread_count() if is_large else 1)
-        for counts in parallel_map(counted, shares):
-            end = start + len(counts) - cells
-            out[:cells], out[start:end], start = counts[:cells], counts[cells:], end
+def _counter(rows: Rows, sizes: Indices, unit: float) -> counting.Counter:
+    codes, (narrow,) = np.require(rows.codes, np.int16, ["C", "W"]), (sizes <= WORD).nonzero()
+    columns, firsts, end = np.zeros(len(sizes), counting.COLUMN), [], 1
+    for size in sizes[narrow].tolist():
+        firsts.append(max(end, (end + size - 2) // WORD * WORD) if unit else end)
+        end = firsts[-1] + size - bool(unit)
+    lasts = end + np.arange(len(narrow)) if unit else sizes[narrow].cumsum()
+    columns["levels"], columns["first"][narrow], columns["last"][narrow] = sizes, firsts, lasts
+    columns["key"] = streams(0, np.arange(len(sizes))) >> 1
+    bits = np.empty((len(rows), -(-end // WORD) if unit else 0), np.uint64)
+    if unit:
+        counting.pack(codes, columns, np.zeros((bits.shape[1], counting.BLOCK), np.uint64), bits)
+    # Multiples of this step add up and subtract without rounding.
+    step = np.spacing(2 * rows.effective_size * (unit or 1))
+    mass = (
+        np.full(len(rows), round(unit / step) * step) if unit else np.rint(rows.mass / step) * step
+    )
+    others = np.zeros((len(sizes) + 1, -(-len(rows) // WORD) * 8), np.uint8)
+    held = others[:, : -(-len(rows) // 8)]
+    held[-1] = np.packbits(np.ones(len(rows), bool), bitorder="little")
+    width = 1 + lasts.max(initial=0)
+    known = np.empty(min(2 * codes.size, CELLS_AT_ONCE) + 2 * (width + 3))
+    directory = np.zeros(2 * (len(known) // width // 2 + 2), np.int64)
+    directory[-2] = width
+    found = counting.Counter(
+        codes, mass, bits, others.view(np.uint64), columns, narrow, known, directory
+    )
+    _, _, lines, places = counting.count(found, narrow[:0], narrow, True)
+    totals = np.zeros((len(sizes), WORD))
+    totals[(np.arange(WORD) < sizes[:, None]) & (sizes <= WORD)[:, None]] = lines[-1, places[1:]]
+    columns["commonest"] = totals.argmax(axis=1)
+    columns["others"] = len(rows) * (1 - totals.max(axis=1) / (lines[-1, 0] or 1))
+    commonest = columns["commonest"].astype(np.int16)[:, None]
+    held[:-1] = np.packbits(codes != commonest, axis=1, bitorder="little")
+    return found
 
 
 def _unweighted(rows: Rows, sizes: Indices) -> tuple[Rows, float]:
@@ -133,72 +154,3 @@ def _unweighted(rows: Rows, sizes: Indices) -> tuple[Rows, float]:
     if not np.allclose(rows.mass * parts, whole, rtol=0, atol=1e-9):
         return rows, 0
     return Rows(rows.columns, rows.codes.repeat(whole.astype(np.int64), axis=1)), 1 / parts
-
-
-def _by_rows(
-    rows: Rows, sizes: Indices, family: Indices, candidates: Indices, cells: int, out: Floats
-) -> None:
-    codes = np.require(rows.codes, np.int16, ["C", "W"])
-    mass = out[:0] if rows.weights is None else rows.mass
-    lanes = LANES if cells <= LANES**2 and len(out) * LANES**2 < len(rows) else 1
-    sums = out if lanes == 1 else np.zeros(len(out) * lanes)
-    histogram(codes, mass, sizes, family, candidates, lanes, np.empty(BLOCK, np.uint32), sums)
-    if lanes > 1:
-        sums.reshape(-1, lanes, cells).sum(axis=1, out=out.reshape(-1, cells))
-
-
-class BitCounter:
-    """Counts the same from bitsets, for unweighted rows and candidates of up to WORD levels."""
-
-    def __init__(self, rows: Rows, sizes: Indices) -> None:
-        self._codes = np.require(rows.codes, np.int16, ["C", "W"])
-        self._sizes, self._first = sizes, np.full(len(sizes), -1)
-        end = 0
-        for place, size in enumerate(sizes.tolist()):
-            if 1 < size <= WORD:
-                self._first[place] = start = max(end, (end + size - 2) // WORD * WORD)
-                end = start + size - 1
-        self._words = -(-end // WORD)
-        self._bits = np.empty((len(rows), self._words), np.uint64)
-        block = np.zeros((self._words, bitsets.BLOCK), np.uint64)
-        bitsets.pack(self._codes, sizes, self._first, block, self._bits)
-        self._totals = self._sums(self._first[:0], 1, 0, len(rows), may_skip=False)[0]
-        shares: list[float] = (self._totals / max(len(rows), 1)).tolist()
-        # A search meets the same columns in many orders, so small sums are kept.
-        self._known: dict[tuple[int, ...], NDArray[np.int32]] = {}
-        self._room = CELLS_AT_ONCE
-        self._commonest = [0.0] * len(sizes)
-        for place, first in enumerate(self._first.tolist()):
-            if first >= 0:
-                own = shares[first + 1 : first + sizes[place]]
-                self._commonest[place] = max(*own, 1 - sum(own))
-
-    def work(self, family: Indices, cells: int) -> float:
-        """The rows of the fullest cell cost nothing, and among rare levels most are there."""
-        others = 1 - prod(self._commonest[column] for column in family.tolist())
-        return (1 + 2 * self._words * others) * len(self._bits) + WORD * self._words * cells
-
-    def fill(self, family: Indices, candidates: Indices, cells: int, out: Floats) -> None:
-        columns = family.tolist()
-        key = tuple(sorted(columns))
-        if (sums := self._known.get(key)) is None:
-            sums = self._all_sums(np.array(key), cells)
-            if sums.size < len(self._bits) and sums.size < self._room:
-                self._known[key], self._room = sums, self._room - sums.size
-        axes = [*map(key.index, columns), len(key)]
-        sums = sums.reshape(*self._sizes[list(key)], -1).transpose(axes).copy().reshape(cells, -1)
-        bitsets.spread(sums, self._totals, self._first, self._sizes, candidates, out)
-
-    def _all_sums(self, family: Indices, cells: int) -> NDArray[np.int32]:
-        if self.work(family, 0) < WORK_WORTH_THREADS:
-            return self._sums(family, cells, 0, len(self._bits))
-        ends = np.linspace(0, len(self._bits), thread_count() + 1, dtype=int).tolist()
-        parts = parallel_map(lambda at: self._sums(family, cells, at[0], at[1]), pairwise(ends))
-        return np.asarray(np.sum(parts, axis=0, dtype=np.int32))
-
-    def _sums(
-        self, family: Indices, cells: int, begin: int, end: int, may_skip: bool = True
-    ) -> NDArray[np.int32]:
-        sums = np.zeros((cells, 1 + self._words * WORD), np.int32)
-        bitsets.tally(self._codes, self._bits, self._sizes, family, begin, end, may_skip, sums)
-        return sums

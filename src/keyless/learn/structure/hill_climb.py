@@ -59,7 +59,7 @@ def ascent(
     ancestors = dict.fromkeys(graph, 0)
 
     def offer(child: int, place: int) -> None:
-        _, gains, better = family(child, graph[child])
+        _, gains, better, _ = family(child, graph[child])
         if place < len(better):
             steps = round(gains[better[place]] / tolerance)
             heappush(heap, _Offer(-steps, False, child, better[place], graph[child], place))

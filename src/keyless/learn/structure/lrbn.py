@@ -60,7 +60,7 @@ class PooledSearch:
         def restricted(child: int, parents: int) -> Family:
             gains = self._family(child, parents).gains
             kept = [g if outward[child] >> column & 1 else -inf for column, g in enumerate(gains)]
-            return ranked(0.0, np.array(kept), self._tolerance)
+            return ranked(np.array(kept), self._tolerance)
 
         graph = climb(graph, restricted, self._tolerance, self._reversal)
         peaks: list[Graph] = []
@@ -102,7 +102,7 @@ class PooledSearch:
         for other in members(self._movable[child]):
             if scorer := self._scorer(parents | 1 << other | 1 << child):
                 gains[other] = self._gain(scorer, child, parents, other)
-        return ranked(0.0, gains, self._tolerance)
+        return ranked(gains, self._tolerance)
 
     def _reversal(self, graph: Graph, parent: int, child: int) -> float:
         return self._turn(parent, graph[parent], child, graph[child])

@@ -1,21 +1,22 @@
 """Scoring a family, and every family one parent away from it, on one set of rows."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from math import log
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from keyless.core.rows import Floats, Indices, Rows
 from keyless.errors import OptionError, suggest
-from keyless.kernels.scoring import BDEU, K2, LIKELIHOOD, score_neighbours
+from keyless.kernels import counting, families
+from keyless.kernels.families import BDEU, K2, LIKELIHOOD
 from keyless.learn.counts import RowCounter, table_cells
 
 SCORES = {"k2": K2, "bic": LIKELIHOOD, "aic": LIKELIHOOD, "bdeu": BDEU}
 MOST_CELLS = 1 << 20
-"""No table of a family is larger, and about so many cells are counted at once."""
+"""No table of a family is larger."""
 
 _KNOWN_COUNTS = 1 << 14
 
@@ -37,25 +38,29 @@ class Family(NamedTuple):
     Attributes:
         gains: By column, what adding it as a parent or dropping it gains; -inf if not allowed.
         better: The columns with a gain, best first.
+        record: Where its scorer's store has it.
     """
 
     score: float
     gains: Sequence[float]
     better: list[int]
+    record: int = 0
 
 
-def ranked(score: float, gains: Floats, tolerance: float) -> Family:
-    """Order the gains; those that differ only by rounding go by column."""
-    (better,) = (gains > tolerance / 2).nonzero()
-    order = np.rint(gains[better] / -tolerance).argsort(kind="stable")
-    return Family(score, gains.data, better[order].tolist())
+def ranked(gains: Floats, tolerance: float) -> Family:
+    """Return a family of which only the gains are known."""
+    better = np.empty(len(gains), np.int64)
+    return Family(0.0, gains.data, better[: families.rank(gains, tolerance, better)].tolist())
 
 
 class Scorer:
-    """Scores in nats on one set of rows, each family computed once.
+    """Scores in nats on one set of rows.
 
     Args:
         movable: For each child, the columns that may be added or dropped as its parents.
+
+    Attributes:
+        places: Each column's place among the rows', by which the kernels know it.
     """
 
     def __init__(
@@ -65,21 +70,31 @@ class Scorer:
             raise OptionError(f"There is no score {score!r}. {suggest(score, SCORES)}")
         self.size = rows.effective_size
         self.tolerance = 1e-9 * max(self.size, 1.0)
-        self.counter = RowCounter(rows, sizes)
+        self.counter = counter = RowCounter(rows, sizes)
+        self.places = {column: place for place, column in enumerate(rows.columns)}
+        self._width = len(sizes)
+        length = len(sizes) // 8 + 1
+        held = b"".join(movable.get(c, 0).to_bytes(length, "little") for c in rows.columns)
+        bits = np.frombuffer(held, np.uint8).reshape(-1, length)
+        self.movable = np.unpackbits(bits, axis=1, bitorder="little").take(counter.columns, 1) > 0
+        self.keys = counter.arrays.columns["key"].copy()
         self._penalty = {"bic": log(max(self.size, 1.0)) / 2, "aic": 1.0}.get(score, 0.0)
-        self._terms = SCORES[score], self._penalty, _cell_terms(SCORES[score], self.counter)
-        self._sizes = sizes
-        self._columns = self.counter.columns
-        self._place = {column: place for place, column in enumerate(rows.columns)}
-        self._barred = np.full(len(sizes), -np.inf)
-        self._movable = movable
-        self._candidates: dict[int, tuple[Indices, int]] = {}
+        terms = _cell_terms(SCORES[score], counter), SCORES[score], self._penalty, self.tolerance
+        self._rule = self.keys, counter.sizes, self.movable, *terms
+        self._levels: list[int] = counter.sizes.tolist()
+        self._barred = np.full(len(self.places), -np.inf)
+        self._forget()
+
+    def _forget(self) -> None:
+        self.store = np.zeros(families.FIRST, np.int64)
+        self.store[families.END] = families.FIRST
         self._families: dict[tuple[int, int], Family] = {}
+        self._candidates: dict[int, tuple[Indices, list[int]]] = {}
 
     @property
     def scored(self) -> int:
         """The families computed so far: a measure of effort that is the same on every machine."""
-        return len(self._families)
+        return int(self.store[families.SCORED])
 
     def family(self, child: int, parents: int) -> Family:
         found = self._families.get((child, parents))
@@ -87,68 +102,57 @@ class Scorer:
             found = self._families[child, parents] = self._compute(child, parents)
         return found
 
+    def record(self, family: Indices) -> tuple[int, Floats]:
+        """Score some places, the child last. Return their record, and the gains by place."""
+        if self.store.item(families.END) + families.HEAD + 3 * len(self._levels) > len(self.store):
+            self.store = np.append(
+                self.store, np.zeros(len(self.store) + 3 * len(self._levels), int)
+            )
+        gains, candidates = self._barred.copy(), self._hopeful(family.tolist())
+        while True:
+            table = counting.count(self.counter.arrays, family, candidates, True)
+            if at := families.score(self.store, *self._rule, family, candidates, gains, *table):
+                return at, gains
+            candidates = candidates[table[0] :]
+
     def narrow(self, graph: Mapping[int, int], most: int) -> None:
         """Leave each child the `most` candidates that gain most, and those for which it is one.
 
         This is the sparse candidate method (Friedman, Nachman and Pe'er, 1999).
         """
-        close = dict.fromkeys(graph, 0)
+        close = np.zeros_like(self.movable)
         for child, parents in graph.items():
-            steps = np.rint(np.divide(self.family(child, parents).gains, -self.tolerance))
-            for column in steps.argsort(kind="stable")[:most].tolist():
-                close[child] |= 1 << column
-                if column in close:
-                    close[column] |= 1 << child
-        self._movable = {child: self._movable[child] & close[child] for child in graph}
-        self._candidates, known, self._families = {}, self._families, {}
-        for (child, parents), (score, gains, _) in known.items():
-            kept = np.where(self._is_movable(child), gains, -np.inf)
-            self._families[child, parents] = ranked(score, kept, self.tolerance)
+            _, gains = self.record(self._placed(child, parents))
+            best = np.rint(gains / -self.tolerance).argsort(kind="stable")[:most]
+            close[self.places[child], best] = True
+        self.movable &= close | close.T
+        self._forget()
 
-    def _is_movable(self, child: int) -> NDArray[np.bool_]:
-        held = self._movable[child].to_bytes(len(self._barred) // 8 + 1, "little")
-        bits = np.unpackbits(np.frombuffer(held, np.uint8), bitorder="little")
-        return bits[: len(self._barred)].view(bool)
+    def _placed(self, child: int, parents: int) -> Indices:
+        return np.array([self.places[column] for column in (*members(parents), child)])
 
     def _compute(self, child: int, parents: int) -> Family:
-        columns = [*members(parents), child]
-        cells = table_cells([self._sizes[column] for column in columns])
-        family = np.array([self._place[column] for column in columns])
-        gains, sizes = self._barred[: len(self._columns)].copy(), self.counter.sizes
-        for places, levels in self._batches(child, family, cells):
-            counts = np.zeros(cells * (levels + 2))
-            self.counter.fill(family, places, cells, counts)
-            own = score_neighbours(counts, sizes, family, places, *self._terms, gains)
-        if len(gains) < len(self._barred):
-            local, gains = gains, self._barred.copy()
-            gains[self._columns] = local
-        for fixed in members(parents & ~self._movable[child]):
-            gains[fixed] = -np.inf
-        return ranked(own, gains, self.tolerance)
+        at, gains = self.record(self._placed(child, parents))
+        score, better = families.read(self.store, at)
+        if len(gains) < self._width:
+            local, gains = gains, np.full(self._width, -np.inf)
+            gains[self.counter.columns], better = local, self.counter.columns[better]
+        return Family(score, gains.data, better.tolist(), at)
 
-    def _batches(self, child: int, family: Indices, cells: int) -> list[tuple[Indices, int]]:
-        """Return a child's possible parents and their levels in all, in batches that bound memory.
-
-        Where that saves time, those whose table cannot repay its penalty are left out.
-        """
-        sizes = self.counter.sizes
+    def _hopeful(self, family: list[int]) -> Indices:
+        """Return a child's possible parents, less those whose table cannot repay its penalty."""
+        child, levels = family[-1], self._levels
         if child not in self._candidates:
-            places = self.counter.by_size
-            places = places[self._is_movable(child)[self._columns[places]]]
-            self._candidates[child] = places, int(sizes[places].sum())
-        places, levels = self._candidates[child]
-        if cells * levels <= min(len(self.counter.rows), MOST_CELLS):
-            return [(places, levels)]
-        own = sizes[family[-1]]
-        penalty = self._penalty * (cells - cells // own) * (sizes - 1)
-        hopeful = penalty <= self.size * np.log(np.minimum(sizes, own))
-        hopeful &= cells * sizes <= MOST_CELLS
-        hopeful[family] = False
-        batches = [places[hopeful[places]]]
-        if cells * levels > MOST_CELLS:
-            batch = np.cumsum(sizes[batches[0]]) * cells // MOST_CELLS
-            batches = np.split(batches[0], np.flatnonzero(np.diff(batch)) + 1)
-        return [(batch, int(sizes[batch].sum())) for batch in batches]
+            places = self.counter.by_size[self.movable[child].take(self.counter.by_size)]
+            self._candidates[child] = places, self.counter.sizes[places].tolist()
+        (places, sizes), cells = self._candidates[child], table_cells([levels[c] for c in family])
+        end, charge = len(sizes), self._penalty * (cells - cells // levels[child])
+        while end and (
+            cells * (size := sizes[end - 1]) > MOST_CELLS
+            or charge * (size - 1) > self.size * log(min(size, levels[child]))
+        ):
+            end = bisect_left(sizes, size)
+        return places[:end]
 
 
 def _cell_terms(kind: int, counter: RowCounter) -> Floats:

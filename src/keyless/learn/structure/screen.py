@@ -49,12 +49,11 @@ def screen(counter: RowCounter, family: Sequence[int], candidates: Indices) -> S
     tested, cells = counter.by_size[is_tested[counter.by_size]], prod(sizes[places].tolist())
     ends = sizes[tested].cumsum()
     tested = tested[: ends.searchsorted(CELLS_AT_ONCE // cells, "right")]
-    found = np.zeros((2, len(tested)))
-    if len(tested):
-        counts = np.zeros((1 + ends[len(tested) - 1], cells))
-        counter.fill(places, tested, cells, counts.reshape(-1))
-        mantel_haenszel(counts.reshape(len(counts), -1, sizes[places[-1]]), sizes[tested], found)
-    return Signal(held[tested], *found)
+    found, end = np.zeros((len(tested), 2)), 0
+    for taken, slots, lines, held_at in counter.tables(places, tested) if len(tested) else ():
+        some, end = slice(end, end + taken), end + taken
+        mantel_haenszel(slots, lines, held_at, sizes[tested[some]], sizes[places[-1]], found[some])
+    return Signal(held[tested], found[:, 0], found[:, 1])
 
 
 def joined(signals: Iterable[Signal]) -> Signal:
