@@ -38,7 +38,9 @@ def plainly(product, rows):
 @pytest.mark.parametrize("seed", range(5))
 def test_products_are_the_same_however_cells_vary(seed, draws, branches):
     random, count = np.random.default_rng(seed), 30
-    cells, columns = Cells.room(len(SIZES), [1, 4], count, draws, branches), range(len(SIZES))
+    products = [random_product(random, width) for width in (3, 1, 11 if seed % 2 else 50)]
+    factors, columns = Factors.of(products), range(len(SIZES))
+    cells = Cells.room(len(SIZES), [1, 4], factors.axes, (count, branches, draws))
     for column, size in enumerate(SIZES):
         varies = random.choice([0, 0, 0, 1, 2, 3], count) & ((draws > 1) + 2 * (branches > 1))
         own = Cases(cells, np.arange(count), varies.astype(np.uint8))
@@ -47,10 +49,9 @@ def test_products_are_the_same_however_cells_vary(seed, draws, branches):
         assert (own.rows([column])[column] == codes).all()
     some = np.flatnonzero(random.random(count) < (0.7 if seed else 1))
     cases = Cases(cells, some, None).as_varied_as(columns)
-    products = [random_product(random, width) for width in (3, 1, 11)]
     rows = cases.rows(range(len(SIZES)))
     expected = np.hstack([plainly(product, rows) for product in products])
-    assert pytest.approx(expected, rel=1e-12) == cases.evaluate(Factors.of(products)).T
+    np.testing.assert_allclose(cases.evaluate(factors).T, expected, rtol=1e-12)
 
 
 def test_a_level_is_drawn_at_its_quantile_and_never_without_odds():

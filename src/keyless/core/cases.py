@@ -5,7 +5,7 @@ about has a case for each branch. Most of its cells are the same in all of them,
 and each term is looked up, only as often as it varies. A row's cases go branch by branch.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,9 +14,11 @@ from numpy.typing import NDArray
 
 from keyless._util.threads import cached
 from keyless.core.merging import merged
-from keyless.core.network import Product
+from keyless.core.network import Axis, Product
 from keyless.core.rows import Codes, Floats, Indices, Rows
 from keyless.kernels.cases import BY_DRAW, multiply_out, spread
+from keyless.kernels.jit import plain
+from keyless.kernels.knots import locate
 
 Ways = NDArray[Any]
 """How cells or cases vary within a row: the sum of BY_DRAW and BY_BRANCH, as far as they apply.
@@ -24,9 +26,9 @@ Ways = NDArray[Any]
 Each is one byte.
 """
 
-# A factor's values are (width, cells), just after any knots. It `repeats` if its cells are found as
-# those of the one before it are.
-_FIELDS = "start output width cells first_axis end_axis knots repeats"
+# A factor's values are (cells, width). A curve has an `axis`, and a term has -1. It `repeats` if
+# its cells are found as those of the one before it are.
+_FIELDS = "start output width first_parent end_parent axis repeats"
 _FACTOR = np.dtype([(name, "i8") for name in _FIELDS.split()])
 # Terms are multiplied together beforehand, into tables of up to so many values.
 _MOST_VALUES = 4096
@@ -39,79 +41,119 @@ class Cells(NamedTuple):
     A line has a stretch for each way of varying, and each stretch has room for every row.
 
     Attributes:
-        lines: (2, columns): each column's line of `codes` and `varies`, and of `values` or else -1.
+        lines: By column, its line of `codes` and `varies`.
         varies: (lines, rows).
         counts: By way of varying, how many cells one row has.
         offsets: Likewise, where the stretch starts.
+        values: Exact numbers, and their places along the axes of curves.
+        numbers, axes: The line of `values` that each has.
     """
 
     lines: Indices
     codes: Codes
-    values: Floats
     varies: Ways
     counts: Indices
     offsets: Indices
+    values: Floats
+    numbers: Mapping[int, int]
+    axes: Mapping[Axis, int]
 
     @classmethod
     def room(
-        cls, columns: int, numbers: Collection[int], rows: int, draws: int, branches: int
+        cls,
+        columns: int,
+        numbers: Collection[int],
+        axes: Collection[Axis],
+        shape: tuple[int, ...],
     ) -> "Cells":
-        """Make room for all the columns of a network. Memory is taken up only as it is filled."""
-        counts = np.array([1, draws, branches, draws * branches])
-        ends = (counts * [1, draws > 1, branches > 1, min(draws, branches) > 1]).cumsum() * rows
-        lines = np.array([np.arange(columns), np.full(columns, -1)])
-        lines[1, list(numbers)] = range(len(numbers))
-        codes, values = np.empty((columns, ends[-1]), np.int16), np.empty((len(numbers), ends[-1]))
-        varies = np.zeros((columns, rows), np.uint8)
-        return cls(lines, codes, values, varies, counts, np.append(0, ends[:-1]))
+        """Make room for (rows, branches, draws) cases. It takes up memory only as it is filled."""
+        rows, branches, draws = shape
+        counts, offsets, size = [1, draws, branches, draws * branches], [], 0
+        for way, count in enumerate(counts):
+            offsets.append(size)
+            size += rows * count * (draws > 1 or not way & BY_DRAW) * (branches > 1 or way < 2)
+        codes, varies = np.empty((columns, size), np.int16), np.zeros((columns, rows), np.uint8)
+        layout = np.array([counts, offsets])
+        return cls(np.arange(columns), codes, varies, *layout, *_lines(numbers, axes, size))
 
     def of(self, column: int) -> tuple[Codes, Floats | None]:
         """Return a column's line of levels, and that of its exact numbers if it is binned."""
-        line, numbers = self.lines[:, column].tolist()
-        return self.codes[line], self.values[numbers] if numbers >= 0 else None
+        line = self.numbers.get(column)
+        return self.codes[self.lines[column]], None if line is None else self.values[line]
+
+    def write(
+        self, column: int, where: Indices | slice, codes: Codes, values: Floats | None
+    ) -> None:
+        self.codes[self.lines[column]][where] = codes
+        if column in self.numbers:
+            assert values is not None
+            self.write_numbers(column, where, values)
+
+    def write_numbers(self, column: int, where: Indices | slice, values: Floats) -> None:
+        self.values[self.numbers[column]][where] = values
+        for (parent, knots), line in self.axes.items():
+            if parent == column:
+                self.values[line][where] = places_among(values, np.frombuffer(knots))
 
     def starts(self, rows: Indices, varies: Ways) -> Indices:
         """Return where the cells of some rows start, if they vary in those ways."""
         return np.asarray(self.offsets.take(varies) + rows * self.counts.take(varies))
 
 
+def _lines(
+    numbers: Collection[int], axes: Collection[Axis], size: int
+) -> tuple[Floats, dict[int, int], dict[Axis, int]]:
+    by_number = {column: line for line, column in enumerate(numbers)}
+    by_axis = {axis: line for line, axis in enumerate(axes, len(numbers))}
+    return np.empty((len(numbers) + len(axes), size)), by_number, by_axis
+
+
+def places_among(numbers: Floats, knots: Floats) -> Floats:
+    """Return each number's place: 2.5 is midway from the third knot to the fourth. NaN gets -1."""
+    places = np.empty(len(numbers))
+    locate(plain(numbers), plain(knots), places)
+    return places
+
+
 class Factors(NamedTuple):
     """The terms and curves of some products, whose outputs follow one another, for the kernel.
 
     Attributes:
-        axes: (axes, 2): a parent, and the stride of its levels.
+        strides: (parents of all factors, 2): a parent, and the stride of its cells.
     """
 
     parents: tuple[int, ...]
+    axes: tuple[Axis, ...]
     outputs: int
     records: NDArray[Any]
-    axes: Indices
+    strides: Indices
     values: Floats
 
     @classmethod
     def of(cls, products: Sequence[Product]) -> "Factors":
-        found, outputs = list[tuple[tuple[int, ...], bytes, int, Floats]](), 0
+        found, outputs = list[tuple[tuple[int, ...], int, int, tuple[Floats, ...]]](), 0
+        axes = tuple(dict.fromkeys(curve.axis for each in products for curve in each.curves))
         for product in products:
-            terms, words = merged(product.terms, _MOST_VALUES), np.ones((2, product.width))
-            found += ((term.parents, b"", outputs, term.values) for term in terms)
+            terms, ones = merged(product.terms, _MOST_VALUES), np.ones((1, product.width))
+            found += ((term.parents, -1, outputs, (term.values,)) for term in terms)
+            # The first cell is that of words, and the last lies past the last knot.
             for curve in product.curves:
-                knots, table = curve.knots.astype(float), np.concatenate([curve.values, words])
-                found.append(((curve.parent,), knots.tobytes(), outputs, table))
+                tables = ones, curve.values, ones
+                found.append(((curve.parent,), axes.index(curve.axis), outputs, tables))
             outputs += product.width
         found.sort(key=lambda factor: factor[:2])
-        records, axes, values, end = [], list[tuple[int, int]](), list[Floats](), 0
-        for place, (scope, own, output, table) in enumerate(found):
-            first, cells, width = len(axes), 1, table.shape[-1]
-            for parent, size in zip(scope[::-1], table.shape[-2::-1], strict=True):
-                axes.append((parent, 0 if own else cells))
-                cells *= size
-            values += np.frombuffer(own), table.reshape(cells, width).T.ravel()
-            start, repeats = end + len(values[-2]), place and found[place - 1][:2] == (scope, own)
-            records.append((start, output, width, cells, first, len(axes), start - end, repeats))
-            end = start + table.size
-        arrays = np.array(records, _FACTOR), np.array(axes, np.int64).reshape(-1, 2)
-        parents = tuple(sorted({parent for parent, _ in axes}))
-        return cls(parents, outputs, *arrays, np.concatenate(values, dtype=float))
+        records, strides, start = [], list[tuple[int, int]](), 0
+        for place, (scope, axis, output, tables) in enumerate(found):
+            first, stride, shape = len(strides), 1, tables[0].shape
+            for parent, size in zip(scope[::-1], shape[-2::-1], strict=True):
+                strides.append((parent, stride))
+                stride *= size
+            repeats = place and found[place - 1][:2] == (scope, axis)
+            records.append((start, output, shape[-1], first, len(strides), axis, repeats))
+            start += sum(table.size for table in tables)
+        values = np.concatenate([t for *_, tables in found for t in tables], None, dtype=float)
+        arrays = np.array(records, _FACTOR), np.array(strides, np.int64).reshape(-1, 2), values
+        return cls(tuple(sorted({parent for parent, _ in strides})), axes, outputs, *arrays)
 
 
 class Cases:
@@ -126,24 +168,19 @@ class Cases:
         self.cells, self.index, self.varies = cells, index, varies
 
     @classmethod
-    def of(cls, rows: "Rows | Cases", columns: Iterable[int]) -> "Cases":
-        """Take some columns of plain rows as the draws of one row."""
+    def of(
+        cls, rows: "Rows | Cases", columns: Iterable[int] = (), axes: Collection[Axis] = ()
+    ) -> "Cases":
+        """Take plain rows as the draws of one, with the numbers of some columns and axes."""
         if isinstance(rows, Cases):
             return rows
-        numbers = [column for column in columns if column in rows.values]
-        lines = np.full((2, max(rows.columns, default=0) + 1), -1)
-        lines[0, list(rows.columns)] = range(len(rows.columns))
-        lines[1, numbers] = range(len(numbers))
-        values = np.array([rows.values[c] for c in numbers], float).reshape(len(numbers), len(rows))
-        codes = np.require(rows.codes, np.int16, ["C", "W"])
-        return cls._as_draws(lines, codes, values, len(rows), 0)
-
-    @classmethod
-    def _as_draws(
-        cls, lines: Indices, codes: Codes, values: Floats, count: int, first: int
-    ) -> "Cases":
-        layout = np.array([[1, count, 1, count], [first] * 4])
-        cells = Cells(lines, codes, values, _BY_DRAW.repeat(len(codes))[:, None], *layout)
+        numbers = rows.values.keys() & {*columns, *(parent for parent, _ in axes)}
+        lines = np.zeros(max(rows.columns, default=0) + 1, np.int64)
+        lines[list(rows.columns)] = range(len(rows.columns))
+        codes, values = plain(rows.codes, np.int16), _lines(numbers, axes, len(rows))
+        cells = Cells(lines, codes, *_as_draws(len(codes), 0, len(rows)), *values)
+        for column in numbers:
+            cells.write_numbers(column, slice(None), rows.values[column])
         return cls(cells, _FIRST, _BY_DRAW)
 
     @property
@@ -172,7 +209,7 @@ class Cases:
 
     def as_varied_as(self, columns: Iterable[int]) -> "Cases":
         """Return the same rows, with just the cases that some columns tell apart."""
-        each = self.cells.varies.take(self.cells.lines[0].take([*columns]), axis=0)
+        each = self.cells.varies.take(self.cells.lines.take([*columns]), axis=0)
         return self.varying(np.bitwise_or.reduce(each, axis=0).take(self.index))
 
     def take(self, places: Indices | slice) -> "Cases":
@@ -202,7 +239,7 @@ class Cases:
         """Return each case's place in a column's line."""
         if self.is_plain:
             return _run(self.index)
-        varies = self.cells.varies[self.cells.lines[0, column]].take(self.index)
+        varies = self.cells.varies[self.cells.lines[column]].take(self.index)
         starts = self.cells.starts(self.index, varies)
         is_alike = len(varies) and (varies == varies[0]).all() and (varies == self.varies).all()
         if is_alike and isinstance(_run(self.index), slice):
@@ -222,11 +259,8 @@ class Cases:
 
     def put(self, column: int, drawn: tuple[Codes, Floats | None]) -> None:
         """Give each case its own cell of a column."""
-        self.cells.varies[self.cells.lines[0, column], _run(self.index)] = self.varies
-        where = self.where(column)
-        for line, cells in zip(self.cells.of(column), drawn, strict=True):
-            if line is not None and cells is not None:
-                line[where] = cells
+        self.cells.varies[self.cells.lines[column], _run(self.index)] = self.varies
+        self.cells.write(column, self.where(column), *drawn)
 
     def distinct(self, columns: Iterable[int]) -> tuple[Rows, Indices | None]:
         """Return a row for each case that some columns tell apart, and the line of each case."""
@@ -236,16 +270,23 @@ class Cases:
 
     def evaluate(self, factors: Factors) -> Floats:
         """Return (outputs, cases), not normalised. Each case has a level of every parent."""
-        cases, out = self, np.empty((factors.outputs, len(self)))
+        (cells, index, varies), count = (self.cells, self.index, self.varies), len(self)
         # Rows of one case each go faster together, as the draws of one.
-        if len(self) == len(self.index) > 1:
-            if isinstance(run := _run(self.index), slice):
-                cases = Cases._as_draws(*self.cells[:3], len(self), run.start)
-            else:
-                cases = Cases.of(self.rows(factors.parents), factors.parents)
-        if len(self):
-            multiply_out(*factors[2:], *cases.cells, cases.index, cases.varies, out)
+        if count == len(index) > 1:
+            if not isinstance(run := _run(index), slice):
+                return Cases.of(self.rows(factors.parents), axes=factors.axes).evaluate(factors)
+            cells = Cells(*cells[:2], *_as_draws(len(cells.codes), run.start, count), *cells[5:])
+            index, varies = _FIRST, _BY_DRAW
+        axes = np.array([cells.axes[axis] for axis in factors.axes], np.int64)
+        out = np.empty((factors.outputs, count))
+        multiply_out(*factors[3:], axes, *cells[:6], index, varies, out)
         return out
+
+
+def _as_draws(lines: int, first: int, count: int) -> tuple[Ways, Indices, Indices]:
+    """Return the `varies`, `counts` and `offsets` that make some cells the draws of one row."""
+    counts, offsets = np.array([[1, count, 1, count], [first] * 4])
+    return _BY_DRAW.repeat(lines)[:, None], counts, offsets
 
 
 def _run(index: Indices) -> Indices | slice:

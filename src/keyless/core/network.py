@@ -18,6 +18,8 @@ MOST_LEVELS = 64
 """Past this many levels, a column's effects are too many to be fitted or tabulated jointly."""
 
 TermKind = Literal["table", "logit", "tie", "rule"]
+Axis = tuple[int, bytes]
+"""A binned column, and some knots along it."""
 
 _of_labels = lru_cache(maxsize=256)(Partition.of_labels)
 
@@ -52,6 +54,11 @@ class Curve:
     knots: Floats
     values: Floats
     kind: Literal["logit", "tie"] = "logit"
+
+    @cached
+    def axis(self) -> Axis:
+        """What the curves that go by the same places among knots have in common."""
+        return self.parent, np.asarray(self.knots, float).tobytes()
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,6 +148,12 @@ class Conditional(Product):
         return tuple(sorted(self.columns.union(placing, self.bounded_by)))
 
     @property
+    def products(self) -> tuple[Product, ...]:
+        """Its own product, and then those of any regression."""
+        regression = self.regression
+        return (self, regression.moments, regression.classes) if regression else (self,)
+
+    @property
     def is_by_level(self) -> bool:
         """Whether its parents' levels tell all, so that variable elimination applies."""
         return not (self.curves or self.regression or self.bounded_by)
@@ -181,6 +194,12 @@ class Network:
         """The columns, parents before children. A cycle raises graphlib.CycleError."""
         graph = {child: node.parents for child, node in enumerate(self.conditionals)}
         return tuple(TopologicalSorter(graph).static_order())
+
+    @cached
+    def axes(self) -> tuple[Axis, ...]:
+        """The axes of all its curves."""
+        products = (product for node in self.conditionals for product in node.products)
+        return tuple(dict.fromkeys(curve.axis for each in products for curve in each.curves))
 
     @property
     def edges(self) -> list[tuple[int, int]]:

@@ -24,10 +24,8 @@ _FACTORS: WeakKeyDictionary[Conditional, Factors] = WeakKeyDictionary()
 
 
 def factors_of(node: Conditional) -> Factors:
-    """Return a conditional's own product, and then those of any regression."""
     if (found := _FACTORS.get(node)) is None:
-        placing = (node.regression.moments, node.regression.classes) if node.regression else ()
-        found = _FACTORS[node] = Factors.of([node, *placing])
+        found = _FACTORS[node] = Factors.of(node.products)
     return found
 
 
@@ -39,8 +37,9 @@ class Distribution:
 
     def __init__(self, network: Network, child: int, rows: Rows | Cases) -> None:
         self.network, self.child, self.node = network, child, network.conditionals[child]
-        self.levels, cases = network.partition(child), Cases.of(rows, self.node.parents)
-        outputs = cases.evaluate(factors_of(self.node))
+        self.levels, factors = network.partition(child), factors_of(self.node)
+        cases = Cases.of(rows, self.node.parents, factors.axes)
+        outputs = cases.evaluate(factors)
         self._odds = outputs[: self.node.width]
         self._prepare(cases, outputs[self.node.width :])
         if self.node.bounded_by or any(child in form.columns for form in network.relations):

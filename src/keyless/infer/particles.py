@@ -65,7 +65,9 @@ class Particles:
         self.means: Floats | None = None
         if len(self.branches) == 1 and next(iter(self.branches.values()))[0].numbers:
             self.means = np.empty(self.weights.shape)
-        self._cells = Cells.room(len(network.sizes), network.scales, count, design.draws, width)
+        self._cells = Cells.room(
+            len(network.sizes), network.scales, network.axes, self.weights.shape
+        )
         self._ready = {*evidence.rows.columns, *evidence.drawn}
         self._hold(self._ready)
         self._shares: dict[tuple[int, bytes], NDArray[np.float32]] = {}
@@ -154,11 +156,10 @@ class Particles:
     def _hold(self, columns: Iterable[int]) -> None:
         """Give some columns the cells that the rows hold, and leave the others missing."""
         rows = self._evidence.rows
+        missing, unknown = np.full(len(rows), MISSING, np.int16), np.full(len(rows), np.nan)
         for column in columns:
-            codes, values = self._cells.of(column)
-            codes[: len(rows)] = rows[column] if column in rows.columns else MISSING
-            if values is not None:
-                values[: len(rows)] = rows.values.get(column, np.nan)
+            codes = rows[column] if column in rows.columns else missing
+            self._cells.write(column, slice(len(rows)), codes, rows.values.get(column, unknown))
 
     def _apply_evidence(self, share: Cases) -> None:
         for column, drawn in self._evidence.drawn.items():

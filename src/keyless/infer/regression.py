@@ -14,7 +14,7 @@ from keyless.core.linear import LinearForm
 from keyless.core.network import Regression
 from keyless.core.numbers import Numbers
 from keyless.core.rows import Floats, Indices, Rows
-from keyless.kernels.spreads import below, invert
+from keyless.kernels.spreads import BEYOND, below, invert
 
 # A density is taken over at least this part of a level, on either side.
 _WINDOW = 0.01
@@ -106,10 +106,11 @@ class RegressionMeasure(BaseMeasure):
         outputs: Floats | None = None,
     ) -> None:
         self.numbers, self._regression = numbers, regression
-        cases = rows if isinstance(rows, Cases) else Cases.of(rows, regression.columns)
-        anchors = regression.anchors
         if outputs is None:
-            outputs = cases.evaluate(Factors.of([regression.moments, regression.classes]))
+            factors = Factors.of([regression.moments, regression.classes])
+            rows = Cases.of(rows, regression.columns, factors.axes)
+            outputs = rows.evaluate(factors)
+        cases, anchors = Cases.of(rows), regression.anchors
         moments, odds = [outputs[:2]], outputs[2:]
         np.log(outputs[0], out=outputs[0])
         widths = (regression.own_classes, *(anchor.classes for anchor in anchors))
@@ -198,15 +199,13 @@ class RegressionMeasure(BaseMeasure):
         cases: Indices | None = None,
     ) -> Floats:
         regression, cases = self._regression, self._cases if cases is None else cases
-        if lines is None:
-            lines = cases if positions.shape[1] > 1 else np.zeros(len(cases), np.int64)
         scores = np.interp(np.ascontiguousarray(positions), regression.positions, regression.scores)
         # The ends of the column take whatever lies beyond them.
-        scores[scores <= regression.scores[0]] = -1e9
-        scores[scores >= regression.scores[-1]] = 1e9
+        scores[scores <= regression.scores[0]] = -BEYOND
+        scores[scores >= regression.scores[-1]] = BEYOND
         mass = np.zeros((len(scores), len(cases)))
         for spread in spreads:
-            below(scores, lines, cases, *spread, mass)
+            below(scores, cases if lines is None else lines, cases, *spread, mass)
         return mass
 
 

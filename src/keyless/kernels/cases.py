@@ -13,6 +13,7 @@ from keyless.kernels.jit import inner, kernel
 BY_DRAW, BY_BRANCH = 1, 2
 # The draws of one row that are multiplied out at once, which then stay in the fastest cache.
 _BATCH = 256
+_WIDE = 40
 
 
 @inner
@@ -23,87 +24,87 @@ def _steps(varies: int, draws: int) -> tuple[int, int]:
 
 @kernel
 def multiply_out(
-    factors: Any, axes: Any, values: Any, lines: Any, codes: Any, numbers: Any, varies: Any,
-    counts: Any, offsets: Any, rows: Any, extents: Any, out: Any,
+    factors: Any, strides: Any, values: Any, axes: Any, lines: Any, codes: Any, varies: Any,
+    counts: Any, offsets: Any, places: Any, rows: Any, extents: Any, out: Any,
 ) -> None:  # fmt: skip
     """Multiply factors into `out`, for some rows whose cases vary as `extents` say.
 
     Cases go in runs of draws, or else of branches, and a factor that is the same throughout a run
-    is looked up once. Numbers are sought among knots a step at a time, so that no search waits for
-    its own last step. NaN has a cell of its own.
+    is looked up once. Loops go along the outputs where there are many, and else along the run.
     """
-    fixed, moving = np.empty(len(out)), np.empty(len(factors), np.uint8)
+    outputs, first = len(out), 0
+    batch = _BATCH if outputs < _WIDE else _BATCH // 16
+    products, moving = np.empty((batch + 1, outputs)), np.empty(len(factors), np.uint8)
     cells, along = np.empty(_BATCH, np.uint32), np.empty(_BATCH)
-    first, draws = 0, counts[BY_DRAW]
     for place in range(len(rows)):
         row, extent = uint64(rows[place]), extents[place]
         way = BY_DRAW if extent & BY_DRAW else extent
-        length, done = counts[way], 0
-        while done < counts[extent]:
-            run, begin = (done // length, done % length) if done else (0, 0)
-            count = min(_BATCH, length - begin)
-            for output in range(len(out)):
-                fixed[output] = 1.0
-            for f in range(len(factors)):
-                ways = 0
-                for a in range(factors[f].first_axis, factors[f].end_axis):
-                    ways |= varies[uint64(lines[0, uint64(axes[uint64(a), 0])]), row]
-                moving[f] = (ways & way) > 0
-            for turn in range(2):
-                size = count if turn else 1
-                for output in range(len(out) if turn else 0):
-                    odds = fixed[output]
+        for f in range(len(factors)):
+            ways = 0
+            for p in range(factors[f].first_parent, factors[f].end_parent):
+                ways |= varies[uint64(lines[uint64(strides[uint64(p), 0])]), row]
+            moving[f] = (ways & way) > 0
+        run, begin, last = 0, 0, first + counts[extent]
+        while first < last:
+            count = min(batch, counts[way] - begin)
+            for output in range(0 if begin else outputs):
+                products[0, output] = 1.0
+            for turn in range(1 if begin else 0, 2):
+                size, is_across = count if turn else 1, outputs >= _WIDE or not turn
+                for j in range(size if turn and is_across else 0):
+                    for output in range(outputs):
+                        products[j + 1, output] = products[0, output]
+                for output in range(0 if is_across else outputs):
+                    odds = products[0, output]
                     for j in range(size):
                         out[output, uint64(first + j)] = odds
                 for f in range(len(factors)):
-                    factor = factors[f]
+                    factor, width = factors[f], uint64(factors[f].width)
                     if moving[f] != turn:
                         continue
                     for j in range(0 if factor.repeats else size):
                         cells[j] = 0
-                    for a in range(factor.first_axis, 0 if factor.repeats else factor.end_axis):
-                        parent, stride = uint64(axes[uint64(a), 0]), axes[uint64(a), 1]
-                        line = uint64(lines[0, parent])
+                    for p in range(factor.first_parent, 0 if factor.repeats else factor.end_parent):
+                        line, stride = uint64(lines[uint64(strides[p, 0])]), strides[p, 1]
                         own = varies[line, row]
-                        step, leap = _steps(own, draws)
-                        step = (step if way == BY_DRAW else leap) * turn
+                        step, leap = _steps(own, counts[BY_DRAW])
+                        step = step if way == BY_DRAW else leap
                         at = offsets[own] + rows[place] * counts[own] + run * leap + begin * step
-                        if not factor.knots:
+                        if factor.axis >= 0:
+                            line = uint64(axes[factor.axis])
                             for j in range(size):
-                                cells[j] += stride * codes[line, uint64(at + j * step)]
-                            continue
-                        line, knots = uint64(lines[1, parent]), uint64(factor.start - factor.knots)
-                        span = factor.knots - 1
-                        while span > 1:
-                            half = uint64(span >> 1)
-                            for j in range(size):
-                                knot = values[knots + half + cells[j]]
-                                cells[j] += half * uint64(knot <= numbers[line, uint64(at + j)])
-                            span -= span >> 1
-                        for j in range(size):
-                            low, number = knots + cells[j], numbers[line, uint64(at + j)]
-                            part = (number - values[low]) / (values[low + uint64(1)] - values[low])
-                            cells[j] = cells[j] if number == number else uint64(factor.knots)
-                            along[j] = min(part, 1.0) if part > 0 else 0.0
-                    for level in range(factor.width):
-                        source = uint64(factor.start + level * factor.cells)
-                        own_output = uint64(factor.output + level)
-                        if not turn:
-                            odds = values[source + cells[0]]
-                            if factor.knots:
-                                following = values[source + cells[0] + uint64(1)]
-                                odds = odds * (1 - along[0]) + following * along[0]
-                            fixed[own_output] *= odds
-                        elif factor.knots:
-                            for j in range(size):
-                                low, part = source + cells[j], along[j]
-                                odds = values[low] * (1 - part) + values[low + uint64(1)] * part
-                                out[own_output, uint64(first + j)] *= odds
+                                point = places[line, uint64(at + j)] + 1
+                                cells[j] = cell = np.int32(point)
+                                along[j] = point - cell
                         else:
                             for j in range(size):
-                                out[own_output, uint64(first + j)] *= values[source + cells[j]]
-            done += count
-            first += count
+                                cells[j] += stride * codes[line, uint64(at + j * step)]
+                    for j in range(size if is_across else 0):
+                        low, part = uint64(factor.start) + cells[j] * width, along[j]
+                        case, to = uint64(j + turn), uint64(factor.output)
+                        if factor.axis >= 0:
+                            for k in range(width):
+                                odds = values[low + k] * (1 - part) + values[low + width + k] * part
+                                products[case, to + k] *= odds
+                        else:
+                            for k in range(width):
+                                products[case, to + k] *= values[low + k]
+                    for level in range(0 if is_across else factor.width):
+                        source, to = uint64(factor.start + level), uint64(factor.output + level)
+                        if factor.axis >= 0:
+                            for j in range(size):
+                                low, part = source + cells[j] * width, along[j]
+                                odds = values[low] * (1 - part) + values[low + width] * part
+                                out[to, uint64(first + j)] *= odds
+                        else:
+                            for j in range(size):
+                                out[to, uint64(first + j)] *= values[source + cells[j] * width]
+            for output in range(outputs if outputs >= _WIDE else 0):
+                for j in range(count):
+                    out[output, uint64(first + j)] = products[j + 1, output]
+            first, begin = first + count, begin + count
+            if begin == counts[way]:
+                run, begin = run + 1, 0
 
 
 @kernel

@@ -7,7 +7,9 @@ from pickle import UnpicklingError
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import event
+from numpy.typing import DTypeLike, NDArray
 
 from keyless._util.progress import log, remark, warn
 
@@ -63,6 +65,12 @@ def inner(function: Function) -> Function:
     """Compile a function that only kernels call, which needs no Python entry point."""
     options: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
     return cast(Function, numba.njit(**options)(function))
+
+
+def plain(array: NDArray[Any], kind: DTypeLike = np.float64) -> NDArray[Any]:
+    """Return the one kind of array that a kernel is compiled for."""
+    array = np.ascontiguousarray(array, kind)
+    return array if array.flags.writeable else array.copy()
 
 
 @kernel

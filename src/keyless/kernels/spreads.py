@@ -12,7 +12,10 @@ from numpy import uint64
 
 from keyless.kernels.jit import kernel
 
-_SLOTS, _BATCH = 2048, 256
+BEYOND = 1e9
+"""A score that no residual reaches."""
+
+_SLOTS, _BATCH = 4096, 256
 
 
 @kernel
@@ -26,38 +29,52 @@ def below(
     steps = len(quantiles) - 1
     per_class, least, most = steps // (len(ends) - 1), quantiles[0], quantiles[steps]
     density = (_SLOTS - 1) / (most - least + 1e-300)
-    guide, classes, slot = np.empty(_SLOTS, np.uint32), np.empty(steps, np.uint32), 0
-    tops, starts, slopes = np.empty(steps), np.empty(steps), np.empty(steps)
+    # Each step's end, and the straight line that it takes through its class.
+    courses, classes = np.empty((steps, 4)), np.empty(steps, np.uint64)
+    guide, slot = np.empty(_SLOTS, np.uint32), 0
     for step in range(steps):
-        tops[step] = quantiles[step + 1] if step < steps - 1 else np.inf
-        classes[step], starts[step] = step // per_class, step % per_class / per_class
-        slopes[step] = 1 / (per_class * (quantiles[step + 1] - quantiles[step]) + 1e-300)
-        while slot < _SLOTS and slot <= (tops[step] - least) * density:
+        top = quantiles[step + 1] if step < steps - 1 else np.inf
+        courses[step, 0], courses[step, 1], classes[step] = top, quantiles[step], step // per_class
+        courses[step, 2] = 1 / (per_class * (quantiles[step + 1] - quantiles[step]) + 1e-300)
+        courses[step, 3] = step % per_class / per_class
+        while slot < _SLOTS and slot <= (top - least) * density:
             guide[slot] = step
             slot += 1
-    locations, inverses, residuals = np.empty(_BATCH), np.empty(_BATCH), np.empty(_BATCH)
-    found = np.empty(_BATCH, np.uint32)
+    work, found = np.empty((4, _BATCH)), np.empty((2, _BATCH), np.uint32)
     for first in range(0, len(cases), _BATCH):
         count = min(_BATCH, len(cases) - first)
         for j in range(count):
-            case = uint64(cases[uint64(first + j)])
-            locations[j], inverses[j] = moments[0, case], 1 / moments[1, case]
+            found[1, j] = case = uint64(cases[uint64(first + j)])
+            work[0, j], work[1, j] = moments[0, case], moments[1, case]
+        for j in range(count):
+            work[1, j] = 1 / work[1, j]
         for place in range(len(out)):
+            score = scores[place, 0]
+            if scores.shape[1] > 1:
+                for j in range(count):
+                    work[2, j] = scores[place, uint64(lines[uint64(first + j)])]
+            elif abs(score) < BEYOND:
+                for j in range(count):
+                    work[2, j] = score
+            else:
+                for j in range(count if score > 0 else 0):
+                    out[place, uint64(first + j)] += ends[uint64(len(ends) - 1), found[1, j]]
+                continue
             for j in range(count):
-                residuals[j] = scores[place, uint64(lines[uint64(first + j)])]
-            for j in range(count):
-                residual = (residuals[j] - locations[j]) * inverses[j]
+                residual = (work[2, j] - work[0, j]) * work[1, j]
                 residual = residual if residual > least else least
-                residuals[j] = residual = residual if residual < most else most
-                found[j] = np.int32((residual - least) * density)
+                work[2, j] = residual = residual if residual < most else most
+                found[0, j] = np.int32((residual - least) * density)
             for j in range(count):
-                at, residual, point = uint64(guide[found[j]]), residuals[j], uint64(first + j)
-                at += uint64(tops[at] <= residual)
-                while tops[at] <= residual:
+                at, residual = uint64(guide[found[0, j]]), work[2, j]
+                while courses[at, 0] <= residual:
                     at += uint64(1)
-                own, case = uint64(classes[at]), uint64(cases[point])
-                part, start = starts[at] + (residual - quantiles[at]) * slopes[at], ends[own, case]
-                out[place, point] += start + (ends[own + uint64(1), case] - start) * part
+                part = courses[at, 3] + (residual - courses[at, 1]) * courses[at, 2]
+                own, case = classes[at], found[1, j]
+                start = ends[own, case]
+                work[3, j] = start + (ends[own + uint64(1), case] - start) * part
+            for j in range(count):
+                out[place, uint64(first + j)] += work[3, j]
 
 
 @kernel

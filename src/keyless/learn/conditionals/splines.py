@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from keyless._util.threads import cached
+from keyless.core.cases import places_among
 from keyless.core.network import Curve
 from keyless.core.numbers import FEWEST
-from keyless.core.odds import places_among
 from keyless.core.partition import Partition
 from keyless.core.rows import Codes, Floats, Indices, Rows
 
