@@ -73,7 +73,7 @@ class Cells(NamedTuple):
             offsets.append(size)
             size += rows * count * (draws > 1 or not way & BY_DRAW) * (branches > 1 or way < 2)
         codes, varies = np.empty((columns, size), np.int16), np.zeros((columns, rows), np.uint8)
-        layout = np.array([counts, offsets])
+        layout = np.array(counts), np.array(offsets)
         return cls(np.arange(columns), codes, varies, *layout, *_lines(numbers, axes, size))
 
     def of(self, column: int) -> tuple[Codes, Floats | None]:
@@ -138,8 +138,9 @@ class Factors(NamedTuple):
             found += ((term.parents, -1, outputs, (term.values,)) for term in terms)
             # The first cell is that of words, and the last lies past the last knot.
             for curve in product.curves:
-                tables = ones, curve.values, ones
-                found.append(((curve.parent,), axes.index(curve.axis), outputs, tables))
+                found.append(
+                    ((curve.parent,), axes.index(curve.axis), outputs, (ones, curve.values, ones))
+                )
             outputs += product.width
         found.sort(key=lambda factor: factor[:2])
         records, strides, start = [], list[tuple[int, int]](), 0
@@ -275,7 +276,8 @@ class Cases:
         if count == len(index) > 1:
             if not isinstance(run := _run(index), slice):
                 return Cases.of(self.rows(factors.parents), axes=factors.axes).evaluate(factors)
-            cells = Cells(*cells[:2], *_as_draws(len(cells.codes), run.start, count), *cells[5:])
+            ways, counts, offsets = _as_draws(len(cells.codes), run.start, count)
+            cells = cells._replace(varies=ways, counts=counts, offsets=offsets)
             index, varies = _FIRST, _BY_DRAW
         axes = np.array([cells.axes[axis] for axis in factors.axes], np.int64)
         out = np.empty((factors.outputs, count))
