@@ -73,8 +73,8 @@ class Cells(NamedTuple):
             offsets.append(size)
             size += rows * count * (draws > 1 or not way & BY_DRAW) * (branches > 1 or way < 2)
         codes, varies = np.empty((columns, size), np.int16), np.zeros((columns, rows), np.uint8)
-        layout = np.array(counts), np.array(offsets)
-        return cls(np.arange(columns), codes, varies, *layout, *_lines(numbers, axes, size))
+        layout = varies, np.array(counts), np.array(offsets)
+        return cls(np.arange(columns), codes, *layout, *_lines(numbers, axes, size))
 
     def of(self, column: int) -> tuple[Codes, Floats | None]:
         """Return a column's line of levels, and that of its exact numbers if it is binned."""

@@ -123,13 +123,12 @@ class Numbers:
 
     def stretch(self, values: Floats) -> Floats:
         """Return (2, values): the positions at which each value starts and ends."""
-        # Many values are often equal.
-        distinct, index = np.unique(values, return_inverse=True)
-        return self.below(np.array([distinct, np.nextafter(distinct, np.inf)]))[:, index]
+        return self.below(np.array([values, np.nextafter(values, np.inf)]))
 
     def middle(self, values: Floats) -> Floats:
         """Return the position in the middle of each value's stretch."""
-        return np.asarray(self.stretch(values).mean(axis=0))
+        start, end = self.stretch(values)
+        return np.asarray((start + end) / 2)
 
     @cached
     def _cuts(self) -> tuple[Floats, Floats]:

@@ -28,7 +28,6 @@ Branches = Mapping[int, tuple[Partition, Indices]]
 
 # The figures of one block of cases, which then stay in the processor's cache.
 _BLOCK = 2**18
-DEFENSIVE = 0.5
 _WORTH_A_THREAD = 2**12
 _MOST_KEPT_SHARES = 2**24
 
@@ -251,9 +250,9 @@ class Particles:
         """
         found = self._ahead(column, cases)
         odds, gains = found.odds(found.levels), likelihoods.T.repeat(cases.counts, axis=1)
-        gains *= (1 - DEFENSIVE) * odds.sum(axis=0) / (np.einsum("lc,lc->c", odds, gains) + 1e-200)
-        gains += DEFENSIVE
-        self._put(cases, found, found.levels, odds * gains, 1 / gains)
+        gains *= odds.sum(axis=0) / (np.einsum("lc,lc->c", odds, gains) + 1e-200)
+        gains += 1
+        self._put(cases, found, found.levels, odds * gains, 2 / gains)
 
     def _flatten(self, cases: Cases, found: Distribution) -> None:
         """Draw a number's fine parts more evenly than by their shares, to reach its far tails."""

@@ -1,12 +1,14 @@
 """The same network with fewer, larger terms, which is quicker on many rows."""
 
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from keyless.core.merging import merged
 from keyless.core.network import Conditional, Network
 
 # Larger tables fall out of the processor's cache.
 _MOST_VALUES = 8192
+_FEWER: WeakKeyDictionary[Network, Network | None] = WeakKeyDictionary()
 
 
 def premultiply(network: Network) -> Network:
@@ -14,6 +16,12 @@ def premultiply(network: Network) -> Network:
 
     The others are merged when they are first evaluated.
     """
+    if network not in _FEWER:
+        _FEWER[network] = _premultiplied(network)
+    return _FEWER[network] or network
+
+
+def _premultiplied(network: Network) -> Network | None:
     ranks = {column: rank for rank, column in enumerate(network.order)}
 
     def fewer(child: int, node: Conditional) -> Conditional:
@@ -23,4 +31,4 @@ def premultiply(network: Network) -> Network:
         return replace(node, terms=tuple(merged(terms, _MOST_VALUES)))
 
     nodes = tuple(fewer(child, node) for child, node in enumerate(network.conditionals))
-    return network if nodes == network.conditionals else replace(network, conditionals=nodes)
+    return None if nodes == network.conditionals else replace(network, conditionals=nodes)
