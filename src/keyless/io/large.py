@@ -1,23 +1,23 @@
 """What all sources of large tables share: distinct rows, or a sample and exact counts.
 
-An engine gives its distinct rows as a frame with the columns that `ColumnNames` names.
+An engine gives its distinct rows as a frame with the columns that `RowLayout` names.
 """
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from keyless.core.notes import Note
-from keyless.core.rows import MISSING, Floats, FullTable, Rows
+from keyless.core.rows import Codes, Floats, FullTable, Rows
 from keyless.io.cells import numbers_of
 from keyless.io.memory import map_columns, numbered_units
-from keyless.io.source import Coding, ColumnProfile, Field, Scope, Source, TableProfile
+from keyless.io.source import UNKNOWN, Coding, ColumnProfile, Field, Scope, Source, TableProfile
 
 MOST_DISTINCT_ROWS = 1_000_000
 MOST_DISTINCT_CELLS = 50_000_000
@@ -26,35 +26,77 @@ SAMPLE_SHARE = 0.25
 PRIME = 2**31 - 1
 TICKS, MOST_TICKS = 2**36, 2**60
 _MOST_REPEATS = 2
+_WORD_BITS = 62
 
 Group = tuple[int, ...]
 
 
-class ColumnNames(NamedTuple):
+class _Slot(NamedTuple):
+    """Where a code lies: its word, and the first of its bits there and their number."""
+
+    word: int
+    shift: int
+    bits: int
+
+
+class RowLayout:
     """The columns of a frame of distinct rows.
 
-    `numbers` are the scope's exact columns, null where they hold no number. `sums` are weights,
-    squares and counts, then the scope's replicates.
+    Codes are packed into a few whole numbers, which are far quicker to group, hash and move.
+
+    Attributes:
+        slots: By place, the codes that are packed: all but those that `numbers` decide.
+        numbers: The scope's exact columns, null where they hold no number.
+        sums: The scope's sums, then its replicates.
     """
 
-    codes: list[str]
-    numbers: list[str]
-    clusters: list[str]
-    sums: list[str]
+    def __init__(self, scope: Scope, codings: Sequence[Coding], fields: Mapping[str, Field]):
+        self.scope, self.codings, self.slots = scope, codings, dict[int, _Slot]()
+        word = shift = 0
+        for place, coding in enumerate(codings):
+            if coding.column not in scope.exact or fields[coding.column].kind == "text":
+                most = max(coding.null, *coding.codes, *coding.values.values())
+                if shift + (bits := (most - UNKNOWN).bit_length()) > _WORD_BITS:
+                    word, shift = word + 1, 0
+                self.slots[place], shift = _Slot(word, shift, bits), shift + bits
+        self.words = [f"word{i}" for i in range(word + bool(self.slots))]
+        self.numbers = [f"number{i}" for i in range(len(scope.exact))]
+        self.clusters = [f"cluster{i}" for i in range(len(scope.units))]
+        self.replicates = [f"replicate{i}" for i in range(len(scope.replicates))]
+        self.keys = [*self.words, *self.numbers, *self.clusters]
+        self.sums = [*scope.sums, *self.replicates]
 
-    @classmethod
-    def of(cls, scope: Scope, codings: Sequence[Coding]) -> "ColumnNames":
-        further = len(scope.replicates)
-        return cls(
-            [f"code{i}" for i in range(len(codings))],
-            [f"number{i}" for i in range(len(scope.exact))],
-            [f"cluster{i}" for i in range(len(scope.units))],
-            ["weights", "squares", "counts", *(f"sum{i}" for i in range(further))],
-        )
+    def packed(self, codes: Iterable[Any]) -> list[Any]:
+        """Return the words, from the 64-bit code of each slot. This serves arrays and SQL alike."""
+        words = []
+        slots = zip(self.slots.values(), codes, strict=True)
+        for _, held in groupby(slots, lambda pair: pair[0].word):
+            shifts, terms = zip(*((s.shift, code * 2**s.shift) for s, code in held), strict=True)
+            words.append(_summed(terms) + sum(-UNKNOWN << shift for shift in shifts))
+        return words
 
-    @property
-    def keys(self) -> list[str]:
-        return [*self.codes, *self.numbers, *self.clusters]
+    def unpacked(self, frame: pl.DataFrame) -> Codes:
+        codes = np.empty((len(self.codings), len(frame)), np.int16)
+        words = [frame[name].to_numpy() for name in self.words]
+        numbers = dict(zip(self.scope.exact, self.numbers, strict=True))
+
+        def unpack(place: int) -> None:
+            coding, out = self.codings[place], codes[place]
+            if slot := self.slots.get(place):
+                np.right_shift(words[slot.word], slot.shift, out=out, casting="unsafe")
+                out &= 2**slot.bits - 1
+                out += UNKNOWN
+            else:
+                out[:] = coding.of_numbers(numbers_of(frame[numbers[coding.column]]))
+
+        map_columns(unpack, range(len(codes)), len(frame))
+        return codes
+
+
+def _summed(terms: Sequence[Any]) -> Any:
+    """Add by halves, as a chain of a thousand sums is too deep for a parser."""
+    half = len(terms) // 2
+    return _summed(terms[:half]) + _summed(terms[half:]) if half else terms[0]
 
 
 class Spread(NamedTuple):
@@ -81,7 +123,7 @@ class HashSampling:
     sample, whatever the order of its rows. The arithmetic serves arrays and SQL alike.
 
     Attributes:
-        spreads: By name in `ColumnNames`, those of the numbers that are not held as text. A row's
+        spreads: By name in `RowLayout`, those of the numbers that are not held as text. A row's
             chance grows with its greatest distance in reaches, which keeps the tails.
     """
 
@@ -106,17 +148,14 @@ class HashSampling:
 
     @staticmethod
     def residues(ticks: Any) -> list[Any]:
-        """Return two codes for a distance, given in whole TICKS and at most MOST_TICKS."""
+        """Return two codes for a word, or for a distance in whole TICKS and at most MOST_TICKS."""
         return [(ticks + MOST_TICKS) % modulus for modulus in (2**20 - 3, 2**20 - 5)]
 
     def hashed(self, codes: Sequence[Any]) -> Any:
         """Hash 64-bit codes to a number below PRIME."""
         factors = np.random.default_rng(self.seed).integers(1, PRIME, len(codes) + 1).tolist()
         terms = [code * factor for code, factor in zip(codes, factors, strict=False)]
-        while len(terms) > 1:  # A chain of a thousand sums is too deep for a parser.
-            pairs = zip(terms[::2], terms[1::2], strict=False)
-            terms = [a + b for a, b in pairs] + terms[len(terms) // 2 * 2 :]
-        return (terms[0] + (factors[-1] + 2 * sum(factors))) % PRIME
+        return (_summed(terms) + factors[-1]) % PRIME
 
     def keeps(self, hashes: Any, weights: Any) -> Any:
         # Cubing breaks up the lattice of a linear hash.
@@ -131,18 +170,19 @@ class LargeSource(Source, ABC):
 
     @abstractmethod
     def distinct(
-        self, scope: Scope, codings: Sequence[Coding], sampling: HashSampling | None
+        self, layout: RowLayout, sampling: HashSampling | None
     ) -> tuple[pl.DataFrame, bool]:
         """Return the distinct rows or those that are sampled, and whether they are a sample."""
 
     @abstractmethod
     def tally(
-        self, scope: Scope, codings: Sequence[Coding], sizes: Sequence[int], groups: Sequence[Group]
+        self, layout: RowLayout, sizes: Sequence[int], groups: Sequence[Group]
     ) -> list[Floats]:
-        """Sum weights in the cells of each group of codings, flat, over rows with all its codes."""
+        """Sum weights in the cells of each group of codings, flat, over rows with its levels."""
 
     def rows(self, scope: Scope, codings: Sequence[Coding]) -> Rows:
-        return _all_rows(self.distinct(scope, codings, None)[0], scope, codings)
+        layout = RowLayout(scope, codings, self.fields)
+        return _all_rows(self.distinct(layout, None)[0], layout)
 
 
 def bounded_rows(
@@ -162,80 +202,62 @@ def bounded_rows(
     # A sample of rows would break groups apart.
     if not isinstance(source, LargeSource) or totals.rows <= most or scope.group:
         return source.rows(scope, codings)
-    parts, wanted = ColumnNames.of(scope, codings), most * SAMPLE_SHARE
-    profiles = zip(parts.numbers, map(totals.columns.get, scope.exact), strict=True)
+    layout, wanted = RowLayout(scope, codings, source.fields), most * SAMPLE_SHARE
+    profiles = zip(layout.numbers, map(totals.columns.get, scope.exact), strict=True)
     spreads = {n: Spread.of(p, len(scope.exact)) for n, p in profiles if p and len(p.means)}
     sampling = HashSampling(most, wanted / totals.weight, seed % 2**63, spreads)
-    frame, is_sample = source.distinct(scope, codings, sampling)
+    frame, is_sample = source.distinct(layout, sampling)
     if not is_sample:
-        return _all_rows(frame, scope, codings)
+        return _all_rows(frame, layout)
 
     def shares(sizes: Sequence[int], groups: Sequence[Group]) -> list[Floats]:
-        to_levels = [_to_levels(*pair) for pair in zip(codings, sizes, strict=True)]
-        tallies = source.tally(replace(scope, exact=()), to_levels, sizes, groups)
-        return [sums / totals.weight for sums in tallies]
+        return [sums / totals.weight for sums in source.tally(layout, sizes, groups)]
 
     chance = (pl.col("weights") * sampling.boost * sampling.rate).clip(upper_bound=1)
-    frame = frame.with_columns(pl.col(parts.sums) / chance)
+    frame = _with_all_sums(frame.with_columns(pl.col(layout.sums) / chance), scope)
     # The sample must not pass for more evidence than it is.
     frame = frame.with_columns(pl.col("squares") * (size / wanted / sampling.boost).clip(1))
-    return replace(_rows(frame, scope, codings), full=FullTable(size, shares))
+    return replace(_rows(frame, layout), full=FullTable(size, shares))
 
 
-def _all_rows(frame: pl.DataFrame, scope: Scope, codings: Sequence[Coding]) -> Rows:
+def _with_all_sums(frame: pl.DataFrame, scope: Scope) -> pl.DataFrame:
+    return frame if scope.weight else frame.with_columns(squares="weights", counts="weights")
+
+
+def _all_rows(frame: pl.DataFrame, layout: RowLayout) -> Rows:
     """Rows that each count once are counted much faster, so a few repeats are spelt out."""
-    is_weighted = scope.weight or scope.count
-    is_plain = not is_weighted and frame["counts"].sum() <= _MOST_REPEATS * len(frame)
-    return _rows(frame, scope, codings, is_plain)
+    is_weighted = layout.scope.weight or layout.scope.count
+    is_plain = not is_weighted and frame["weights"].sum() <= _MOST_REPEATS * len(frame)
+    return _rows(_with_all_sums(frame, layout.scope), layout, is_plain)
 
 
-def _rows(
-    frame: pl.DataFrame, scope: Scope, codings: Sequence[Coding], is_plain: bool = False
-) -> Rows:
-    parts, end = ColumnNames.of(scope, codings), 3 + len(scope.replicates)
+def _rows(frame: pl.DataFrame, layout: RowLayout, is_plain: bool = False) -> Rows:
     # Engines give groups in any order, and sums of floats depend on it.
-    order = np.argsort(frame[parts.keys].hash_rows().to_numpy())
+    order = np.argsort(frame[layout.keys].hash_rows().to_numpy())
+    sums = ["weights", "squares", "counts"]
     if is_plain:
         order = order.repeat(frame["counts"].to_numpy().astype(np.intp)[order])
-        frame = frame.with_columns(pl.col(parts.sums[3:]) / pl.col("counts"))
-
-    def ordered(names: Sequence[str], kind: type) -> NDArray[Any]:
-        lines: NDArray[Any] = np.empty((len(names), len(order)), kind)
-        map_columns(
-            lambda i: frame[names[i]].to_numpy().take(order, out=lines[i], mode="clip"),
-            range(len(names)),
-            len(order),
-        )
-        return lines
-
-    strata, clusters, groups = numbered_units(
-        scope, [frame[name][order] for name in parts.clusters]
+        frame = frame.with_columns(pl.col(layout.replicates) / pl.col("counts")).drop(sums)
+    frame = frame.rechunk()[order]
+    scope, names = layout.scope, [coding.column for coding in layout.codings]
+    strata, clusters, groups = numbered_units(scope, [frame[name] for name in layout.clusters])
+    weights, squares, counts = (
+        None if is_plain else frame[name].to_numpy(writable=True) for name in sums
     )
-    names = [coding.column for coding in codings]
-    weights, squares, counts = (None,) * 3 if is_plain else ordered(parts.sums[:3], np.float64)
     return Rows(
-        tuple(range(len(codings))),
-        ordered(parts.codes, np.int16),
+        tuple(range(len(names))),
+        layout.unpacked(frame),
         weights=weights,
         squares=squares,
         counts=counts,
         clusters=clusters,
         strata=strata,
         groups=groups,
-        replicates=ordered(parts.sums[3:end], np.float64) if scope.replicates else None,
+        replicates=np.array([frame[n].to_numpy() for n in layout.replicates])
+        if scope.replicates
+        else None,
         values={
-            names.index(column): numbers_of(frame[name])[order]
-            for column, name in zip(scope.exact, parts.numbers, strict=True)
+            names.index(column): numbers_of(frame[name])
+            for column, name in zip(scope.exact, layout.numbers, strict=True)
         },
     )
-
-
-def _to_levels(coding: Coding, size: int) -> Coding:
-    """Code as missing whatever is not a level."""
-
-    def level(code: int) -> int:
-        return code if 0 <= code < size else MISSING
-
-    values = {value: level(code) for value, code in coding.values.items()}
-    codes = tuple(map(level, coding.codes))
-    return replace(coding, values=values, codes=codes, null=level(coding.null))

@@ -1,6 +1,6 @@
 """The source for a table that fits in memory."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -106,9 +106,9 @@ class FrameSource:
             values=values,
         )
 
-    def cluster_cells(self, scope: Scope) -> list[pl.Series]:
-        """Return the columns that identify the stratum and cluster of each row in scope."""
-        return [self._column(self._in_scope(scope, ()), name) for name in scope.units]
+    def columns(self, scope: Scope, names: Collection[str]) -> list[pl.Series]:
+        """Return some columns' own cells in the rows in scope."""
+        return [self._column(self._in_scope(scope, names), name) for name in names]
 
     def _in_scope(self, scope: Scope, columns: Iterable[str]) -> _View:
         self._collect([*columns, *scope.columns])
@@ -166,7 +166,7 @@ class FrameSource:
         return amounts
 
     def _checked_units(self, view: _View) -> list[pl.Series]:
-        parts = self.cluster_cells(view.scope)
+        parts = self.columns(view.scope, view.scope.units)
         for part, role in zip(parts, view.scope.units.values(), strict=True):
             if (absent := (part.fill_nan(None) if part.dtype.is_float() else part).is_null()).any():
                 raise self._bad_cell(view, role, part, int(absent.arg_true()[0]))

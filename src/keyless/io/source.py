@@ -119,6 +119,11 @@ class Scope:
         return [*amounts, *filtered, *self.units, *self.replicates]
 
     @property
+    def sums(self) -> tuple[str, ...]:
+        """Those of a row's weights, squares and counts that differ from each other."""
+        return ("weights", "squares", "counts") if self.weight else ("weights",)
+
+    @property
     def units(self) -> dict[str, str]:
         """The columns that say where a row was sampled, strata first, with the role of each."""
         clusters = {name: "cluster" for name in self.cluster if name not in self.strata}

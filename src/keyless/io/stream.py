@@ -1,6 +1,7 @@
 """The source for files and lazy frames too large to hold: each batch is read as a small table."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -9,11 +10,11 @@ import polars as pl
 from keyless._util.threads import parallel_map
 from keyless.core.notes import Note
 from keyless.core.rows import Floats, Indices
-from keyless.io.large import MOST_TICKS, PRIME, TICKS, ColumnNames, Group, HashSampling, LargeSource
+from keyless.io.cells import numbers_of
+from keyless.io.large import MOST_TICKS, PRIME, TICKS, Group, HashSampling, LargeSource, RowLayout
 from keyless.io.memory import FrameSource, reading_rows
 from keyless.io.source import (
     MOST_VALUES,
-    Coding,
     ColumnProfile,
     Field,
     Rounding,
@@ -41,6 +42,7 @@ def is_large(frame: pl.LazyFrame, height: int | None, columns: int) -> bool:
 class StreamSource(LargeSource):
     def __init__(self, frame: pl.LazyFrame, fields: Mapping[str, Field], notes: Sequence[Note]):
         self.frame, self.fields, self.notes = frame, fields, notes
+        self._kept: dict[RowLayout, list[pl.DataFrame]] = {}
 
     def profile(self, scope: Scope, columns: Mapping[str, Rounding | None]) -> TableProfile:
         totals, ways = np.zeros(4), dict(columns)
@@ -63,43 +65,46 @@ class StreamSource(LargeSource):
         return TableProfile(int(totals[0]), count, weight, squares, merged)
 
     def distinct(
-        self, scope: Scope, codings: Sequence[Coding], sampling: HashSampling | None
+        self, layout: RowLayout, sampling: HashSampling | None
     ) -> tuple[pl.DataFrame, bool]:
         """Whether a row is sampled depends on its weight over all batches, which takes two passes.
 
         The first adds weights up by hash. That bounds each row's, so the second holds few rows.
         """
-        parts = ColumnNames.of(scope, codings)
         if sampling is None:
-            return _Distinct(parts).of(self._coded(scope, codings)), False
-        bounds = np.zeros(min(_MOST_BUCKETS, 32 * sampling.most), np.float32)
-        held: _Distinct | None = _Distinct(parts)
-        for batch in self._coded(scope, codings):
+            return _Distinct(layout).of(self._coded(layout)), False
+        bounds, seen = np.zeros(min(_MOST_BUCKETS, 32 * sampling.most), np.float32), 0
+        held: _Distinct | None = _Distinct(layout)
+        for batch in self._kept_coded(layout):
             batch = held.add(batch) if held else batch
-            expected = (_priorities(batch, sampling) * sampling.rate).astype(np.float32)
-            np.add.at(bounds, _hashes(batch, parts, sampling) % len(bounds), expected)
-            # Buckets in use show that there are too many rows before a costly merge does.
-            if held and max(held.at_least, int(np.count_nonzero(bounds))) > sampling.most:
-                held = None
+            buckets = _hashes(batch, layout, sampling) % len(bounds)
+            if held:
+                # Rows in new buckets show that there are too many before a costly merge does.
+                seen += len(batch) - int(np.count_nonzero(bounds[buckets]))
+                held = held if max(held.at_least, seen) <= sampling.most else None
+            expected = (_priorities(batch, sampling) * sampling.rate).clip(1e-30).astype(np.float32)
+            np.add.at(bounds, buckets, expected)
         if held and len(whole := held.of([])) <= sampling.most:
+            self._kept.clear()
             return whole, False
 
         def candidates(batch: pl.DataFrame) -> pl.DataFrame:
-            hashes = _hashes(batch, parts, sampling)
+            hashes = _hashes(batch, layout, sampling)
             most = bounds[hashes % len(bounds)].astype(float) * (_HEADROOM / sampling.rate)
             return batch.filter(sampling.keeps(hashes, most))
 
-        frame = _Distinct(parts).of(map(candidates, self._coded(scope, codings)))
-        kept = sampling.keeps(_hashes(frame, parts, sampling), _priorities(frame, sampling))
+        frame = _Distinct(layout).of(map(candidates, self._kept_coded(layout)))
+        kept = sampling.keeps(_hashes(frame, layout, sampling), _priorities(frame, sampling))
         return frame.filter(kept), True
 
     def tally(
-        self, scope: Scope, codings: Sequence[Coding], sizes: Sequence[int], groups: Sequence[Group]
+        self, layout: RowLayout, sizes: Sequence[int], groups: Sequence[Group]
     ) -> list[Floats]:
         tables = [np.zeros(prod(sizes[place] for place in group)) for group in groups]
-        for batch in self._batches(scope, [coding.column for coding in codings]):
-            rows = batch.rows(scope, codings)
-            _add_batch(rows.codes, rows.weights, np.array(sizes), groups, tables)
+        is_weighted = layout.scope.weight or layout.scope.count
+        for batch in self._kept.pop(layout, None) or self._coded(layout):
+            weights = batch["weights"].to_numpy(writable=True) if is_weighted else None
+            _add_batch(layout.unpacked(batch), weights, np.array(sizes), groups, tables)
         return tables
 
     def _batches(self, scope: Scope, columns: Iterable[str]) -> Iterator[FrameSource]:
@@ -113,23 +118,42 @@ class StreamSource(LargeSource):
         if not start:
             yield FrameSource(pl.DataFrame(schema=rows.collect_schema()), self.fields)
 
-    def _coded(self, scope: Scope, codings: Sequence[Coding]) -> Iterator[pl.DataFrame]:
-        parts = ColumnNames.of(scope, codings)
+    def _coded(self, layout: RowLayout) -> Iterator[pl.DataFrame]:
+        scope, codings = replace(layout.scope, exact=()), layout.codings
         for batch in self._batches(scope, [coding.column for coding in codings]):
-            rows = batch.rows(scope, codings)
-            ones = np.ones(len(rows))
-            sums = [ones if s is None else s for s in (rows.weights, rows.squares, rows.counts)]
+            rows = batch.rows(scope, [codings[place] for place in layout.slots])
+            words = layout.packed(codes.astype(np.int64) for codes in rows.codes)
+            exact = batch.columns(scope, layout.scope.exact)
+            numbers = [pl.Series(numbers_of(cells), nan_to_null=True) for cells in exact]
+            keys = [*words, *numbers, *batch.columns(scope, scope.units)]
+            sums = [rows.weights, rows.squares, rows.counts][: len(scope.sums)]
             sums += [] if rows.replicates is None else list(rows.replicates)
-            numbers = [pl.Series(held, nan_to_null=True) for held in rows.values.values()]
-            values = [*rows.codes, *numbers, *batch.cluster_cells(scope), *sums]
-            yield pl.DataFrame(dict(zip([*parts.keys, *parts.sums], values, strict=True)))
+            yield pl.DataFrame(dict(zip(layout.keys, keys, strict=True))).with_columns(
+                pl.lit(1.0 if held is None else pl.Series(held), pl.Float64).alias(name)
+                for name, held in zip(layout.sums, sums, strict=True)
+            )
+
+    def _kept_coded(self, layout: RowLayout) -> Iterator[pl.DataFrame]:
+        """Keep the batches for later passes if they fit, as packed rows are so much smaller."""
+        if layout in self._kept:
+            yield from self._kept[layout]
+            return
+        self._kept.clear()
+        kept, cells = [], 0
+        for batch in self._coded(layout):
+            kept.append(batch)
+            if (cells := cells + batch.height * batch.width) > MOST_HELD_CELLS:
+                kept.clear()
+            yield batch
+        if kept:
+            self._kept[layout] = kept
 
 
 class _Distinct:
     """Gathers distinct rows, merging whenever the new ones are half as many as the old."""
 
-    def __init__(self, parts: ColumnNames) -> None:
-        self.parts, self.frames, self.at_least = parts, list[pl.DataFrame](), 0
+    def __init__(self, layout: RowLayout) -> None:
+        self.keys, self.frames, self.at_least = layout.keys, list[pl.DataFrame](), 0
 
     def add(self, batch: pl.DataFrame) -> pl.DataFrame:
         """Take a batch in, and return its own distinct rows."""
@@ -145,19 +169,19 @@ class _Distinct:
         return self._merged(pl.concat(self.frames))
 
     def _merged(self, frame: pl.DataFrame) -> pl.DataFrame:
-        return frame.group_by(self.parts.keys).sum()
+        return frame.group_by(self.keys).sum()
 
 
 def _priorities(frame: pl.DataFrame, sampling: HashSampling) -> Floats:
     return frame.select(pl.col("weights") * sampling.boost).to_series().to_numpy()
 
 
-def _hashes(frame: pl.DataFrame, parts: ColumnNames, sampling: HashSampling) -> Indices:
-    codes = [pl.col(name).cast(pl.Int64) for name in parts.codes]
+def _hashes(frame: pl.DataFrame, layout: RowLayout, sampling: HashSampling) -> Indices:
+    codes = [code for name in layout.words for code in sampling.residues(pl.col(name))]
     for distance in sampling.distances(pl.col, pl.lit):
         ticks = (distance.fill_null(0) * TICKS).clip(-MOST_TICKS, MOST_TICKS).floor()
         codes += sampling.residues(ticks.cast(pl.Int64))
-    others = [name for name in (*parts.numbers, *parts.clusters) if name not in sampling.spreads]
+    others = [n for n in (*layout.numbers, *layout.clusters) if n not in sampling.spreads]
     codes += [(pl.col(name).hash() % (PRIME >> 10)).cast(pl.Int64) for name in others]
     hashes = frame.lazy().select(sampling.hashed(codes)).collect(engine="streaming")
     return hashes.to_series().to_numpy()
@@ -170,8 +194,11 @@ def _add_batch(
     groups: Sequence[Group],
     tables: Sequence[Floats],
 ) -> None:
-    known = {place: column >= 0 for place, column in enumerate(codes) if column.min(initial=0) < 0}
-    codes = np.maximum(codes, 0) if known else codes
+    known = {}
+    for place, column in enumerate(codes.view(np.uint16)):
+        if column.max(initial=0) >= sizes[place]:
+            known[place] = column < sizes[place]
+            column *= known[place]
 
     def add(index: int) -> None:
         mass = weights

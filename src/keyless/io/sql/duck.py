@@ -66,8 +66,12 @@ class DuckDB(Engine):
         sums = {column: call("SUM", named(column)) for column in kept}
         branches = []
         for line in zip(*lines.values(), strict=True):
-            values = select(dict(zip(lines, line, strict=True)) | by_name(kept), name.copy())
-            branches.append(select(by_name(lines) | sums, values).group_by(*map(named, lines)))
+            values = dict(zip(lines, line, strict=True))
+            # Constants among the keys would treble the time.
+            keys = {key: value for key, value in values.items() if value.find(exp.Column)}
+            read = select(keys | by_name(kept), name.copy())
+            merged = select(values | by_name(keys) | sums, read)
+            branches.append(merged.group_by(*map(named, keys), copy=False))
         stack: exp.Query = branches[0]
         if len(branches) > 1:
             stack = exp.union(*branches, distinct=False, copy=False)

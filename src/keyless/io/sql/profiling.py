@@ -40,7 +40,9 @@ def crowded(rows: Scoped, columns: Sequence[str], most: int, among: int) -> set[
 def profiled(rows: Scoped, ways: Ways, varied: Collection[str]) -> TableProfile:
     """Profile columns, of which those not in `varied` are expected to have few values."""
     scope = rows.scope
-    amounts = {"size": rows.product(), **dict(zip(_sums(rows), rows.amounts(), strict=False))}
+    amounts = {"size": rows.product()}
+    if scope.weight or scope.count:
+        amounts |= zip(scope.sums, rows.amounts(), strict=False)
     schema = {"place": pl.Int32, "label": pl.String}
     schema |= dict.fromkeys([*amounts, "low", "high", "total"], pl.Float64)
     groups = rows.engine.run(_groups(rows, ways, amounts, varied), schema).sort("label", "low")
@@ -50,13 +52,6 @@ def profiled(rows: Scoped, ways: Ways, varied: Collection[str]) -> TableProfile:
     count, squares = (sums[name if scope.weight else weights] for name in ("counts", "squares"))
     columns = {name: _profile(found.get((place,))) for place, name in enumerate(ways)}
     return TableProfile(int(sums["size"]), count, sums[weights], squares, columns)
-
-
-def _sums(rows: Scoped) -> tuple[str, ...]:
-    """The sums that differ from the number of rows and from each other."""
-    if rows.scope.weight:
-        return "weights", "squares", "counts"
-    return ("weights",) if rows.scope.count else ()
 
 
 def _groups(

@@ -6,7 +6,6 @@ from operator import mul
 
 from sqlglot import exp
 
-from keyless.core.rows import MISSING
 from keyless.io.source import Coding, Scope, Value
 from keyless.io.sql.engine import Cell, Engine
 from keyless.io.sql.expressions import (
@@ -37,27 +36,28 @@ class Scoped:
         self.engine, self.scope, self._merged = engine, scope, merged
         self._joins: list[exp.Join] = []
 
-    def code(self, coding: Coding, missing: int | None = MISSING) -> Sql:
-        """Return the code of a row's cell, with `missing` in the place of MISSING."""
+    def code(self, coding: Coding, levels: int | None = None) -> Sql:
+        """Return the code of a row's cell. With a number of `levels`, any other code is null."""
+
+        def kept(code: int) -> int | None:
+            return code if levels is None or 0 <= code < levels else None
+
         cell = self.engine.cells[coding.column]
-        null, *codes = (missing if c == MISSING else c for c in (coding.null, *coding.codes))
-        rest = bisected(cell.bare, coding.edges, codes)
-        blank = [self._literal(value) for value, code in coding.values.items() if code == MISSING]
-        listed = {value: code for value, code in coding.values.items() if code != MISSING}
-        cases = [
-            (is_null(cell.value), null),
-            *([(cell.bare.isin(*blank), missing)] if blank else []),
-        ]
-        found = call("COALESCE", self._looked_up(cell, listed), rest) if listed else rest
-        return typed(when(*cases, otherwise=found), "int")
+        listed = {value: code for value, code in coding.values.items() if kept(code) is not None}
+        blank = [self._literal(value) for value in coding.values if value not in listed]
+        cases = [(is_null(cell.value), kept(coding.null))]
+        cases += [(cell.bare.isin(*blank), None)] if blank else []
+        rest = bisected(cell.bare, coding.edges, list(map(kept, coding.codes)))
+        # What most cells meet comes first.
+        if run := _run(cell, listed):
+            return when(run, *cases, otherwise=rest)
+        unlisted = when(*cases, otherwise=rest)
+        if not listed:
+            return unlisted
+        return call("COALESCE", self._looked_up(cell, listed), typed(unlisted, "int"))
 
     def _looked_up(self, cell: Cell, codes: Mapping[Value, int]) -> Sql:
         """Return the code of a value that is listed, and else null."""
-        if cell.whole and codes.keys() == set(range(low := int(min(codes)), low + len(codes))):
-            first = codes[low]
-            if abs(low) < 2**30 and all(codes[low + i] == first + i for i in range(len(codes))):
-                within = cell.raw.between(low, low + len(codes) - 1)
-                return when((within, typed(cell.raw, "int") + (first - low)))
         pairs = [(self._literal(value), code) for value, code in codes.items()]
         if len(pairs) <= _MOST_SEARCHED:
             return self.engine.search(cell.bare.copy(), pairs)
@@ -74,14 +74,11 @@ class Scoped:
         return reduce(mul, factors) if factors else exp.convert(1)
 
     def amounts(self) -> list[Sql]:
-        """Return what a row adds to each of `ColumnNames.sums`."""
+        """Return what a row adds to each of `RowLayout.sums`."""
         weight, count = self.scope.weight, self.scope.count
-        return [
-            self.product(weight, count),
-            self.product(weight, weight, count),
-            self.product(count),
-            *(self.product(name, count) for name in self.scope.replicates),
-        ]
+        factors = [(weight,), (weight, weight), ()][: len(self.scope.sums)]
+        factors += [(name,) for name in self.scope.replicates]
+        return [self.product(*names, count) for names in factors]
 
     def faults(self) -> list[tuple[str, str, Sql]]:
         """Return the role, column and test of each fault. A row that weighs 0 can have no more."""
@@ -118,3 +115,16 @@ class Scoped:
 
     def _literal(self, value: Value) -> Sql:
         return self.engine.label(value) if isinstance(value, str) else double(value)
+
+
+def _run(cell: Cell, codes: Mapping[Value, int]) -> tuple[Sql, Sql] | None:
+    """Return the test and the code of whole numbers whose codes count on as they do."""
+    if not (cell.whole and codes and abs(low := int(min(codes))) < 2**30):
+        return None
+    first = codes.get(low, 0)
+    if any(codes.get(low + step) != first + step for step in range(len(codes))):
+        return None
+    code = typed(cell.raw, "int")
+    return cell.raw.between(low, low + len(codes) - 1), code + (
+        first - low
+    ) if first - low else code

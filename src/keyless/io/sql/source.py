@@ -11,8 +11,8 @@ import polars as pl
 from sqlglot import exp
 
 from keyless.core.rows import Floats
-from keyless.io.large import MOST_TICKS, PRIME, TICKS, ColumnNames, Group, HashSampling, LargeSource
-from keyless.io.source import MOST_VALUES, Coding, Rounding, Scope, TableProfile, bad_cell
+from keyless.io.large import MOST_TICKS, PRIME, TICKS, Group, HashSampling, LargeSource, RowLayout
+from keyless.io.source import MOST_VALUES, Rounding, Scope, TableProfile, bad_cell
 from keyless.io.sql.engine import Engine
 from keyless.io.sql.expressions import (
     Sql,
@@ -54,43 +54,40 @@ class SqlSource(LargeSource):
         return replace(found, columns={name: found.columns.get(name) for name in columns})
 
     def distinct(
-        self, scope: Scope, codings: Sequence[Coding], sampling: HashSampling | None
+        self, layout: RowLayout, sampling: HashSampling | None
     ) -> tuple[pl.DataFrame, bool]:
-        self._check(scope)
-        rows, parts = (
-            self._scoped(scope, (c.column for c in codings)),
-            ColumnNames.of(scope, codings),
-        )
-        codes = (typed(rows.code(coding), "smallint") for coding in codings)
-        keys = dict(zip(parts.codes, codes, strict=True))
-        schema: dict[str, type[pl.DataType]] = dict.fromkeys(keys, pl.Int16)
-        for name, column in zip(parts.numbers, scope.exact, strict=True):
+        self._check(scope := layout.scope)
+        rows = self._scoped(scope, (coding.column for coding in layout.codings))
+        codes = (typed(rows.code(layout.codings[place]), "bigint") for place in layout.slots)
+        keys = dict(zip(layout.words, layout.packed(codes), strict=True))
+        schema: dict[str, type[pl.DataType]] = dict.fromkeys(keys, pl.Int64)
+        for name, column in zip(layout.numbers, scope.exact, strict=True):
             # Numbers among words come back as text, since engines read them differently.
             keys[name] = self.engine.cells[column].value.copy()
             schema[name] = pl.String if self.fields[column].kind == "text" else pl.Float64
-        for name, column in zip(parts.clusters, scope.units, strict=True):
+        for name, column in zip(layout.clusters, scope.units, strict=True):
             cell = self.engine.cells[column]
             # A double would not keep long ids apart.
             keys[name] = cell.raw if cell.whole else cell.value
             is_text = cell.field.kind in ("text", "other")
             schema[name] = pl.Int128 if cell.whole else pl.String if is_text else pl.Float64
-        schema |= dict.fromkeys(parts.sums, pl.Float64)
-        coded = rows.select(keys | dict(zip(parts.sums, rows.amounts(), strict=True)))
-        query = select(by_name(keys) | {name: total(named(name)) for name in parts.sums}, coded)
+        schema |= dict.fromkeys(layout.sums, pl.Float64)
+        coded = rows.select(keys | dict(zip(layout.sums, rows.amounts(), strict=True)))
+        query = select(by_name(keys) | {name: total(named(name)) for name in layout.sums}, coded)
         query = query.group_by(*map(named, keys), copy=False)
         if sampling is None:
             return self.engine.run(query, schema), False
-        sampled = self._sampled(query, parts, sampling)
+        sampled = self._sampled(query, layout, sampling)
         frame = self.engine.run(sampled, schema | {"number": pl.Int64})
         return frame.drop("number"), bool((frame["number"] > sampling.most).any())
 
     def tally(
-        self, scope: Scope, codings: Sequence[Coding], sizes: Sequence[int], groups: Sequence[Group]
+        self, layout: RowLayout, sizes: Sequence[int], groups: Sequence[Group]
     ) -> list[Floats]:
-        rows = Scoped(self.engine, scope)
+        rows = Scoped(self.engine, scope := layout.scope)
         starts = [0, *accumulate(prod(sizes[place] for place in group) for group in groups)]
         used = sorted({place for group in groups for place in group})
-        codes = {f"code{place}": rows.code(codings[place], missing=None) for place in used}
+        codes = {f"code{p}": typed(rows.code(layout.codings[p], sizes[p]), "int") for p in used}
 
         def cell(group: Group, start: int) -> Sql:
             first = named(f"code{group[0]}")
@@ -138,19 +135,17 @@ class SqlSource(LargeSource):
             raise bad_cell(role, name, float(value) if is_number else value, None)
         self._checked = scope
 
-    def _sampled(
-        self, groups: exp.Select, parts: ColumnNames, sampling: HashSampling
-    ) -> exp.Select:
+    def _sampled(self, groups: exp.Select, layout: RowLayout, sampling: HashSampling) -> exp.Select:
         """Keep all the groups if they are few, and else a sample; each says how many there were."""
         table = exp.table_("keyless_groups", quoted=True)
-        names = by_name(name for part in parts for name in part)
-        codes = [typed(named(name), "bigint") for name in parts.codes]
+        names = by_name([*layout.keys, *layout.sums])
+        codes = [code for name in layout.words for code in sampling.residues(named(name))]
         distances = [call("COALESCE", d, double(0)) for d in sampling.distances(named, double)]
         for distance in distances:
             ticks = call("GREATEST", distance * double(TICKS), double(-MOST_TICKS))
             ticks = call("FLOOR", call("LEAST", ticks, double(MOST_TICKS)))
             codes += sampling.residues(typed(ticks, "bigint"))
-        for name in (n for n in (*parts.numbers, *parts.clusters) if n not in sampling.spreads):
+        for name in (n for n in (*layout.numbers, *layout.clusters) if n not in sampling.spreads):
             bits = self.engine.hash(call("COALESCE", text(named(name)), "")) % (PRIME >> 10)
             codes.append(typed(call("ABS", bits), "bigint"))
         number = select({"number": call("COUNT", exp.Star())}, table).subquery()
