@@ -56,7 +56,10 @@ def ask(
         for name in RANGES:
             span = estimand.inverted(getattr(spans, name), sums, name == "bound")
             figures |= {f"{name}_low": span.low, f"{name}_high": span.high}
-        behind = (rows_behind(sampled, question, sums, g, chance) for g in estimand.groups)
+        behind = (
+            spans.rows if g is question.group else rows_behind(sampled, question, sums, g, chance)
+            for g in estimand.groups
+        )
         rows = reduce(np.minimum, behind)
         notes += wording.extrapolations(codebook, spans, groups > 0)
         notes += wording.finer_than_bands(codebook, provenance, question)

@@ -5,8 +5,9 @@ Its influence function is then a signed sum of those totals' terms (Deville, Sur
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import combinations_with_replacement
 from math import erfc, sqrt
 from statistics import NormalDist
@@ -20,7 +21,7 @@ from keyless.codebook import Column
 from keyless.core.numbers import Unit
 from keyless.core.partition import Partition
 from keyless.core.rows import Floats
-from keyless.query.question import Question, Total
+from keyless.query.question import ONE, ZERO, Question, Total
 
 if TYPE_CHECKING:
     from keyless.query.uncertainty.frechet import Frechet
@@ -58,21 +59,32 @@ class Influence:
     def pairs(self) -> list[tuple[Floats, Total, Total, Total]]:
         """The terms of its square: a coefficient, two totals and their product."""
 
-        def terms() -> Iterator[tuple[Floats, Total, Total, Total]]:
-            both = enumerate(zip(self.coefficients, self.totals, strict=True))
-            for (i, (a, first)), (j, (b, second)) in combinations_with_replacement(both, 2):
-                yield a * b * (1 if i == j else 2), first, second, first * second
+        both = enumerate(zip(self.coefficients, self.totals, strict=True))
+        return [
+            (a * a if i == j else 2 * a * b, first, second, first * second)
+            for (i, (a, first)), (j, (b, second)) in combinations_with_replacement(both, 2)
+        ]
 
-        return list(terms())
+    def varying_with(self, columns: Collection[int], question: Question) -> "Influence":
+        """Leave out the totals that some columns do not enter, and so do not covary with."""
+        if not question.evidence.keys().isdisjoint(columns):
+            return self
+        kept = [p for p, total in enumerate(self.totals) if not total.columns.isdisjoint(columns)]
+        if len(kept) == len(self.totals):
+            return self
+        return Influence([self.totals[p] for p in kept], [self.coefficients[p] for p in kept])
 
     def mean(self, sums: Sums) -> Floats:
         terms = zip(self.coefficients, self.totals, strict=True)
-        return np.asarray(sum(coefficient * sums(total) for coefficient, total in terms))
+        return _added([coefficient * sums(total) for coefficient, total in terms])
 
     def square(self, moment: Callable[[Total, Total, Total], Floats]) -> Floats:
         """Add up its square, from a second moment of each two totals and their product."""
-        squares = sum(coefficient * moment(*totals) for coefficient, *totals in self.pairs)
-        return np.asarray(np.maximum(squares, 0))
+        return np.maximum(_added([by * moment(a, b, both) for by, a, b, both in self.pairs]), 0)
+
+
+def _added(terms: Sequence[Floats]) -> Floats:
+    return reduce(np.add, terms or [ZERO])
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +94,7 @@ class Estimand(ABC):
     question: Question
     level: float = field(default=0.95, kw_only=True)
 
-    @property
+    @cached
     def z(self) -> float:
         """How many standard errors an interval reaches, at its level of confidence."""
         return NormalDist().inv_cdf((1 + self.level) / 2)
@@ -132,7 +144,7 @@ class Estimand(ABC):
 
     def dispersion(self, estimate: Floats) -> Floats:
         """How its variance changes with its value, up to a factor."""
-        return np.ones(1)
+        return ONE
 
     @property
     def pivot(self) -> "Estimand":
@@ -223,8 +235,8 @@ class Amount:
 
     def event(self, holds: NDArray[np.bool_]) -> Total:
         """Return the total of some events, given as (parts with numbers, events)."""
-        words = len(self.partition) - len(holds)
-        factor = np.pad(1.0 * holds, [(0, words), (0, 0)])
+        factor = np.zeros((len(self.partition), holds.shape[1]))
+        factor[: len(holds)] = holds
         return self.question.group * Total(factors={self.column: factor})
 
     def mean_bounds(self, frechet: "Frechet") -> Interval:
@@ -232,8 +244,8 @@ class Amount:
         ends = []
         for end, by_part in enumerate(self.partition.extents):
             steps = np.unique(by_part)
-            reaching = frechet.shares(self.event(by_part[:, None] >= steps))[end]
-            ends.append(steps[0] + reaching[..., 1:] @ np.diff(steps)[:, None])
+            reaching = frechet.share(self.event(by_part[:, None] >= steps), end)
+            ends.append(steps[0] + reaching[..., 1:] @ (steps[1:] - steps[:-1])[:, None])
         return Interval(*ends)
 
     def limits(self, possible: Sums) -> Interval:

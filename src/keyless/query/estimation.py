@@ -43,7 +43,8 @@ class Estimate(NamedTuple):
             scatter = influence.square(lambda _, __, both: self.sums(both)) - centre**2
             return np.asarray(np.maximum(scatter, 0) / self.draws)
         each = influence.mean(self.batches) - centre * self.batches(EVERYONE)
-        return np.asarray(each.var(axis=0, ddof=1, keepdims=True) / len(each))
+        each = each - np.add.reduce(each) / len(each)
+        return np.asarray(np.vecdot(each, each, axis=0)[None] / (len(each) * (len(each) - 1)))
 
 
 class Chance(NamedTuple):

@@ -23,8 +23,10 @@ def segment_holding(
     """Return a file of members and its column of membership, if it is all that a question needs."""
     for record in codebook.tables:
         held = provenance.held.get(record.name, frozenset())
+        if not question.columns <= held:
+            continue
         own = [c for c in held if provenance.origin_of[c].tables == (record.name,)]
-        if question.columns <= held and question.columns.intersection(own):
+        if question.columns.intersection(own):
             # It is the one column that no file has.
             for column in (c for c in own if codebook.names[c] not in record.columns.values()):
                 return record.name, column

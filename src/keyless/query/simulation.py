@@ -61,7 +61,7 @@ class SimulationEngine(LevelEngine):
     def _table(self) -> Table:
         """Count in as many populations as it takes to be worth enough independent draws."""
         table, wanted = self._counted(), min(_DRAWS_PER_OBSERVATION * self.observed, _MOST_ROWS)
-        if not table.is_whole or table.batches is None:
+        if wanted <= self._size or not table.is_whole or table.batches is None:
             return table
         turns = ceil(wanted * min(self._noise(table), 1 / self._size))
         further = [replace(self, turn=turn)._counted() for turn in range(1, turns)]

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,9 +12,7 @@ from keyless.core.rows import Floats
 from keyless.query.estimand import Amount, Estimand, Influence, Interval, Sums, wilson
 from keyless.query.estimation import Chance
 from keyless.query.question import Total
-
-if TYPE_CHECKING:
-    from keyless.query.uncertainty.frechet import Frechet
+from keyless.query.uncertainty.frechet import HIGH, LOW, Frechet, together
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +39,10 @@ class _Scaled(Estimand):
     def _with_chance(self, estimate: Floats, variance: Floats) -> Floats:
         return variance + estimate**2 * self.chance.relative_variance
 
-    def _people(self, frechet: "Frechet", event: Total) -> Interval:
+    def _people(self, frechet: Frechet, event: Total) -> Interval:
         """Fréchet's bounds on the number who are in an event and meet the evidence."""
-        known = [margin.known(event) for margin in frechet.margins]
-        most = [k + margin.lost(event) for k, margin in zip(known, frechet.margins, strict=True)]
-        least = np.maximum(1 - sum(1 - part for part in known), 0)
-        ends = least, np.minimum.reduce(np.broadcast_arrays(*most))
+        spans = [margin.up_from(margin.known(event), event) for margin in frechet.margins]
+        ends = (together([span[end] for span in spans], end) for end in (LOW, HIGH))
         return Interval(*(frechet.cells.total(event, end) for end in ends)).times(self.size)
 
 
@@ -63,7 +58,7 @@ class Count(_Scaled):
     def term(self) -> Total:
         return self.question.group
 
-    def bounds(self, frechet: "Frechet") -> Interval:
+    def bounds(self, frechet: Frechet) -> Interval:
         return self._people(frechet, self.term)
 
     def limits(self, possible: Sums) -> Interval:
@@ -88,7 +83,7 @@ class Sum(_Scaled):
     def term(self) -> Total:
         return self.amount.total
 
-    def bounds(self, frechet: "Frechet") -> Interval:
+    def bounds(self, frechet: Frechet) -> Interval:
         """A total is each step away from 0 times the people who reach it: gains, less losses."""
 
         def part(values: Floats, end: int) -> Floats:

@@ -96,17 +96,20 @@ class MatchingCells:
 
     def levels(self, column: int, side: Tabulation | None = None) -> NDArray[Any]:
         """Return a column's level in each cell, to broadcast with figures or a side's shares."""
-        levels = self._engine.partition(column).levels
-        if side and column in side.columns:
-            return side.along(column, levels)
-        found = np.asarray(levels[self._strata.parts[column]])
-        rank = side.shares.ndim if side else self.question.rank
-        return found.reshape(*found.shape, *[1] * (rank - found.ndim))
+        return self._placed(column, self._engine.partition(column).levels, side)
 
     def factor(self, factors: Mapping[int, Floats], side: Tabulation | None = None) -> Floats:
         """Multiply together factors by level, over the cells' columns or else over a side's."""
-        columns = sorted(factors.keys() & set(side.columns if side else self.columns))
-        return product(factors[column][self.levels(column, side)] for column in columns)
+        columns = sorted(factors.keys() & (side.columns if side else self.columns))
+        by_part = {c: factors[c][self._engine.partition(c).levels] for c in columns}
+        return product([self._placed(column, own, side) for column, own in by_part.items()])
+
+    def _placed(self, column: int, by_part: NDArray[Any], side: Tabulation | None) -> NDArray[Any]:
+        if side and column in side.columns:
+            return side.along(column, by_part)
+        found: NDArray[Any] = by_part[self._strata.parts[column]]
+        rank = side.shares.ndim if side else self.question.rank
+        return found.reshape(found.shape + (1,) * (rank - found.ndim))
 
 
 def _by_class(values: Floats, classes: Indices, count: int) -> Floats:

@@ -15,6 +15,8 @@ from keyless.query.estimand import Interval
 from keyless.query.question import ZERO, Total, product
 from keyless.query.uncertainty.cells import MatchingCells
 
+LOW, HIGH = range(2)
+
 
 class FixedMargin:
     """What one table fixes in each cell, setting aside the part that it does not cover."""
@@ -66,43 +68,45 @@ class Frechet:
         ]
 
     def shares(self, event: Total) -> Interval:
-        """Bound hits / (hits + misses), where hits are the members of a group in an event."""
-        total, group = self.cells.total, self.cells.question.group
-        mets = [margin.span(group) for margin in self.margins]
+        return Interval(self.share(event, LOW), self.share(event, HIGH))
+
+    def share(self, event: Total, end: int) -> Floats:
+        """Bound hits / (hits + misses), where hits are the members of a group in an event.
+
+        One end has the hits at that end of their range, and the misses at the other.
+        """
+        total, question, other = self.cells.total, self.cells.question, HIGH - end
+        group = question.group
+        mets = [margin.span(group)[other] for margin in self.margins]
         hits, ways = [], []
         for i, margin in enumerate(self.margins):
-            hit = margin.known(event)
-            hits.append(margin.up_from(hit, event))
-            if not set(self.cells.question.measured).isdisjoint(margin.side.columns):
+            hits.append(margin.up_from(hit := margin.known(event), event)[end])
+            if not margin.side.dimensions.keys().isdisjoint(question.measured):
                 # A miss on any side is a miss.
-                own = margin.up_from(margin.known(group) - hit, group)
-                ways.append(_together([own, *mets[:i], *mets[i + 1 :]]))
-        hit_span, met_span = _together(hits), _together(mets)
+                miss = margin.up_from(margin.known(group) - hit, group)[other]
+                ways.append(together([miss, *mets[:i], *mets[i + 1 :]], other))
+        hit, met = together(hits, end), together(mets, other)
         # What is met but is not a hit is a miss too.
-        least = reduce(np.maximum, [way.low for way in ways], met_span.low - hit_span.high)
-        most = np.minimum(
-            reduce(np.add, [way.high for way in ways] or [ZERO]), met_span.high - hit_span.low
-        )
-
-        def all_misses(inside: Floats, met: Floats) -> Floats:
-            """Cells outside an event on the matching variables are misses too."""
-            elsewhere = total(group, met) - total(event, met)
-            return np.asarray(np.maximum(total(event, inside), 0) + np.maximum(elsewhere, 0))
-
-        return Interval(
-            _ratio(total(event, hit_span.low), all_misses(most, met_span.high), 0),
-            _ratio(total(event, hit_span.high), all_misses(least, met_span.low), 1),
-        )
+        if other == LOW:
+            misses = reduce(np.maximum, ways, met - hit)
+        else:
+            misses = np.minimum(reduce(np.add, ways or [ZERO]), met - hit)
+        # So are the cells outside an event on the matching variables.
+        elsewhere = np.maximum(total(group, met) - total(event, met), 0)
+        return _ratio(total(event, hit), np.maximum(total(event, misses), 0) + elsewhere, end)
 
 
-def _together(spans: Sequence[Interval]) -> Interval:
-    """Fréchet's bounds on the share in which several events all hold."""
-    low, high = spans[0]
-    for span in spans[1:]:
-        low, high = np.maximum(low, short := 1 - span.low) - short, np.minimum(high, span.high)
-    return Interval(low, high)
+def together(shares: Sequence[Floats], end: int) -> Floats:
+    """Return one of Fréchet's bounds on the share in which several events all hold."""
+    found = shares[0]
+    for share in shares[1:]:
+        if end == LOW:
+            found = np.maximum(found, short := 1 - share) - short
+        else:
+            found = np.minimum(found, share)
+    return found
 
 
 def _ratio(hits: Floats, misses: Floats, otherwise: float) -> Floats:
     total = hits + misses
-    return np.where(total > 0, hits / np.where(total > 0, total, 1), otherwise)
+    return np.where(total > 0, hits / np.maximum(total, 1e-300), otherwise)

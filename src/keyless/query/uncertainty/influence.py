@@ -13,7 +13,8 @@ import numpy as np
 
 from keyless.core.provenance import Origin, Provenance
 from keyless.core.rows import Floats
-from keyless.query.estimand import Influence, Sums
+from keyless.query.estimand import Influence
+from keyless.query.estimation import Estimate
 from keyless.query.question import EVERYONE, ONE, ZERO, Question, Total
 from keyless.query.tabulation import Tabulation
 from keyless.query.uncertainty.calibration import ASSUMED_SIZE, published_in, variance_left
@@ -37,13 +38,13 @@ def involved(provenance: Provenance, columns: Collection[int]) -> list[Origin]:
 
 def sampling_variance(
     provenance: Provenance,
-    question: Question,
+    found: Estimate,
     influence: Influence,
-    sums: Sums,
     stratify: Stratify,
     level: float,
 ) -> Floats:
     """Add up the variance from each origin that the question involves."""
+    network, question, sums = found.engine.network, found.engine.question, found.sums
     variance, centre = ZERO, influence.mean(sums)
     by_tables = dict[tuple[str, ...], list[tuple[Origin, Floats]]]()
     if published_in(provenance, question):
@@ -51,7 +52,7 @@ def sampling_variance(
     for complete in involved(provenance, question.columns):
         origin = _as_asked(complete, question)
         if provenance.area_variances:
-            origin = with_pooling(origin, stratify(()).network, provenance, question)
+            origin = with_pooling(origin, network, provenance, question)
         passed_on = provenance.shared.intersection(origin.columns)
         if calibrated := complete is provenance.calibrated:
             passed_on = frozenset(origin.columns)
@@ -79,7 +80,7 @@ def sampling_variance(
         else:
             design = TableDesign(provenance, tables, stratify(()), level)
             variance = variance + design.variance(parts, influence, sums)
-    return np.maximum(variance, squared_gap(stratify(()).network, provenance, question, influence))
+    return np.maximum(variance, squared_gap(network, provenance, question, influence))
 
 
 def _as_asked(origin: Origin, question: Question) -> Origin:
@@ -125,14 +126,17 @@ def _within(
 ) -> Floats:
     """The variance that the origin's own columns add within the cells."""
     noisy, scale = own.weighted(cells.factor(origin.inflation, own)), cells.factor(origin.inflation)
-    mean = noisy.weighted(free=own.columns)(EVERYONE)
+    mean = ONE if noisy is own else noisy.weighted(free=own.columns)(EVERYONE)
 
     def covariance(first: Total, second: Total, both: Total) -> Floats:
         a, b = own(first), own(second)
-        centred = noisy(both) - b * noisy(first) - a * (noisy(second) - b * mean)
+        centred = noisy(both) - b * noisy(first)
+        if noisy is not own:
+            centred = centred - a * (noisy(second) - b * mean)
         return cells.total(both, scale, *(side(first) * side(second) for side in others), centred)
 
-    return influence.square(covariance) / cells.chance([own, *others]) ** 2
+    varying = influence.varying_with(own.columns, cells.question)
+    return varying.square(covariance) / cells.chance([own, *others]) ** 2
 
 
 def _between(

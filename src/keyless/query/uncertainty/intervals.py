@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +13,7 @@ from keyless.query.bases import rows_behind
 from keyless.query.estimand import Estimand, Interval
 from keyless.query.estimation import Estimate
 from keyless.query.footing import Footing
-from keyless.query.question import Question
+from keyless.query.question import ZERO, Question
 from keyless.query.tabulation import Tabulation
 from keyless.query.uncertainty.calibration import published_in
 from keyless.query.uncertainty.cells import MatchingCells
@@ -27,13 +26,17 @@ _MOST_FREEDOM = 20
 
 @dataclass(frozen=True)
 class Ranges:
-    """Ranges in the shape of the estimate, and the gaps in each table with their share by group."""
+    """Ranges in the shape of the estimate, and the gaps in each table with their share by group.
+
+    `rows` is the effective number behind each of the question's groups.
+    """
 
     ci: Interval
     likely: Interval
     bound: Interval
     gaps: Sequence[tuple[str, Sequence[NonCoverage], Floats]]
     is_void: NDArray[np.bool_]
+    rows: Floats
 
 
 def ranges(
@@ -44,28 +47,28 @@ def ranges(
     network, question = engine.network, estimand.question
     estimate, influence = estimand.value(sums), estimand.influence(sums)
 
-    @cache
-    def cached(columns: frozenset[int]) -> MatchingCells:
-        # Bounds need these cells in detail. The others serve only for a variance.
-        is_rough = len(provenance.tables) > 2 and columns != footing.through
-        return MatchingCells(engine.rough() if is_rough else engine, columns)
+    made: dict[frozenset[int], MatchingCells] = {}
 
     def stratify(columns: Collection[int]) -> MatchingCells:
-        return cached(frozenset(columns))
+        if (key := frozenset(columns)) not in made:
+            # Bounds need these cells in detail. The others serve only for a variance.
+            is_rough = len(provenance.tables) > 2 and key != footing.through
+            made[key] = MatchingCells(engine.rough() if is_rough else engine, key)
+        return made[key]
 
-    variance = sampling_variance(provenance, question, influence, sums, stratify, estimand.level)
+    variance = sampling_variance(provenance, found, influence, stratify, estimand.level)
     variance = variance + found.noise(influence)
     limits = estimand.limits(_possible(network, question)).around(estimate)
     held = _divided(provenance, question, footing)
     gaps = [_gaps(provenance, columns) for columns in held]
     is_split = len(footing.tables) > 1
-    bound, uncovered, hidden = Interval(estimate, estimate), [], Interval(np.zeros(1), np.zeros(1))
+    bound, uncovered, hidden = Interval(estimate, estimate), [], Interval(ZERO, ZERO)
     if is_split or any(gaps):
         cells = stratify(footing.through if is_split else {c for g in gaps[0] for c in g.columns})
         frechet = Frechet(cells, [FixedMargin(cells, *p) for p in zip(held, gaps, strict=True)])
         bound = limits if cells.pinned else estimand.bounds(frechet).around(estimate)
         uncovered, sides = frechet.uncovered(), list(map(cells.side, held))
-        noise = np.zeros(1)
+        noise = ZERO
         for pair in exposures(provenance.dependence, estimand, influence, cells, sides):
             variance = variance + pair.reach**2 * _link_noise(network, provenance, footing, pair)
             noise = noise + pair.noise
@@ -92,10 +95,11 @@ def ranges(
         ci = likely
 
     def shaped(span: Interval) -> Interval:
-        return Interval(*(np.broadcast_to(end.clip(*limits), estimate.shape) for end in span))
+        # The limits hold the estimate, and so have its shape.
+        return Interval(*[np.minimum(np.maximum(end, limits.low), limits.high) for end in span])
 
     lacking = [(n, g, u) for n, g, u in zip(footing.tables, gaps, uncovered, strict=False) if g]
-    return Ranges(shaped(ci), shaped(likely), shaped(bound), lacking, is_void)
+    return Ranges(shaped(ci), shaped(likely), shaped(bound), lacking, is_void, rows)
 
 
 def _possible(network: Network, question: Question) -> Tabulation:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
+from math import hypot, sqrt
 
 import numpy as np
 
@@ -61,13 +62,15 @@ def exposures(
     sides: Sequence[Tabulation],
 ) -> Iterator[Exposure]:
     """Yield the answer's exposure to each pair of sides."""
-    measured = set(estimand.question.measured)
+    question = estimand.question
+    measured = set(question.measured)
     sides = sorted((s for s in sides if s.columns), key=lambda s: measured.isdisjoint(s.columns))
     for a, b in combinations(sides, 2):
-        pair = _Pair(dependence, cells, influence, a, b, [s for s in sides if s not in (a, b)])
+        joint = influence.varying_with(a.columns, question).varying_with(b.columns, question)
+        pair = _Pair(dependence, cells, joint, a, b, [s for s in sides if s not in (a, b)])
         reach = pair.reach()
         guess, noise, variance, further = pair.moved(reach)
-        if _look_alike(dependence, estimand.question, a, b):
+        if _look_alike(dependence, question, a, b):
             # Answers to one question may be tied as closely as the bounds allow.
             variance = (1e3 * reach) ** 2
         down, up = likely_moves(variance, guess, estimand.z, CALIBRATION.lean, CALIBRATION.doubt)
@@ -193,7 +196,7 @@ class _Pair:
         known, found = self.dependence.directions, 1.0
         for side in (self.a, self.b):
             least = [
-                known[c].spreads.min() if c in known else CALIBRATION.usual for c in side.columns
+                min(known[c].spreads) if c in known else CALIBRATION.usual for c in side.columns
             ]
-            found *= float(np.sqrt(np.mean(np.square(least))))
+            found *= hypot(*least) / sqrt(len(least))
         return found
