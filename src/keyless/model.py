@@ -167,7 +167,8 @@ class Model(Questions):
         from keyless.validate.simulation import simulated
 
         with watching("Validating", progress):
-            return validate(self.codebook, self.provenance, simulated(self.network))
+            rows = simulated(self.network, self.provenance)
+            return validate(self.codebook, self.provenance, rows)
 
     def report(self, path: PathLike, *, title: str | None = None, progress: bool = False) -> None:
         """Write one offline web page with the findings, the validation and the methods."""

@@ -44,7 +44,7 @@ class Estimate(NamedTuple):
             return np.asarray(np.maximum(scatter, 0) / self.draws)
         each = influence.mean(self.batches) - centre * self.batches(EVERYONE)
         each = each - np.add.reduce(each) / len(each)
-        return np.asarray(np.vecdot(each, each, axis=0)[None] / (len(each) * (len(each) - 1)))
+        return np.asarray(np.add.reduce(each * each, keepdims=True) / (len(each) * (len(each) - 1)))
 
 
 class Chance(NamedTuple):

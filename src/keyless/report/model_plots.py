@@ -39,7 +39,7 @@ _ROWS = 60_000
 def plot_model(
     codebook: Codebook, network: Network, provenance: Provenance, path: PathLike | None, edges: bool
 ) -> Figure:
-    association = association_in(simulated(network, _ROWS), network.sizes)
+    association = association_in(simulated(network, provenance, _ROWS), network.sizes)
     if provenance.is_fusion and not edges:
         return _plot_joins(joins_of(codebook, provenance, association), path)
     return _plot_graph(graph_of(codebook, network, provenance, association), path)

@@ -1,7 +1,7 @@
 """Running every check that a model allows."""
 
-from keyless._util.progress import stage, tracked
-from keyless._util.threads import serial_matrices
+from keyless._util.progress import stage
+from keyless._util.threads import parallel_map, serial_matrices
 from keyless.codebook import Codebook
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Rows
@@ -29,9 +29,11 @@ def _checked(codebook: Codebook, provenance: Provenance, population: Rows) -> Va
     names = [name for name in provenance.crosstabs if name not in made]
     checks = [TableCheck(codebook, provenance, population, name) for name in names]
     is_fusion = provenance.is_fusion
-    tested = tracked(checks if is_fusion else (), len(checks), "tables")
-    rebuilt = [found for check in tested for found in check.rebuilt()]
-    reproduced = [found for check in checks for found in check.reproduced()]
+    tested = parallel_map(
+        lambda check: (list(check.rebuilt() if is_fusion else ()), list(check.reproduced())), checks
+    )
+    rebuilt = [found for own, _ in tested for found in own]
+    reproduced = [found for _, own in tested for found in own]
     reproduced += reproduced_figures(codebook, provenance, population) if made else ()
     coverage = [check.coverage() for check in checks] if len(provenance.crosstabs) > 1 else []
     stage("Ranking the shared columns")

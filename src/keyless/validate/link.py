@@ -27,7 +27,7 @@ class Link:
         """`through` and `ends` give a class for each level of the shared and the other columns."""
         self.through = through
         parts = [*through.items(), *ends.items()]
-        codes = np.array([classes.astype(np.int16)[rows[c]] for c, classes in parts])
+        codes = np.array([classes.astype(np.int16).take(rows[c]) for c, classes in parts])
         self._rows = replace(rows, columns=tuple(range(len(parts))), codes=codes)
         self._sizes = [int(classes.max()) + 1 for _, classes in parts]
         self._shape = self._sizes[: len(through)]
@@ -48,21 +48,23 @@ class Link:
     def _shares(self, places: Sequence[int]) -> Floats:
         return count(self._rows, self._sizes, places) / self._rows.effective_size
 
-    def drawn(self, a: int, b: int) -> Floats:
-        """Return the table of two ends as the rows have it."""
-        return self._shares([self._ends[a], self._ends[b]])
+    def drawn(self, left: Sequence[int], right: Sequence[int]) -> Floats:
+        """Return the tables of some ends with some others, side by side, as the rows have them."""
+        return np.block(
+            [[self._shares([self._ends[a], self._ends[b]]) for b in right] for a in left]
+        )
 
-    def tables(
-        self, pairs: Sequence[tuple[int, int]], coarser: Classes | None = None
-    ) -> list[Floats]:
-        """Match pairs of ends. `coarser` merges the classes of some shared columns further."""
+    def matched(
+        self, left: Sequence[int], right: Sequence[int], coarser: Classes | None = None
+    ) -> Floats:
+        """Return the same by matching. `coarser` merges the classes of some shared columns."""
         merges = [
             (coarser or {}).get(column, np.arange(size))
             for column, size in zip(self.through, self._shape, strict=True)
         ]
         shares, means = (self._in_cells if self._by_cell else self._regressed)(merges)
-        whole = shares.T @ means
-        return [whole[self._places[a], self._places[b]] for a, b in pairs]
+        first, second = (np.r_[*(self._places[c] for c in side)] for side in (left, right))
+        return shares[:, first].T @ means[:, second]
 
     def without(self, columns: Sequence[int]) -> Classes:
         """Return the merging that leaves some shared columns out."""

@@ -8,14 +8,15 @@ import numpy as np
 
 from keyless.core.ipf import Constraint, ipf, with_margins
 from keyless.core.network import Network
-from keyless.core.provenance import Crosstabs
+from keyless.core.provenance import Crosstabs, Provenance
 from keyless.core.rows import Floats, Rows, no_evidence
 from keyless.core.statistics import total_variation
 from keyless.infer.draws import draw
 from keyless.learn.counts import count
 from keyless.validate.coarsening import indicators
 
-_ROWS = 250_000
+# Simulated rows for each one of the largest table, within limits.
+_FOR_EACH, _ROWS = 16, (50_000, 250_000)
 _MOST_CELLS = 20_000_000
 _MOST_PAIRS = 45
 _TOLERANCE = 0.003
@@ -23,11 +24,12 @@ _TOLERANCE = 0.003
 _UNSEEN = 0.1
 
 
-def simulated(network: Network, most: int = _ROWS) -> Rows:
+def simulated(network: Network, provenance: Provenance, most: int = _ROWS[1]) -> Rows:
     """Draw the same rows of every column each time."""
     columns = tuple(range(len(network.sizes)))
-    size = min(most, _MOST_CELLS // len(columns))
-    return draw(network, columns, no_evidence(size), 0)
+    largest = max((counts.size for counts in provenance.crosstabs.values()), default=0)
+    size = min(max(round(_FOR_EACH * largest, -3), _ROWS[0]), most, _MOST_CELLS // len(columns))
+    return draw(network, columns, no_evidence(int(size)), 0)
 
 
 def shaped_like(

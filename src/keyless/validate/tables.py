@@ -1,7 +1,7 @@
 """The model against each table: its margins and pairs, hidden columns, and coverage."""
 
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
@@ -64,10 +64,13 @@ class TableCheck:
             through = fine_classes(self.codebook, self.population, shared)
             link = Link(self.rows, through, {c: counts.classes_of(c) for c in hidden + own})
             for column in hidden:
-                pairs = [(column, c) for c in own if _varies(counts.pair(column, c))]
+                matched = link.matched([column], own, link.without([column]))
+                ends = np.cumsum([counts.pair(column, c).shape[1] for c in own])
                 for pair, table in zip(
-                    pairs, link.tables(pairs, link.without([column])), strict=True
+                    product([column], own), np.hsplit(matched, ends[:-1]), strict=True
                 ):
+                    if not _varies(counts.pair(*pair)):
+                        continue
                     truth = counts.pair(*pair) / counts.pair(*pair).sum()
                     # The margins are known in a real fusion, so only the association is scored.
                     free = float(np.prod(1 - 1 / np.array(truth.shape)))

@@ -5,11 +5,11 @@ over them is theirs, and hardly that of the draws.
 """
 
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial, reduce
-from itertools import product
+from itertools import chain, islice, product
 from math import isclose, prod
 from numbers import Real
 from typing import Any, NamedTuple
@@ -18,12 +18,12 @@ import numpy as np
 import polars as pl
 from scipy.special import stdtrit
 
-from keyless._util.threads import cached
+from keyless._util.progress import counting
+from keyless._util.threads import cached, parallel_map, thread_count
 from keyless.codebook import Codebook, Column
 from keyless.codebook.labels import label_text
 from keyless.core.network import Network
 from keyless.core.notes import Note
-from keyless.core.provenance import Provenance
 from keyless.core.rows import Floats, Rows, no_evidence
 from keyless.errors import LimitError, QuestionError
 from keyless.infer.draws import draw
@@ -43,7 +43,6 @@ from keyless.query.uncertainty.influence import involved
 
 Function = Callable[[pl.DataFrame], Any]
 Values = dict[str | None, float]
-Vary = Callable[[Network, Provenance, Sequence[int], Collection[int]], Iterator[Network]]
 
 _REPLICATES, _PIECES = 40, 5
 # Simulated rows for each observed one: in a batch, and in all the batches of the estimate.
@@ -145,14 +144,14 @@ class _Trials:
     """Runs a function on batches in which only the columns that it reads are drawn afresh.
 
     Attributes:
-        first: A batch of every column, which fills in the rest.
+        filler: As many rows as a batch, of every column, which fill in the rest.
         size: The effective rows of the largest table that those columns come from.
     """
 
     function: Function
     asking: Asking
     batches: _Batches
-    first: pl.DataFrame
+    filler: pl.DataFrame
     used: Sequence[int]
     size: float
 
@@ -165,27 +164,32 @@ class _Trials:
         found = _Replicates(self._array(self._own_values))
         if rests_on is None:
             return found
+        network, provenance, start = self.asking.network, self.asking.provenance, self.batches.seed
+        wanted = {*self.used, *self.batches.question.columns}
+        seeds = range(start * _REPLICATES, (start + 1) * _REPLICATES)
+        sampled = parametric_bootstrap(network, provenance, seeds, wanted)
         if len(rests_on.tables) == 1:
             drawn = len(self._own[0]) * shares / _PIECES
             direct = self._array(list(self._pieces())) * np.sqrt(drawn / np.maximum(rows, 1e-100))
-            return found._replace(sampled=self._varied(parametric_bootstrap), direct=direct)
-        sampled, either = map(self._varied, (parametric_bootstrap, plausible))
-        return found._replace(sampled=sampled, plausible=either)
+            return found._replace(sampled=self._varied(sampled), direct=direct)
+        either = plausible(network, provenance, seeds, wanted)
+        # Without ties of its own, the network's bootstrap is the one that those are tied from.
+        is_untied = network is network.untied
+        pairs = ((tied.untied if is_untied else next(sampled), tied) for tied in either)
+        both = self._varied(chain.from_iterable(pairs))
+        return found._replace(sampled=both[::2], plausible=both[1::2])
 
     @cached
     def _own(self) -> list[Rows]:
         count = int(np.clip(_IN_ALL * self.size / self.batches.size, *_BATCHES))
-        return [self._drawn(self.asking.network, number) for number in range(count)]
+        return list(self._drawn((self.asking.network, number) for number in range(count)))
 
     @cached
     def _own_values(self) -> list[list[Values]]:
         return [self._evaluated(self.function, rows) for rows in self._own]
 
-    def _varied(self, vary: Vary) -> Floats:
-        network, provenance, start = self.asking.network, self.asking.provenance, self.batches.seed
-        wanted = {*self.used, *self.batches.question.columns}
-        seeds = range(start * _REPLICATES, (start + 1) * _REPLICATES)
-        drawn = (self._drawn(varied, 0) for varied in vary(network, provenance, seeds, wanted))
+    def _varied(self, networks: Iterable[Network]) -> Floats:
+        drawn = self._drawn((network, 0) for network in networks)
         return self._array([self._evaluated(self.function, rows) for rows in drawn])
 
     def _pieces(self) -> Iterator[list[Values]]:
@@ -194,13 +198,28 @@ class _Trials:
             for index in np.array_split(np.arange(len(rows)), _PIECES):
                 yield self._evaluated(partial(_tried, self.function), rows.take(index))
 
-    def _drawn(self, network: Network, number: int) -> Rows:
-        return self.batches.rows(network, self.used or [0], number)
+    def _drawn(self, batches: Iterator[tuple[Network, int]]) -> Iterator[Rows]:
+        """Draw numbered batches a few at a time. The user's function never runs in a thread."""
+
+        def rows(batch: tuple[Network, int]) -> Rows:
+            return self.batches.rows(batch[0], self.used or [0], batch[1])
+
+        while some := list(islice(batches, 4 * thread_count())):
+            with counting(None):
+                drawn = parallel_map(rows, some)
+            yield from drawn
 
     def _evaluated(self, function: Function, rows: Rows) -> list[Values]:
-        filled = self.first[np.arange(len(rows)) % len(self.first)]
-        frame, groups = filled.with_columns(self.batches.typed(rows)), self.batches.groups(rows)
-        return [_values(function(frame.filter(group))) if group.any() else {} for group in groups]
+        def value(group: np.ndarray) -> Values:
+            if not len(index := np.flatnonzero(group).astype(np.uint32)):
+                return {}
+            frame = self.filler.head(len(index))
+            for column, series in zip(rows.columns, typed, strict=True):
+                frame.replace_column(column, series[index])
+            return _values(function(frame))
+
+        typed = self.batches.typed(rows)
+        return list(map(value, self.batches.groups(rows)))
 
     def _array(self, runs: Sequence[Sequence[Values]]) -> Floats:
         cells = [[[values.get(key, np.nan) for key in self.keys] for values in run] for run in runs]
@@ -216,7 +235,8 @@ def _trials(asking: Asking, function: Function, question: Question, seed: int) -
     asking = replace(asking, network=consulted(network, provenance, question.columns.union(used)))
     size = max((provenance.origin_of[c].size for c in used if provenance.origins), default=0)
     batches = replace(batches, size=int(np.clip(_IN_BATCH * size, *_BATCH_ROWS)))
-    return _Trials(function, asking, batches, first, used, size)
+    filler = first[np.arange(batches.size) % len(first)]
+    return _Trials(function, asking, batches, filler, used, size)
 
 
 def estimate(

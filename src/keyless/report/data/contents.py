@@ -41,7 +41,7 @@ class Contents:
 
 
 def contents(codebook: Codebook, network: Network, provenance: Provenance) -> Contents:
-    rows = simulated(network)
+    rows = simulated(network, provenance)
     validation = validate(codebook, provenance, rows)
     association = association_in(rows, network.sizes)
     stage("Answering pairs of columns")
