@@ -9,7 +9,8 @@ from scipy import linalg, optimize, special, stats
 
 from keyless.core.rows import Rows
 from keyless.learn.cells import Cells
-from keyless.learn.conditionals.effects import Component, Effects
+from keyless.learn.conditionals.cellwise import weighed
+from keyless.learn.conditionals.effects import Effect
 from keyless.learn.conditionals.features import DesignMatrix, Features
 from keyless.learn.conditionals.logit import fit_logit
 from keyless.learn.conditionals.prior import GaussianPrior
@@ -28,32 +29,29 @@ def positive_definite(size, rng):
     return root @ root.T / (2 * size)
 
 
-def random_effects(levels, rng):
+def free(size):
+    return Effect(np.eye(size), np.eye(size), {"free": size})
+
+
+def random_effects(rng):
     """Two free main effects, a direction that both share, and an interaction of rank two."""
-    bases = {(0,): np.eye(3), (1,): np.eye(5), (0, 1): rng.normal(size=(*PARENT_SIZES, 2))}
-    index = {(0,): rng.normal(size=(3, 1)), (1,): rng.normal(size=(5, 1))}
-    components = (
-        Component("free", {(0,): np.eye(3)}, 0.3),
-        Component("smooth", {(1,): np.eye(5)}, 0.05),
-        Component("index", index, 0.1),
-        Component("pair", {(0, 1): np.eye(2)}, 0.02),
-    )
-    return Effects(bases, components, positive_definite(levels, rng))
+    pair = rng.normal(size=(*PARENT_SIZES, 2))
+    return {
+        (0,): Effect(np.eye(3), np.eye(3), {"free": 3}, rng.normal(size=(3, 1)), 0.3),
+        (1,): Effect(np.eye(5), np.eye(5), {"smooth": 5}, rng.normal(size=(5, 1)), 0.05),
+        (0, 1): Effect(pair, np.eye(2), {"pair": 2}, None, 0.02),
+    }
 
 
 def features_of(rows, effects):
-    matrix = DesignMatrix(rows, rows.mass, effects.bases)
+    matrix = DesignMatrix(rows, PARENT_SIZES, rows.mass, effects)
     return Features(rows, PARENT_SIZES, rows.mass, effects, matrix)
 
 
 def dense_covariance(effects, variances, levels):
     """The prior covariance of the (features, child levels) coefficients, flattened."""
-    features = np.zeros((WIDTH, WIDTH))
-    for component, variance in zip(effects.components, variances, strict=True):
-        loadings = np.zeros((WIDTH, next(iter(component.loadings.values())).shape[1]))
-        for group, part in component.loadings.items():
-            loadings[FEATURES[group]] = part
-        features += variance * loadings @ loadings.T
+    index = np.vstack([effects[0,].common, effects[1,].common, np.zeros((2, 1))])
+    features = np.diag(np.repeat(variances[:3], [3, 5, 2])) + variances[3] * index @ index.T
     return np.kron(features, levels)
 
 
@@ -64,9 +62,9 @@ def test_the_logit_reaches_the_penalised_maximum_that_scipy_finds(
     seed, levels, is_weighted, rounds
 ):
     rng, count = np.random.default_rng(seed), 500
-    effects = random_effects(levels, rng)
+    effects, prior = random_effects(rng), positive_definite(levels, rng)
     a, b = (rng.integers(size, size=count) for size in PARENT_SIZES)
-    design = np.hstack([np.eye(3)[a], np.eye(5)[b], effects.bases[0, 1][a, b]])
+    design = np.hstack([np.eye(3)[a], np.eye(5)[b], effects[0, 1].basis[a, b]])
     child = drawn(softmax(design @ rng.normal(0, 0.5, (WIDTH, levels))), rng)
     weights = rng.lognormal(3, 0.7, count) if is_weighted else np.ones(count)
     mass = weights * weights.sum() / (weights**2).sum()
@@ -75,7 +73,7 @@ def test_the_logit_reaches_the_penalised_maximum_that_scipy_finds(
     rows = Rows((0, 1, 2), codes, *((weights, weights**2) if is_weighted else ()))
 
     start = Multinomial.of(np.eye(levels)[child] * rows.mass[:, None], offset)
-    logit = fit_logit(features_of(rows, effects), start, rounds)
+    logit = fit_logit(features_of(rows, effects), prior, start, rounds)
     root = linalg.cholesky(
         dense_covariance(effects, logit.penalty.variances, logit.penalty.levels), lower=True
     )
@@ -88,8 +86,8 @@ def test_the_logit_reaches_the_penalised_maximum_that_scipy_finds(
         return x[levels:] @ x[levels:] / 2 - mass @ log_shares(x)[np.arange(count), child]
 
     best = optimize.minimize(loss, np.zeros((WIDTH + 1) * levels), method="L-BFGS-B")
-    coefficients = np.vstack([logit.coefficients[group] for group in FEATURES])
-    found = np.concatenate([logit.intercept, linalg.solve(root, coefficients.ravel())])
+    coefficients = np.vstack([logit.of(group) for group in FEATURES])
+    found = np.concatenate([logit.coefficients[0], linalg.solve(root, coefficients.ravel())])
     # The fit stops once what is left to gain is far below sampling noise.
     assert loss(found) == pytest.approx(best.fun, abs=0.25)
     cells = Cells(rows, PARENT_SIZES, [group for group, _ in logit.logits])
@@ -101,13 +99,13 @@ def test_the_logit_reaches_the_penalised_maximum_that_scipy_finds(
 @pytest.mark.parametrize("seed", range(3))
 def test_a_gaussian_response_gets_the_ridge_estimate_and_its_residual_variance(seed):
     rng, count = np.random.default_rng(seed), 800
-    effects = random_effects(1, rng)
+    effects = random_effects(rng)
     a, b = (rng.integers(size, size=count) for size in PARENT_SIZES)
-    design = np.hstack([np.eye(3)[a], np.eye(5)[b], effects.bases[0, 1][a, b]])
+    design = np.hstack([np.eye(3)[a], np.eye(5)[b], effects[0, 1].basis[a, b]])
     seen = 3 + design @ rng.normal(0, 0.5, (WIDTH, 1)) + rng.normal(0, 0.4, (count, 1))
     start, _ = Gaussian(np.ones(count), seen, np.ones(count), 0 * seen).centred()
     rows = Rows((0, 1), np.array([a, b], np.int16))
-    fit = fit_logit(features_of(rows, effects), start, (2, 2, 2))
+    fit = fit_logit(features_of(rows, effects), np.eye(1), start, (2, 2, 2))
     prior = dense_covariance(effects, fit.penalty.variances, fit.penalty.levels)
     centred = design - design.mean(axis=0)
     ridge = linalg.solve(centred.T @ centred + 0.16 * linalg.inv(prior), centred.T @ seen)
@@ -119,7 +117,8 @@ def test_a_gaussian_response_gets_the_ridge_estimate_and_its_residual_variance(s
 class Quadratic:
     """A log-likelihood `slope . b - b . (gram x curvature) b / 2`, and effects to put on b."""
 
-    effects: Effects
+    effects: dict
+    levels: np.ndarray
     gram: np.ndarray
     curvature: np.ndarray
     slope: np.ndarray
@@ -130,11 +129,12 @@ class Quadratic:
         gram, curvature = 200 * positive_definite(WIDTH, rng), positive_definite(levels, rng) / 4
         truth = np.outer(rng.normal(size=WIDTH), rng.normal(size=levels))
         noise = linalg.sqrtm(gram) @ rng.normal(size=truth.shape) @ linalg.sqrtm(curvature)
-        return cls(random_effects(levels, rng), gram, curvature, gram @ truth @ curvature + noise)
+        prior = random_effects(rng), positive_definite(levels, rng)
+        return cls(*prior, gram, curvature, gram @ truth @ curvature + noise)
 
     def tuned(self, steps):
         """Return the posterior after some tuning, and the dense covariance of its prior."""
-        prior = GaussianPrior(self.effects, FEATURES, self.gram)
+        prior = GaussianPrior(self.effects, self.levels, FEATURES, self.gram)
         posterior = prior.tune(self.curvature, self.slope, steps)
         return posterior, dense_covariance(self.effects, prior.variances, prior.levels)
 
@@ -166,12 +166,11 @@ def test_a_chosen_effect_has_the_bayes_factor_of_two_dense_normal_densities(seed
     rng, count = np.random.default_rng(seed), 300
     a = rng.integers(5, size=count)
     seen = rng.normal(0, 0.4, 5)[a] + rng.normal(size=count)
-    effects = Effects({(0,): np.eye(5)}, (Component("free", {(0,): np.eye(5)}, 1),), np.eye(1))
     start, _ = Gaussian(
         np.ones(count), seen[:, None], np.ones(count), np.zeros((count, 1))
     ).centred()
-    matrix = DesignMatrix(Rows((0,), np.array([a], np.int16)), np.ones(count), effects.bases)
-    found = forward_selection(matrix, effects, np.eye(1), start, {(0,): -np.inf})
+    matrix = DesignMatrix(Rows((0,), np.array([a], np.int16)), [5], np.ones(count), {(0,): free(5)})
+    found = forward_selection(matrix, np.eye(1), start, {(0,): -np.inf})
 
     design, standard = np.eye(5)[a] - np.eye(5)[a].mean(axis=0), stats.zscore(seen, ddof=1)
     logs = [
@@ -189,11 +188,10 @@ def test_a_column_that_only_echoes_a_chosen_one_is_not_chosen(seed):
     echo = np.where(rng.random(count) < 0.7, cause, rng.integers(4, size=count))
     child = drawn(softmax(2 * np.eye(4)[cause] + 0.5 * np.eye(4)[weak]), rng)
     rows = Rows(tuple(range(4)), np.array([echo, noise, weak, cause], np.int16))
-    bases = {(column,): np.eye(4) for column in rows.columns}
-    effects = Effects(bases, tuple(Component("free", {g: np.eye(4)}, 1) for g in bases), np.eye(4))
+    effects = {(column,): free(4) for column in rows.columns}
     start, _ = Multinomial.of(np.eye(4)[child], np.ones((count, 4))).centred()
-    matrix = DesignMatrix(rows, rows.mass, bases)
-    chosen = forward_selection(matrix, effects, np.eye(4), start, dict.fromkeys(bases, 0))
+    matrix = DesignMatrix(rows, [4] * 4, rows.mass, effects)
+    chosen = forward_selection(matrix, np.eye(4), start, dict.fromkeys(effects, 0))
     assert list(chosen) == [(3,), (2,)]
 
 
@@ -202,9 +200,47 @@ def test_tuning_gains_the_evidence_that_scipy_finds_in_the_variances(seed, level
     case = Quadratic.random(seed, levels)
 
     def loss(logs):
-        return -case.log_evidence(dense_covariance(case.effects, np.exp(logs), case.effects.levels))
+        return -case.log_evidence(dense_covariance(case.effects, np.exp(logs), case.levels))
 
     best = optimize.minimize(loss, np.zeros(4), bounds=[(-10, 5)] * 4)
     start, tuned = (case.log_evidence(case.tuned(steps)[1]) for steps in (0, 10))
     assert start < -best.fun - 1
     assert tuned > -best.fun - 0.5
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_cross_products_are_those_of_the_features_written_out(seed):
+    rng = np.random.default_rng(seed)
+    count, sizes = rng.integers(1, 70), rng.integers(2, 9, size=rng.integers(1, 6)).tolist()
+    codes = np.array([rng.integers(size, size=count) for size in sizes], np.int16)
+    bases = [rng.normal(size=(size, rng.integers(1, 11))) for size in sizes]
+    effects = {(c,): free(basis.shape[1])._replace(basis=basis) for c, basis in enumerate(bases)}
+    mass, values = rng.lognormal(size=count), rng.normal(size=(count, seed + 1))
+    matrix = DesignMatrix(Rows(tuple(range(len(sizes))), codes), sizes, mass, effects)
+    design = np.hstack([bases[c][codes[c]] for (c,) in matrix.places])
+    design -= np.average(design, 0, mass)
+    np.testing.assert_allclose(matrix.gram, design.T * mass @ design, atol=1e-9)
+    np.testing.assert_allclose(matrix.project(values), design.T @ values, atol=1e-9)
+
+
+@pytest.mark.parametrize("levels", range(2, 10))
+def test_a_table_has_the_evidence_of_normal_densities_for_its_slopes(levels):
+    rng, count = np.random.default_rng(levels), 3000
+    codes = rng.integers(6, size=(2, count)).astype(np.int16)
+    logits = rng.normal(0, 0.1, (6, levels)) + 2 * np.outer(np.eye(6)[0], np.eye(levels)[0])
+    seen, base = np.eye(levels)[drawn(softmax(logits[codes[0]]), rng)], np.ones((count, levels))
+    groups = [(0,), (1,), (0, 1)]
+    cells = Cells(Rows((0, 1), codes), (6, 6), groups)
+    evidence, priors, is_usual = weighed(cells, Multinomial.of(seen, base))
+    assert not is_usual[0, 0]
+    for group, found, prior, usual in zip(
+        groups, evidence, priors, cells.split(is_usual), strict=True
+    ):
+        members = np.eye(len(usual))[np.ravel_multi_index(codes[list(group)], [6] * len(group))]
+        share = 1 - 1 / levels
+        slopes, variances = members.T @ (seen - 1 / levels), members.T @ base * share / levels
+        wider = variances + np.where(usual, prior, 1) * variances**2
+        logs = stats.norm.logpdf(slopes, 0, wider**0.5) - stats.norm.logpdf(
+            slopes, 0, variances**0.5
+        )
+        assert found == pytest.approx(logs.sum() * share - (~usual).sum() * np.log(usual.size))

@@ -4,12 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keyless.kernels.jit import kernel
+from keyless.kernels.lanes import LANES, add, every, load, plus, store, times, total
 
 Floats = NDArray[np.float64]
 Cells = NDArray[np.uint32]
-
-# From this many levels on, an inner loop over them runs on vectors. Below it, one over terms wins.
-_WIDE = 8
 
 
 @kernel
@@ -35,44 +33,44 @@ def place_in_cells(
 @kernel
 def multiply(cells: Cells, odds: Floats, mass: Floats, base: Floats, out: Floats) -> None:
     """Multiply each row of `base` by the odds of its cells, then scale it to the row's mass."""
-    levels, product = odds.shape[1], np.empty(odds.shape[1])
+    levels = odds.shape[1]
+    whole = levels - levels % LANES
     for row in range(cells.shape[0]):
-        if levels < _WIDE and cells.shape[1] > 1:
-            for level in range(levels):
-                value = base[row, level]
-                for term in range(cells.shape[1]):
-                    value *= odds[cells[row, term], level]
-                product[level] = value
-        else:
-            for level in range(levels):
-                product[level] = base[row, level]
+        sums, start = every(0.0), row * levels
+        for level in range(0, whole, LANES):
+            lanes = load(base, start + level)
             for term in range(cells.shape[1]):
-                cell = cells[row, term]
-                for level in range(levels):
-                    product[level] *= odds[cell, level]
-        total = 0.0
-        for level in range(levels):
-            total += product[level]
-        scale = mass[row] / max(total, 1e-300)
-        for level in range(levels):
-            out[row, level] = product[level] * scale
+                lanes = times(lanes, load(odds, cells[row, term] * levels + level))
+            store(out, start + level, lanes)
+            sums = plus(sums, lanes)
+        held = total(sums)
+        for rest in range(np.uint64(whole), np.uint64(levels)):
+            value = base[row, rest]
+            for term in range(cells.shape[1]):
+                value *= odds[cells[row, term], rest]
+            out[row, rest] = value
+            held += value
+        scale = mass[row] / max(held, 1e-300)
+        for level in range(0, whole, LANES):
+            store(out, start + level, times(load(out, start + level), scale))
+        for rest in range(np.uint64(whole), np.uint64(levels)):
+            out[row, rest] *= scale
 
 
 @kernel
 def scatter(cells: Cells, values: Floats, out: Floats) -> None:
     """Add each row's values to each of its cells."""
     levels = values.shape[1]
+    whole = levels - levels % LANES
     for row in range(cells.shape[0]):
-        if levels < _WIDE and cells.shape[1] > 1:
-            for level in range(levels):
-                value = values[row, level]
-                for term in range(cells.shape[1]):
-                    out[cells[row, term], level] += value
-        else:
+        for level in range(0, whole, LANES):
+            lanes = load(values, row * levels + level)
             for term in range(cells.shape[1]):
-                cell = cells[row, term]
-                for level in range(levels):
-                    out[cell, level] += values[row, level]
+                add(out, cells[row, term] * levels + level, lanes)
+        for rest in range(np.uint64(whole), np.uint64(levels)):
+            value = values[row, rest]
+            for term in range(cells.shape[1]):
+                out[cells[row, term], rest] += value
 
 
 @kernel
@@ -84,20 +82,6 @@ def below_greatest(values: Floats, most: float, out: Floats) -> None:
             greatest = max(greatest, values[row, level])
         for level in range(values.shape[1]):
             out[row, level] = max(values[row, level] - greatest, -most)
-
-
-@kernel
-def spread(cells: Cells, fitted: Floats, mass: Floats, out: Floats) -> None:
-    """Add the variance of each of a row's fitted counts to each of its cells."""
-    levels, variances = fitted.shape[1], np.empty(fitted.shape[1])
-    for row in range(cells.shape[0]):
-        inverse = 1 / mass[row]
-        for level in range(levels):
-            variances[level] = fitted[row, level] * max(1 - fitted[row, level] * inverse, 0.0)
-        for term in range(cells.shape[1]):
-            cell = cells[row, term]
-            for level in range(levels):
-                out[cell, level] += variances[level]
 
 
 @kernel

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from math import prod
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from keyless.core.network import Term
 from keyless.core.rows import Floats, Rows
+from keyless.kernels.jit import plain
 from keyless.kernels.odds import below_greatest, multiply, place_in_cells, scatter
 
 Group = tuple[int, ...]
@@ -23,15 +26,12 @@ class Cells:
 
     def __init__(self, rows: Rows, sizes: Sequence[int], groups: Sequence[Group]) -> None:
         self.groups = tuple(groups)
-        self.shapes = [tuple(sizes[column] for column in group) for group in groups]
-        self.starts = np.cumsum([0, *map(prod, self.shapes)])
-        axes = [
-            (place, rows.columns.index(column), size)
-            for place, (group, shape) in enumerate(zip(groups, self.shapes, strict=True))
-            for column, size in zip(group, shape, strict=True)
-        ]
+        self.shapes = [tuple([sizes[column] for column in group]) for group in self.groups]
+        self.starts = np.array([0, *accumulate(map(prod, self.shapes))])
+        line = rows.columns.index
+        axes = [n for g, group in enumerate(groups) for c in group for n in (g, line(c), sizes[c])]
         self.codes = np.empty((len(rows), len(groups)), np.uint32)
-        held = np.require(rows.codes, np.int16, ["C", "W"])
+        held = plain(rows.codes, np.int16)
         place_in_cells(held, np.array(axes, np.int64).reshape(-1, 3), self.starts, self.codes)
 
     def rescaled(self, base: Floats, odds: Floats, mass: Floats) -> Floats:
@@ -46,7 +46,7 @@ class Cells:
         scatter(self.codes, np.ascontiguousarray(values), out)
         return out
 
-    def split(self, stacked: Floats) -> Iterator[Floats]:
+    def split(self, stacked: NDArray[Any]) -> Iterator[NDArray[Any]]:
         """Yield each group's part of stacked values."""
         return (stacked[start:end] for start, end in pairwise(self.starts.tolist()))
 
@@ -58,7 +58,7 @@ def bundled(groups: Iterable[Group], sizes: Sequence[int], most_cells: int) -> d
     """
 
     def cells(columns: Iterable[int]) -> int:
-        return prod(sizes[column] for column in columns)
+        return prod([sizes[column] for column in columns])
 
     waiting = sorted(groups, key=lambda group: (-cells(group), group))
     homes: dict[Group, Group] = {}

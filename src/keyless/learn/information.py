@@ -20,7 +20,10 @@ _FEW = 5
 
 def is_even(rows: Rows) -> bool:
     """Whether all observations weigh the same."""
-    return rows.weights is None or np.allclose(rows.mass, rows.mass_squares, rtol=1e-9, atol=0)
+    if rows.weights is None:
+        return True
+    squares = rows.mass_squares
+    return bool((np.abs(rows.mass - squares) <= 1e-9 * squares).all())
 
 
 def cell_scales(rows: Rows, cells: NDArray[Any], size: int = 0) -> Floats:

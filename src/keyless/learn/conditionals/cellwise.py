@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keyless.core.rows import Floats, Rows
+from keyless.kernels.tables import weigh
 from keyless.learn.cells import Cells, Group
-from keyless.learn.conditionals.prior import LOOSENING, NEGLIGIBLE, log_bayes_factors
+from keyless.learn.conditionals.prior import LOOSENING, NEGLIGIBLE
 from keyless.learn.conditionals.responses import Response
 from keyless.learn.conditionals.synthetic import LevelProfiles
 from keyless.learn.structure.screen import STRONG_EVIDENCE
@@ -45,7 +46,8 @@ def cellwise_terms(
         logits, fit = _fit(table, response, priors[best], least, group in unshrunk)
         if group in unshrunk:
             held = table.total(response.mass[:, None])
-            is_seen, means = held[:, 0] > 0, response.excess(table) / (held + 1e-300)
+            slopes = table.total(response.slopes())[:, : response.outputs]
+            is_seen, means = held[:, 0] > 0, slopes / (held + 1e-300)
             synthetic = response.effects_for(unshrunk[group].predicted(means, is_seen))
             logits[~is_seen] = synthetic[~is_seen]
         added.append((group, logits))
@@ -56,18 +58,10 @@ def cellwise_terms(
 
 def weighed(cells: Cells, response: Response) -> tuple[Floats, Floats, NDArray[np.bool_]]:
     """Return each table's log Bayes factor and prior variance, and mark effects that share it."""
-    width = response.seen.shape[1]
-    counts, (slopes, variances, free) = np.diff(cells.starts), response.moments(cells)
-    squares, starts = slopes**2, cells.starts[:-1] * width
-    chance = np.log(counts * width).repeat(counts)[:, None]
-    alone = log_bayes_factors(squares, variances, 1.0) - chance / free
-    is_usual = alone <= 5e-7
-    excess, weight = (
-        np.add.reduceat((is_usual * v).ravel(), starts) for v in (squares - variances, variances**2)
-    )
-    priors = (excess / (weight + 1e-12)).clip(1e-8, 1)
-    usual = log_bayes_factors(squares, variances, priors.repeat(counts)[:, None])
-    evidence = np.add.reduceat(np.where(is_usual, usual, alone).ravel(), starts) * free
+    sums, outputs, free = response.moments(cells)
+    evidence, priors = np.empty((2, len(cells.groups)))
+    is_usual = np.empty((len(sums), outputs), bool)
+    weigh(sums, cells.starts, free, evidence, priors, is_usual)
     return evidence, priors, is_usual
 
 
@@ -80,20 +74,21 @@ def _fit(
     """
     logits, response, intercept = np.zeros(least.shape), start, np.zeros((1, least.shape[1]))
     for _ in range(_MOST_STEPS):
-        slopes, variances, free = response.moments(table)
+        moments = response.moments(table)
+        slopes, variances, free = moments.slopes, moments.variances, moments.free
         for _ in range(2):
             determined = variances / (variances + free / prior)
             means = (slopes + variances * logits) / (variances / free + 1 / prior)
             squares, freedom = (np.sum(v, where=least <= prior) for v in (means**2, determined))
             prior = float(np.clip(squares / (free * freedom + 1e-12), 1e-8, _FLAT / LOOSENING))
         priors = np.maximum(_FLAT if is_unshrunk else LOOSENING * prior, LOOSENING * least)
-        step = response.step(table, slopes, variances, logits, priors)
+        step = response.step(table, moments, logits, priors)
         freedom = (variances / (variances + free / priors)).sum() * free
         # To stop early is to shrink a little.
         tolerance = 0 if is_unshrunk else NEGLIGIBLE * (freedom + 1)
         if logits.any() and (step**2 * variances).sum() / 2 < tolerance:
             break
         logits += step
-        response, shift = start.after(table, logits + intercept).centred(np.inf)
-        response, intercept = response.dispersed(freedom), intercept + shift
+        intercept = intercept + start.after(table, logits + intercept).nudge()
+        response = start.after(table, logits + intercept).dispersed(freedom)
     return logits + intercept, response

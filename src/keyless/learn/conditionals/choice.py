@@ -12,7 +12,7 @@ from keyless.core.rows import Floats
 from keyless.learn.cells import BLOCK_ROWS, MOST_VALUES, Cells, Group
 from keyless.learn.conditionals.cellwise import cellwise_terms, weighed
 from keyless.learn.conditionals.design import Design, Logits
-from keyless.learn.conditionals.effects import RANK, pair_bases
+from keyless.learn.conditionals.effects import RANK, Effects, interactions
 from keyless.learn.conditionals.features import DesignMatrix, Features
 from keyless.learn.conditionals.logit import Logit, fit_logit
 from keyless.learn.conditionals.prior import LOOSENING
@@ -51,9 +51,9 @@ class TermChoice:
         unshrunk = {design.group_of(c): found for c, found in design.candidates.unshrunk.items()}
         fit, groups = logit.response if logit else self.start, self._large_groups(columns)
         tables, fit = cellwise_terms(design.rows, design.sizes, fit, groups, unshrunk)
-        if logit and tables and self.is_link:
+        if logit and tables and self.is_link and self.levels is not None:
             base = design.added(self.start, tables)
-            logit = fit_logit(logit.features, base, (0,), logit, self._loosening)
+            logit = fit_logit(logit.features, self.levels, base, (0,), logit, self._loosening)
             fit = logit.response
         return [*(logit.logits if logit else ()), *tables], fit
 
@@ -78,41 +78,41 @@ class TermChoice:
             bars |= {
                 g: max(bars[g], 0, f * design.matrix.share) for g, f in zip(wide, free, strict=True)
             }
-        evidence = forward_selection(design.matrix, design.effects, levels, self.start, bars)
+        evidence = forward_selection(design.matrix, levels, self.start, bars)
         kept = [column for column, group in design.narrow.items() if group in evidence]
         return sorted(kept, key=lambda column: -evidence[design.narrow[column]])
 
     def _small_terms(self, kept: Sequence[int], levels: Floats) -> Logit:
         """Fit the main effects of some columns, and then interactions of the shared ones."""
         design, start = self.design, self.start
-        effects = design.effects.only([design.narrow[column] for column in kept], levels)
+        effects = {group: design.effects[group] for c, group in design.narrow.items() if c in kept}
         features = Features(design.rows, design.sizes, design.mass, effects, design.matrix)
         links = [c for c in kept if c in design.shared and design.sizes[c] <= MOST_LEVELS]
         links = links[:_MOST_INTERACTING]
         if len(links) < 2 or not self.is_link:
-            return fit_logit(features, start, (1 + self.is_link,), None, self._loosening)
-        first = fit_logit(features, start, (1, 1))
-        pairs = pair_bases({column: self._leading(column, first) for column in links})
-        effects = effects.plus({g: b for g, b in pairs.items() if not self._exposes(g, b)})
-        matrix = DesignMatrix(design.rows, design.mass, effects.bases)
+            return fit_logit(features, levels, start, (1 + self.is_link,), None, self._loosening)
+        first = fit_logit(features, levels, start, (1, 1))
+        effects |= self._discreet(interactions({c: self._leading(c, first) for c in links}))
+        matrix = DesignMatrix(design.rows, design.sizes, design.mass, effects)
         features = Features(design.rows, design.sizes, design.mass, effects, matrix)
-        return fit_logit(features, start, (1, 1), first, self._loosening)
+        return fit_logit(features, levels, start, (1, 1), first, self._loosening)
 
     def _leading(self, column: int, fit: Logit) -> Floats:
         """Return the leading ways in which a column's levels bear on this child and on others."""
         design = self.design
-        own = fit.coefficients[design.narrow[column]]
+        own = fit.of(design.narrow[column])
         own = design.splines[column].by_level @ own if column in design.splines else own
-        own = own * np.sqrt(fit.response.curvature().diagonal()) / 10
+        own = own * np.sqrt(fit.response.curvature.diagonal()) / 10
         others = design.profiles.to(column, design.candidates.child)
         responses = own if others is None else np.hstack([own, others])
         return scores(responses, design.profiles.shares[column], RANK)
 
-    def _exposes(self, pair: Group, basis: Floats) -> bool:
-        """Whether an interaction has features enough to single out a thin cell."""
-        *shape, features = basis.shape
-        is_rich = 2 * features >= prod(size - 1 for size in shape)
-        return is_rich and bool(self.design.is_thin(pair).any())
+    def _discreet(self, pairs: Effects) -> Effects:
+        """Drop the interactions that have features enough to single out a thin cell."""
+        shapes = {pair: effect.basis.shape for pair, effect in pairs.items()}
+        rich = [pair for pair, (a, b, width) in shapes.items() if 2 * width >= (a - 1) * (b - 1)]
+        exposed = self.design.thin_cells(rich)
+        return {pair: effect for pair, effect in pairs.items() if pair not in exposed}
 
     def _large_groups(self, columns: Sequence[int]) -> list[Group]:
         """List the groups of columns whose every cell might need an effect, likeliest first."""
@@ -131,9 +131,9 @@ class TermChoice:
             combinations(leading, 3) if size > 2 * BLOCK_ROWS else (),
         )
         chosen: dict[Group, None] = {}
-        work, width = 0, self.start.seen.shape[1]
+        work, width = 0, self.start.outputs
         for group in groups:
-            cells = prod(design.sizes[column] for column in group)
+            cells = prod(map(design.sizes.__getitem__, group))
             fits = cells <= size and cells * width <= MOST_VALUES / 5
             if group and (fits or len(group) == 1) and work < 10 * MOST_VALUES:
                 chosen[tuple(sorted(group))] = None

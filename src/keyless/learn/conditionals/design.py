@@ -1,7 +1,8 @@
 """The columns that a response may depend on, laid out on its rows, and effects on them."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import accumulate, compress
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from keyless.core.numbers import FEWEST
 from keyless.core.rows import Floats, Rows
 from keyless.learn.cells import Cells, Group, bundled
 from keyless.learn.conditionals.candidates import Candidates
-from keyless.learn.conditionals.effects import MOST_FEATURES, Effects, basis_of, main_effects
+from keyless.learn.conditionals.effects import MOST_FEATURES, Effects, main_effects, own_effect
 from keyless.learn.conditionals.features import DesignMatrix
 from keyless.learn.conditionals.profiles import Profiles
 from keyless.learn.conditionals.responses import Response
@@ -54,34 +55,36 @@ class Design:
     @cached
     def narrow(self) -> dict[int, Group]:
         """The columns that are tried as small terms, each with the group that stands for it."""
-        widths = [basis_of(c, self.sizes[c], self.splines).shape[1] for c in self.columns]
-        tried = self.columns[: int(np.cumsum(widths).searchsorted(MOST_FEATURES, "right"))]
-        return {column: self.group_of(column) for column in tried}
+        widths = (own_effect(c, self.sizes[c], self.splines).basis.shape[1] for c in self.columns)
+        ends = zip(self.columns, accumulate(widths), strict=True)
+        return {column: self.group_of(column) for column, end in ends if end <= MOST_FEATURES}
 
     @cached
     def effects(self) -> Effects:
         """A level that is too thin for an effect of its own gets the mean of the others'."""
         effects = main_effects(self.candidates.child, self.narrow, self.profiles, self.splines)
-        bases = dict(effects.bases)
-        for column, group in self.narrow.items():
-            if (is_thin := self.is_thin((column,))).any():
-                if column in self.splines:
-                    is_thin = is_thin[self.splines[column].levels]
-                mass = np.bincount(self.rows[group[0]], self.mass, len(is_thin)) * ~is_thin
-                usual = mass @ bases[group] / (mass.sum() + 1e-300)
-                bases[group] = np.where(is_thin[:, None], usual, bases[group])
-        return replace(effects, bases=bases)
+        for (column,), is_thin in self.thin_cells([(column,) for column in self.narrow]).items():
+            if column in self.splines:
+                is_thin = is_thin[self.splines[column].levels]
+            effect = effects[group := self.narrow[column]]
+            mass = np.bincount(self.rows[group[0]], self.mass, len(is_thin)) * ~is_thin
+            usual = mass @ effect.basis / (mass.sum() + 1e-300)
+            effects[group] = effect._replace(basis=np.where(is_thin[:, None], usual, effect.basis))
+        return effects
 
     @cached
     def matrix(self) -> DesignMatrix:
-        return DesignMatrix(self.rows, self.mass, self.effects.bases)
+        return DesignMatrix(self.rows, self.sizes, self.mass, self.effects)
 
-    def is_thin(self, group: Group) -> np.ndarray:
-        """Mark the cells that hold someone, but too few to have an effect of their own."""
-        if self.counts is None:
-            return np.zeros(1, bool)
-        counts = Cells(self.rows, self.sizes, [group]).total(self.counts[:, None])[:, 0].round(6)
-        return np.asarray((counts > 0) & (counts < FEWEST))
+    def thin_cells(self, groups: Sequence[Group]) -> dict[Group, np.ndarray]:
+        """Mark, where groups have any, cells that hold someone but too few for an effect."""
+        if self.counts is None or not groups:
+            return {}
+        cells = Cells(self.rows, self.sizes, groups)
+        counts = cells.total(self.counts[:, None])[:, 0].round(6)
+        is_thin = (counts > 0) & (counts < FEWEST)
+        has_any = np.logical_or.reduceat(is_thin, cells.starts[:-1])
+        return dict(compress(zip(groups, cells.split(is_thin), strict=True), has_any))
 
     def without_curves(self, logits: Logits, is_private: np.ndarray, shares: Floats) -> Logits:
         """Keep some classes' shares level along every number, or they would show their members'.

@@ -1,13 +1,12 @@
 """What a logit may be made of: effects of parents, and the shapes expected of them."""
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Mapping
+from functools import cache, lru_cache
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
-from keyless._util.threads import cached
 from keyless.core.network import MOST_LEVELS
 from keyless.core.rows import Floats
 from keyless.learn.cells import Group
@@ -20,61 +19,30 @@ RANK = 3
 MOST_FEATURES = 200
 
 # The variances from which tuning starts, for main effects and for interactions.
-_START, _PAIR_START = 0.1, 0.015
+START, _PAIR_START = 0.1, 0.015
 
 
-@dataclass(frozen=True)
-class Component:
-    """Directions in which coefficients vary with one variance: (features, directions) by effect.
+class Effect(NamedTuple):
+    """The features of a group of parents, (*parent levels, features), and their prior.
 
-    Components of one kind lend each other strength. `variance` is where tuning starts.
+    Attributes:
+        loadings: (features, directions) in which the coefficients vary.
+        components: By kind, how many of those directions in turn share one variance. Components of
+            one kind lend each other strength.
+        common: (features, directions) in which this effect varies together with all the others.
+        variance: Where the tuning of its components starts.
+        is_curved: Whether its group stands for the knots of a number.
     """
 
-    kind: str
-    loadings: Mapping[Group, Floats]
-    variance: float
+    basis: Floats
+    loadings: Floats
+    components: Mapping[str, int]
+    common: Floats | None = None
+    variance: float = START
+    is_curved: bool = False
 
-    @property
-    def name(self) -> tuple[str, tuple[Group, ...]]:
-        return self.kind, tuple(self.loadings) if self.kind != "index" else ()
 
-
-@dataclass(frozen=True)
-class Effects:
-    """The features of each group of parents, (*parent levels, features), and their prior.
-
-    `levels` is the covariance among the child's levels that is assumed before fitting, and
-    `curved` are the groups that stand for the knots of a number.
-    """
-
-    bases: Mapping[Group, Floats]
-    components: tuple[Component, ...]
-    levels: Floats
-    curved: frozenset[Group] = frozenset()
-
-    @cached
-    def shapes(self) -> dict[Group, Floats]:
-        """The loadings of each effect's own components, side by side, of unit variance together."""
-        parts: dict[Group, list[Floats]] = {group: [] for group in self.bases}
-        for component in self.components:
-            if len(component.loadings) == 1:
-                ((group, part),) = component.loadings.items()
-                parts[group].append(part)
-        return {group: np.hstack(own) / np.sqrt(len(own)) for group, own in parts.items()}
-
-    def only(self, groups: Collection[Group], levels: Floats) -> "Effects":
-        """Keep some effects, for outputs with the prior covariance `levels`."""
-        components = (
-            replace(c, loadings={g: part for g, part in c.loadings.items() if g in groups})
-            for c in self.components
-        )
-        bases = {group: basis for group, basis in self.bases.items() if group in groups}
-        return Effects(bases, tuple(c for c in components if c.loadings), levels, self.curved)
-
-    def plus(self, pairs: Mapping[Group, Floats]) -> "Effects":
-        """Add interactions, whose features are all free."""
-        free = (Component("pair", {g: np.eye(b.shape[-1])}, _PAIR_START) for g, b in pairs.items())
-        return replace(self, bases={**self.bases, **pairs}, components=(*self.components, *free))
+Effects = Mapping[Group, Effect]
 
 
 def main_effects(
@@ -82,64 +50,61 @@ def main_effects(
     groups: Mapping[int, Group],
     profiles: Profiles,
     splines: Mapping[int, Spline],
-) -> Effects:
+) -> dict[Group, Effect]:
     """Give each column an effect that may be free, smooth, or like its effect on other children.
 
-    `groups` has what stands for each column. Those with `splines` follow their numbers, and those
-    of many levels get the smooth part alone.
+    `groups` has what stands for each column.
     """
-    columns, shares = list(groups), profiles.shares
-    responses = {c: found for c in columns if (found := profiles.to(c, child)) is not None}
+    shares = profiles.shares
+    responses = {c: found for c in groups if (found := profiles.to(c, child)) is not None}
     responses = {c: found for c, found in responses.items() if found.any()}
+    indices = _indices(responses, shares) if len(responses) > 1 else {}
 
-    smooth = {c: splines[c].parts for c in columns if c in splines}
-    smooth |= {
-        c: _along(len(shares[c]))
-        for c in columns
-        if c not in smooth and len(shares[c]) > MOST_LEVELS
-    }
+    def loadings(column: int, by_level: Floats) -> Floats:
+        if column not in splines:
+            return by_level
+        return _nearest(splines[column].by_level, shares[column], by_level)
 
-    def component(kind: str, by_level: Mapping[int, Floats]) -> Component:
-        loadings = {
-            groups[c]: _nearest(splines[c].by_level, shares[c], part) if c in splines else part
-            for c, part in by_level.items()
-        }
-        return Component(kind, loadings, _START)
-
-    def components() -> Iterator[Component]:
-        for column in columns:
-            size = len(shares[column])
-            if is_alike := column in responses and size > 2:
-                yield component("alike", {column: scores(responses[column], shares[column], RANK)})
-            if column in smooth:
-                ends = np.cumsum([part.shape[1] for part in smooth[column].values()]).tolist()
-                for kind, start, end in zip(smooth[column], [0, *ends], ends, strict=False):
-                    yield Component(kind, {groups[column]: np.eye(ends[-1])[:, start:end]}, _START)
-                continue
-            yield component("rest" if is_alike else "free", {column: np.eye(size)})
-            if size > 3:
-                yield component("smooth", {column: _waves(size)})
-                yield component("trend", {column: _trend(size)})
-        if len(responses) > 1:
-            yield component("index", _indices(responses, shares))
-
-    return Effects(
-        {groups[c]: basis_of(c, len(shares[c]), splines) for c in columns},
-        tuple(c for c in components() if next(iter(c.loadings.values())).size),
-        np.eye(1),
-        frozenset(groups[column] for column in columns if column in splines),
-    )
+    effects = {}
+    for column, group in groups.items():
+        effect = own_effect(column, len(shares[column]), splines)
+        if column in responses and len(shares[column]) > 2:
+            alike = loadings(column, scores(responses[column], shares[column], RANK))
+            kinds = {"alike": alike.shape[1]} if alike.size else {}
+            for kind, count in effect.components.items():
+                kinds["rest" if kind == "free" and not effect.is_curved else kind] = count
+            effect = effect._replace(loadings=np.hstack([alike, effect.loadings]), components=kinds)
+        if column in indices and indices[column].size:
+            effect = effect._replace(common=loadings(column, indices[column]))
+        effects[group] = effect
+    return effects
 
 
-def basis_of(column: int, levels: int, splines: Mapping[int, Spline]) -> Floats:
-    """Return the (cells, features) of a column's main effect."""
-    if column in splines:
-        return splines[column].basis
-    return np.eye(levels) if levels <= MOST_LEVELS else np.hstack(list(_along(levels).values()))
+def own_effect(column: int, levels: int, splines: Mapping[int, Spline]) -> Effect:
+    """Return what a column's main effect is without other children. A number follows its spline."""
+    if column not in splines:
+        return _by_level(levels)
+    return _of_parts(splines[column].basis, splines[column].parts)._replace(is_curved=True)
 
 
-def _along(levels: int) -> dict[str, Floats]:
-    return {"trend": _trend(levels), "smooth": _waves(levels)}
+@lru_cache(maxsize=256)
+def _by_level(levels: int) -> Effect:
+    """A column of many levels gets the smooth part alone."""
+    if levels > MOST_LEVELS:
+        along = {"trend": _trend(levels), "smooth": _waves(levels)}
+        return _of_parts(np.hstack(list(along.values())), along)
+    parts = {"free": np.eye(levels)}
+    if levels > 3:
+        parts |= {"smooth": _waves(levels), "trend": _trend(levels)}
+    return _of_parts(np.eye(levels), parts)._replace(loadings=np.hstack(list(parts.values())))
+
+
+def _of_parts(basis: Floats, parts: Mapping[str, Floats]) -> Effect:
+    counts = {kind: part.shape[1] for kind, part in parts.items() if part.size}
+    return Effect(basis, _identity(basis.shape[1]), counts)
+
+
+_identity = cache(np.eye)
 
 
 def _nearest(basis: Floats, shares: Floats, wanted: Floats) -> Floats:
@@ -183,13 +148,15 @@ def _indices(responses: Mapping[int, Floats], shares: Mapping[int, Floats]) -> d
     return dict(zip(responses, parts, strict=True))
 
 
-def pair_bases(leading: Mapping[int, Floats]) -> dict[Group, Floats]:
+def interactions(leading: Mapping[int, Floats]) -> dict[Group, Effect]:
     """Let the leading scores of each pair of columns multiply: fewer, if that makes too many."""
     widths = [found.shape[1] for found in leading.values()]
     if sum(a * b for a, b in combinations(widths, 2)) > MOST_FEATURES // 2:
         leading = {column: found[:, : RANK - 1] for column, found in leading.items()}
-    bases: dict[Group, Floats] = {}
+    effects: dict[Group, Effect] = {}
     for a, b in combinations(sorted(c for c in leading if leading[c].size), 2):
         products = leading[a][:, None, :, None] * leading[b][None, :, None, :]
-        bases[a, b] = products.reshape(*products.shape[:2], -1)
-    return bases
+        basis = products.reshape(*products.shape[:2], -1)
+        width = basis.shape[-1]
+        effects[a, b] = Effect(basis, _identity(width), {"pair": width}, variance=_PAIR_START)
+    return effects

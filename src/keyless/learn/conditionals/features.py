@@ -1,25 +1,53 @@
 """The features of a response's small effects, on the rows that it is fitted to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
 from keyless._util.threads import cached
-from keyless.core.network import Term
 from keyless.core.rows import Floats, Indices, Rows
+from keyless.kernels.lanes import LANES, in_lanes
+from keyless.kernels.stepwise import sum_features
 from keyless.learn.cells import BLOCK_ROWS, Cells, Group, bundled
 from keyless.learn.conditionals.effects import Effects
 
 
 def systematic_sample(mass: Floats, size: int) -> tuple[Indices, Floats]:
     """Pick about `size` rows systematically by mass, with factors that make them stand for all."""
-    chances = np.minimum(mass * (size / mass.sum()), 1) if len(mass) > size else mass > 0
+    if len(mass) <= size:
+        kept = np.flatnonzero(mass > 0)
+        return kept, np.ones(len(kept))
+    chances = np.minimum(mass * (size / mass.sum()), 1)
     kept = np.flatnonzero(np.diff(np.floor(chances.cumsum() + 1e-6), prepend=0))
     return kept, 1 / chances[kept]
 
 
+class Bases:
+    """The (cells, features) of several terms, as one block-diagonal matrix.
+
+    Attributes:
+        values, blocks: The matrix as `kernels.logits` takes it, with some lanes to spare.
+    """
+
+    def __init__(self, parts: Sequence[Floats]) -> None:
+        self.values = np.concatenate([*parts, np.zeros(LANES)], axis=None)
+        sizes = np.array([(0, 0, 0), *[(*part.shape, part.size) for part in parts]])
+        self.parts, self.blocks = parts, sizes.cumsum(axis=0)
+
+    def project(self, totals: Floats) -> Floats:
+        """Turn sums by cell into sums by feature."""
+        starts = zip(self.parts, self.blocks[:, 0].tolist(), strict=False)
+        return np.concatenate([part.T @ totals[at : at + len(part)] for part, at in starts])
+
+    def expand(self, coefficients: Floats) -> list[Floats]:
+        """Return each term's effects by cell."""
+        starts = zip(self.parts, self.blocks[:, 1].tolist(), strict=False)
+        return [part @ coefficients[at : at + part.shape[1]] for part, at in starts]
+
+
 class DesignMatrix:
-    """The centred features of a sample of the rows, written out.
+    """The centred features of a sample of the rows.
 
     Attributes:
         places: Where each effect's features lie.
@@ -27,90 +55,104 @@ class DesignMatrix:
         gram: The features' cross-products, as if over all the rows.
     """
 
-    def __init__(self, rows: Rows, mass: Floats, bases: Mapping[Group, Floats]) -> None:
-        self._index, factors = systematic_sample(mass, BLOCK_ROWS)
-        weights = mass[self._index] * factors
+    def __init__(self, rows: Rows, sizes: Sequence[int], mass: Floats, effects: Effects) -> None:
+        self._index, self._factors = systematic_sample(mass, BLOCK_ROWS)
+        weights = mass[self._index] * self._factors
         self.share = min(BLOCK_ROWS / mass.sum(), 1) if len(mass) > BLOCK_ROWS else 1
-        ends = np.cumsum([basis.shape[-1] for basis in bases.values()]).tolist()
-        self.places = dict(zip(bases, map(slice, [0, *ends], ends), strict=False))
         rows = rows if len(weights) == len(rows) else rows.take(self._index)
-        self._matrix = np.empty((ends[-1], len(weights)))
-        for group, basis in bases.items():
-            cells = np.ravel_multi_index([rows[c] for c in group], basis.shape[:-1])
-            flat = basis.reshape(-1, basis.shape[-1])
-            means = np.bincount(cells, weights, len(flat)) @ flat / weights.sum()
-            np.subtract(flat.T, means[:, None], order="C").take(
-                cells, 1, self._matrix[self.places[group]], "clip"
-            )
-        self._scales: Floats | None = None
-        if (weights != 1).any() or (factors != 1).any():
-            self._scales = factors / np.sqrt(weights)
-            self._matrix *= np.sqrt(weights)
-        self.gram: Floats = self._matrix @ self._matrix.T
+        # An effect's cells collect the features after it, so wide effects cost least at the start.
+        order = sorted(effects, key=lambda group: -effects[group].basis.shape[-1])
+        parts = [effects[g].basis.reshape(-1, effects[g].basis.shape[-1]) for g in order]
+        self.effects, self._cells, self._bases = effects, Cells(rows, sizes, order), Bases(parts)
+        ends = self._bases.blocks[:, 1].tolist()
+        self.places = dict(zip(order, map(slice, ends, ends[1:]), strict=False))
+        width = ends[-1]
+        lengths = [in_lanes(width + 1 - start) for start in ends[:-1]]
+        starts = [0, *accumulate(len(part) * n for part, n in zip(parts, lengths, strict=True))]
+        sums, upper = np.zeros(starts[-1]), np.zeros((width, width + LANES))
+        bases, layout = self._bases, np.array([starts[:-1], lengths])
+        sum_features(self._cells.codes, weights, bases.values, bases.blocks, layout, sums)
+        for part, first, start, end in zip(parts, ends, starts, starts[1:], strict=False):
+            table = sums[start:end].reshape(len(part), -1)
+            upper[first : first + part.shape[1], first : first + table.shape[1]] = part.T @ table
+        self._means = upper[:, width, None] / weights.sum()
+        upper = upper[:, :width] - self._means * upper[:, width]
+        self.gram: Floats = np.where(np.arange(width)[:, None] > np.arange(width), upper.T, upper)
 
     def project(self, values: Floats) -> Floats:
         """Turn (rows, outputs) values into sums by feature."""
         if len(values) > len(self._index):
-            values = values.take(self._index, axis=0)
-        return self._matrix @ (values if self._scales is None else values * self._scales[:, None])
+            values = values.take(self._index, axis=0) * self._factors[:, None]
+        totals = self._cells.total(values)
+        whole = totals[: self._cells.starts[1]].sum(axis=0)
+        return np.asarray(self._bases.project(totals) - self._means * whole)
+
+    @cached
+    def directions(self) -> tuple[Floats, Indices, Floats]:
+        """The loadings of the effects' own priors, where each starts, and their cross-products.
+
+        An effect's components have unit variance together. The cross-products are `padded`, and
+        hold only the sample's information.
+        """
+        starts = [0, *accumulate(effect.loadings.shape[1] for effect in self.effects.values())]
+        loadings = np.zeros((len(self.gram), in_lanes(starts[-1])))
+        for (group, own), start, end in zip(self.effects.items(), starts, starts[1:], strict=False):
+            loadings[self.places[group], start:end] = own.loadings * len(own.components) ** -0.5
+        across = loadings.T[: starts[-1]]
+        return across, np.array(starts), across @ (self.gram * self.share) @ loadings
 
     def among(self, groups: Sequence[Group]) -> Floats:
         """Return the cross-products of some effects' features."""
-        index = np.r_[tuple(self.places[group] for group in groups)]
-        return np.asarray(self.gram[index][:, index])
+        index = [i for g in groups for i in range(self.places[g].start, self.places[g].stop)]
+        return self.gram.take(index, 0).take(index, 1)
 
 
 class Features:
     """Effects on all the rows. Passes over the rows go through a few bundled tables.
 
     Attributes:
-        places: Where each effect's coefficients lie.
+        bases: Those of the tables. A constant comes before the features.
+        places: Where each effect's coefficients lie, after that constant's.
     """
 
     def __init__(
         self, rows: Rows, sizes: Sequence[int], mass: Floats, effects: Effects, known: DesignMatrix
     ) -> None:
-        labelled = [group for group in effects.bases if group not in effects.curved]
+        labelled = [group for group, effect in effects.items() if not effect.is_curved]
         homes = bundled(labelled, sizes, min(max(len(rows) // 50, 100), 4000))
-        homes |= {group: group for group in effects.bases if group in effects.curved}
-        bundles = list(dict.fromkeys(homes.values()))
-        self.effects, self.mass, self._known = effects, mass, known
-        self.cells = Cells(rows, sizes, bundles)
-        self._bases: list[tuple[slice, Floats]] = []
-        self.places: dict[Group, slice] = {}
-        self.width = 0
-        for bundle, shape in zip(bundles, self.cells.shapes, strict=True):
-            first = self.width
-            groups = [group for group, home in homes.items() if home == bundle]
-            joined = np.empty((*shape, sum(effects.bases[group].shape[-1] for group in groups)))
-            for group in groups:
-                basis, place = Term(group, effects.bases[group]).spread(bundle), self.width - first
-                joined[..., place : place + basis.shape[-1]] = basis
-                self.places[group] = slice(self.width, self.width + basis.shape[-1])
-                self.width += basis.shape[-1]
-            self._bases.append((slice(first, self.width), joined.reshape(-1, self.width - first)))
-        self._held = self.cells.total(mass[:, None])
-        self.means = self.project(self._held)[:, 0] / mass.sum()
+        homes |= {group: group for group, effect in effects.items() if effect.is_curved}
+        members: dict[Group, list[Group]] = {}
+        for group, home in homes.items():
+            members.setdefault(home, []).append(group)
+        self.effects, self.size, self._known = effects, float(mass.sum()), known
+        self.cells = Cells(rows, sizes, list(members))
+        ends = [0, *accumulate(effects[g].basis.shape[-1] for own in members.values() for g in own)]
+        order = (group for own in members.values() for group in own)
+        self.places = dict(zip(order, map(slice, ends, ends[1:]), strict=True))
+        self.width, parts = ends[-1], list[Floats]()
+        for (bundle, own), shape in zip(members.items(), self.cells.shapes, strict=True):
+            first = self.places[own[0]].start if parts else -1
+            joined = np.ones((*shape, self.places[own[-1]].stop - first))
+            for group in own:
+                place, axes = self.places[group], [sizes[c] if c in group else 1 for c in bundle]
+                basis = effects[group].basis.reshape(*axes, -1)
+                joined[..., place.start - first : place.stop - first] = basis
+            parts.append(joined.reshape(-1, joined.shape[-1]))
+        self.bases, self._held = Bases(parts), self.cells.total(mass[:, None])
+        self.means = self.bases.project(self._held)[1:, 0] / self.size
 
-    def project(self, totals: Floats) -> Floats:
-        """Turn sums by cell into sums by feature."""
-        parts = zip(self._bases, self.cells.split(totals), strict=True)
-        return np.concatenate([basis.T @ part for (_, basis), part in parts])
+    def project(self, values: Floats) -> Floats:
+        """Turn (rows, outputs) values into sums by centred feature."""
+        sums = self.bases.project(self.cells.total(values))
+        return np.asarray(sums[1:] - self.means[:, None] * sums[0])
 
     @cached
     def gram(self) -> Floats:
         """The centred cross-products of the features; on many rows, from a sample of them."""
         gram = self._known.among(list(self.places))
         if self._known.share < 1:
-            parts = zip(self._bases, self.cells.split(self._held), strict=True)
-            squares = np.concatenate([part[:, 0] @ basis**2 for (_, basis), part in parts])
+            squares = Bases([part**2 for part in self.bases.parts]).project(self._held)[1:, 0]
             # A rare level that the sample lacks would otherwise look free to move.
-            exact = squares - self.means**2 * self.mass.sum()
+            exact = squares - self.means**2 * self.size
             gram += np.diag(np.maximum(exact - 2 * gram.diagonal(), 0))
         return gram
-
-    def logits(self, intercept: Floats, coefficients: Floats) -> Floats:
-        """Return the effects of all cells, stacked."""
-        logits = [basis @ coefficients[place] for place, basis in self._bases]
-        logits[0] += intercept
-        return np.concatenate(logits)

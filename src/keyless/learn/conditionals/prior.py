@@ -14,7 +14,7 @@ import numpy as np
 from keyless._util.threads import cached
 from keyless.core.rows import Floats
 from keyless.learn.cells import Group
-from keyless.learn.conditionals.effects import Effects
+from keyless.learn.conditionals.effects import START, Effects
 
 LOOSENING = 5
 """What is best for one effect alone shrinks a link, which multiplies several, many times over."""
@@ -52,17 +52,11 @@ class Posterior:
         return float((1 - 1 / self.precision).sum())
 
 
-def log_bayes_factors(squares: Floats, information: Floats, prior: Floats | float) -> Floats:
-    """The evidence for independent effects, from the squared slopes of the likelihood at zero."""
-    precision = 1 + information * prior
-    found: Floats = (squares * prior / precision - np.log(precision)) / 2
-    return found
-
-
 class GaussianPrior:
     """The variances of the components of some effects, and the covariance among the levels.
 
     Args:
+        levels: The covariance among the child's levels that is assumed before fitting.
         features: Where each effect's coefficients lie.
         gram: The centred cross-products of the features.
         start: A penalty for the same child whose tuning carries over.
@@ -71,27 +65,29 @@ class GaussianPrior:
     def __init__(
         self,
         effects: Effects,
+        levels: Floats,
         features: Mapping[Group, slice],
         gram: Floats,
         start: "GaussianPrior | None" = None,
     ) -> None:
-        width = max(place.stop for place in features.values())
-        loadings = []
-        for component in effects.components:
-            loadings.append(np.zeros((width, next(iter(component.loadings.values())).shape[1])))
-            for group, part in component.loadings.items():
-                loadings[-1][features[group]] = part
-        self._loadings = np.hstack(loadings)
-        self._component = np.repeat(np.arange(len(loadings)), [a.shape[1] for a in loadings])
-        self._kind = np.unique([c.kind for c in effects.components], return_inverse=True)[1]
-        self._names = [component.name for component in effects.components]
-        self._level_prior = effects.levels
+        counts = {(k, g): n for g, effect in effects.items() for k, n in effect.components.items()}
+        starts = [effects[group].variance for _, group in counts]
+        indices = {g: effect.common for g, effect in effects.items() if effect.common is not None}
+        for index in indices.values():
+            counts["index", ()] = index.shape[1]
+        self._loadings, end = np.zeros((len(gram), sum(counts.values()))), 0
+        for group, effect in effects.items():
+            first, end = end, end + effect.loadings.shape[1]
+            self._loadings[features[group], first:end] = effect.loadings
+        for group, index in indices.items():
+            self._loadings[features[group], end:] = index
+        kinds: dict[str, int] = {}
+        self._kind = np.array([kinds.setdefault(kind, len(kinds)) for kind, _ in counts])
+        self._component = np.arange(len(counts)).repeat(list(counts.values()))
+        self._names, self._level_prior, self._gram = list(counts), levels, gram
         known = dict(zip(start._names, start.variances, strict=True)) if start else {}
-        self.variances: Floats = np.array(
-            [known.get(c.name, c.variance) for c in effects.components]
-        )
-        self.levels: Floats = start.levels if start else effects.levels
-        self._gram = gram
+        self.variances: Floats = np.array([*map(known.get, counts, [*starts, START])])
+        self.levels: Floats = start.levels if start else levels
 
     def tune(self, curvature: Floats, slope: Floats, steps: int) -> Posterior:
         """Retune on a quadratic log-likelihood, and return the posterior that results.
@@ -114,7 +110,8 @@ class GaussianPrior:
         """The scaled loadings, and what `whiten` makes of their covariance."""
         scaled = self._loadings * np.sqrt(self.variances[self._component])
         covariance = scaled @ scaled.T
-        covariance.flat[:: len(covariance) + 1] += 1e-9 * covariance.diagonal().max()
+        diagonal = covariance.reshape(-1)[:: len(covariance) + 1]
+        diagonal += 1e-9 * diagonal.max()
         return scaled, *whiten(covariance, self._gram)
 
     def _update_variances(self, posterior: Posterior, directions: Floats) -> None:
@@ -123,7 +120,7 @@ class GaussianPrior:
         size = np.bincount(self._component, squares) * self.variances
         freedom = np.bincount(self._component, directions**2 @ determined)
         typical = np.bincount(self._kind, size) / (np.bincount(self._kind, freedom) + 1e-12)
-        self.variances = np.clip((size + typical[self._kind]) / (freedom + 1), 1e-7, 1e3)
+        self.variances = ((size + typical[self._kind]) / (freedom + 1)).clip(1e-7, 1e3)
 
     def _update_levels(self, posterior: Posterior) -> None:
         if len(self.levels) < 3:

@@ -13,7 +13,7 @@ from keyless.learn.conditionals.candidates import Candidates
 from keyless.learn.conditionals.node import Fitter
 from keyless.learn.conditionals.outline import Outline, Outliner, all_tests
 from keyless.learn.conditionals.profiles import Profiles, narrow
-from keyless.learn.conditionals.splines import Spline
+from keyless.learn.conditionals.splines import Spline, gridded
 from keyless.learn.conditionals.synthetic import LevelProfiles
 from keyless.learn.conditionals.terms import TermLearner
 from keyless.learn.counts import WORK_WORTH_THREADS, count
@@ -79,7 +79,7 @@ def _fit(part: Outliner, nodes: list[Candidates], together: Profiles) -> dict[in
     views, rows, sizes, settings = part.views, part.views.rows, part.sizes, part.settings
 
     def learner(node: Candidates) -> TermLearner:
-        held = discounted(views.distinct, float(part.answered[node.child]))
+        held = discounted(distinct, float(part.answered[node.child]))
         return TermLearner(node, held, sizes, settings, part.shared, profiles, splines)
 
     fitter = Fitter(rows, sizes, settings.require, part.numbers, learner)
@@ -92,6 +92,7 @@ def _fit(part: Outliner, nodes: list[Candidates], together: Profiles) -> dict[in
             c: Spline.of(views.distinct, c, settings.scales[c], len(sizes) + c)
             for c in part.numbers
         }
+        distinct = gridded(views.distinct, splines.values())
     each = parallel_map if is_learned or rows.codes.size > WORK_WORTH_THREADS else map
     return dict(zip((node.child for node in nodes), each(fitter.fit, nodes), strict=True))
 

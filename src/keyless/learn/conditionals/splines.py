@@ -1,6 +1,7 @@
 """How a binned parent enters by its exact number: a fine grid of knots, and a smooth basis."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -81,6 +82,13 @@ class Spline:
         count = len(self.knots)
         about = logits[:count] - logits[count:][self.levels[:count]]
         return logits[count:], Curve(self.parent, self.knots, np.exp(about.clip(-40, 40)))
+
+
+def gridded(rows: Rows, splines: Iterable[Spline]) -> Rows:
+    """Add to some rows a column for the grid of each spline."""
+    cells = {spline.grid: spline.locate(rows) for spline in splines}
+    codes = np.vstack([rows.codes, *(cells[grid] for grid in sorted(cells))])
+    return replace(rows, columns=(*rows.columns, *sorted(cells)), codes=codes)
 
 
 def waves(places: Floats, count: int) -> Floats:

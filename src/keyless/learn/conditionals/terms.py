@@ -14,7 +14,8 @@ The responses of one learner share its design matrix. One with nothing to explai
 without parents, so `product.columns` is then empty.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -36,6 +37,7 @@ from keyless.learn.conditionals.profiles import Profiles
 from keyless.learn.conditionals.responses import Gaussian, Multinomial
 from keyless.learn.conditionals.splines import Spline
 from keyless.learn.conditionals.table import UNSEEN, zero_odds
+from keyless.learn.conditionals.zeros import may_have_zeros
 from keyless.learn.information import cell_scales, is_even, stabilised
 from keyless.learn.settings import Settings
 
@@ -45,7 +47,8 @@ class TermLearner:
     """Fits responses that belong to one child.
 
     Attributes:
-        rows: The distinct, complete rows of the child's block, with their exact numbers.
+        rows: The distinct, complete rows of the child's block, with their exact numbers and
+            the grids of their splines.
         shared: The columns that several tables hold.
         splines: For each column that enters by its exact number.
     """
@@ -105,7 +108,7 @@ class TermLearner:
             scales = cell_scales(stable, codes, count)
             stable = stable.reweighted(stable.mass * scales[codes])
             design = replace(design, mass=stable.mass)
-        zeros = list(self._zeros(stable, codes, count, design.columns))
+        zeros = list(self._zeros(design, codes, count))
         design, place, factors = _merged(design, offset is None, MOST_VALUES // count)
 
         def seen(mass: Floats) -> Floats:
@@ -127,7 +130,7 @@ class TermLearner:
             logits = design.without_curves(logits, is_private, shares)
             fit = design.added(start, logits)
         if not self._is_even:
-            fit = Multinomial.of(seen(rows.mass), fit.fitted / scales)
+            fit = Multinomial.of(seen(rows.mass), fit.fitted[:, :count] / scales)
         intercept = intercept + fit.intercept() - np.log(scales)
         return design.product([((), intercept), *zeros, *logits], odds_of)
 
@@ -145,8 +148,9 @@ class TermLearner:
 
     @cached
     def _design(self) -> Design:
-        counts = self.rows.observations
-        held = self._gridded(self._tried), self.grid_sizes, self._tried, self._stable.mass, counts
+        grids = [self.splines[column].grid for column in self._tried if column in self.splines]
+        rows = Rows(self.rows.columns, self.rows.codes).select([*self._tried, *grids])
+        held = rows, self.grid_sizes, self._tried, self._stable.mass, self.rows.observations
         return Design(*held, self.candidates, self.shared, self.profiles, self.splines)
 
     def _affordable(self, columns: Sequence[int], most: int) -> list[int]:
@@ -166,31 +170,32 @@ class TermLearner:
             sizes[spline.grid] = len(spline.levels)
         return sizes
 
-    def _gridded(self, columns: Sequence[int]) -> Rows:
-        """Return the codes of some columns, and those of their grids."""
-        rows = self.rows
-        held = {column: rows[column] for column in columns}
-        held |= {
-            self.splines[c].grid: self.splines[c].locate(rows) for c in held.keys() & self.splines
-        }
-        codes = np.array([held[column] for column in sorted(held)], np.int16)
-        return Rows(tuple(sorted(held)), codes.reshape(-1, len(rows)))
-
     def _zeros(
-        self, rows: Rows, codes: NDArray[np.integer], count: int, columns: Sequence[int]
+        self, design: Design, codes: NDArray[np.integer], count: int
     ) -> Iterator[tuple[Group, Floats]]:
         """Yield terms for the structural zeros of each column, and of the search's family."""
+        columns, sizes = design.columns, [*design.sizes, count]
         family = tuple(parent for parent in self.candidates.parents if parent in columns)
-        for group in [*((column,) for column in columns), *[family] * (len(family) > 1)]:
-            if (size := prod(self.sizes[column] for column in group) * count) > MOST_VALUES:
-                continue
-            cells = Cells(rows, self.sizes, [group]).codes[:, 0].astype(np.intp)
-            counts = np.bincount(cells * count + codes, rows.mass, size).reshape(-1, count)
-            if (
-                not counts.all()
-                and (odds := zero_odds(counts.astype(np.float64), len(group) == 1)).min() < 1
-            ):
-                yield group, np.log(odds)
+        groups = [*((column,) for column in columns), *[family] * (len(family) > 1)]
+        child, lines = len(design.sizes), np.vstack([design.rows.codes, codes], dtype=np.int16)
+        rows = Rows((*design.rows.columns, child), lines)
+        for some in _batches([(*group, child) for group in groups], sizes):
+            cells = Cells(rows, sizes, some)
+            counts = cells.total(design.mass[:, None]).reshape(-1, count)
+            starts = cells.starts // count
+            for place in may_have_zeros(counts, starts[:-1]):
+                group, table = some[place][:-1], counts[starts[place] : starts[place + 1]]
+                if (odds := zero_odds(table, len(group) == 1)).min() < 1:
+                    yield group, np.log(odds)
+
+
+def _batches(groups: Sequence[Group], sizes: Sequence[int]) -> Iterable[list[Group]]:
+    """Split up groups so that the cells of each batch can be held, and drop any that never can."""
+    batches, held = defaultdict[int, list[Group]](list), 0
+    for group in groups:
+        if (cells := prod(map(sizes.__getitem__, group))) <= MOST_VALUES:
+            batches[(held := held + cells) // MOST_VALUES].append(group)
+    return batches.values()
 
 
 def _merged(design: Design, may_merge: bool, most: int) -> tuple[Design, Indices, Floats]:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from keyless.core.rows import Floats
+from keyless.core.rows import Floats, Indices
 
 _MANY_EXPECTED = 20
 
@@ -24,6 +24,16 @@ def structural_zeros(counts: Floats, is_pair: bool = True) -> NDArray[np.bool_]:
     if not is_joined and expected.sum() >= _MANY_EXPECTED:
         is_zero |= _between_parts(counts) & (lines > 0) & (levels > 0)
     return np.asarray(is_zero)
+
+
+def may_have_zeros(counts: Floats, starts: Indices) -> list[int]:
+    """List which of some stacked tables of one child lack enough rows to have structural zeros."""
+    levels = counts[: starts[1] if len(starts) > 1 else None].sum(axis=0)
+    lacking = (counts == 0) @ (levels / levels.sum()) * (counts @ np.ones(len(levels)))
+    found: list[int] = np.flatnonzero(
+        np.add.reduceat(lacking, starts) > _MANY_EXPECTED - 1
+    ).tolist()
+    return found
 
 
 def _between_parts(counts: Floats) -> NDArray[np.bool_]:

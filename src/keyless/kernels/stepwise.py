@@ -1,0 +1,177 @@
+"""Cross-products of features, and forward selection by sweeping them."""
+
+from math import exp, log, sqrt
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keyless.kernels.jit import inner, kernel
+from keyless.kernels.lanes import LANES, add, load, store, times
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+
+# The prior precision under which a chosen effect is swept out.
+_RIDGE = 0.1
+_BATCH = 16
+
+
+@kernel
+def sum_features(
+    cells: NDArray[np.uint32], mass: Floats, bases: Floats, blocks: Indices, layout: Indices,
+    sums: Floats,
+) -> None:  # fmt: skip
+    """Sum, in each cell of each effect, its own features, those of later effects, and then 1.
+
+    Cross-products follow from these, at far less cost than from a product for each row. `bases`
+    and `blocks` are as in `kernels.logits`. `layout` has each effect's start and line in `sums`.
+    """
+    width = blocks[-1, 1] + 2 * LANES
+    lines = np.zeros(_BATCH * width)
+    for first in range(0, len(mass), _BATCH):
+        count = min(_BATCH, len(mass) - first)
+        for effect in range(cells.shape[1]):
+            start, features = blocks[effect, 1], blocks[effect + 1, 1] - blocks[effect, 1]
+            origin = blocks[effect, 2] - blocks[effect, 0] * features
+            # Lanes past an effect's last feature are overwritten by what follows.
+            for at in range(0, features, LANES):
+                for row in range(count):
+                    own = np.uint64(first + row)
+                    lanes = load(bases, origin + cells[own, effect] * features + at)
+                    store(lines, row * width + start + at, times(lanes, mass[own]))
+        for row in range(count):
+            store(lines, row * width + blocks[-1, 1], mass[first + row])
+        for effect in range(cells.shape[1]):
+            start, length = blocks[effect, 1], layout[1, effect]
+            origin = layout[0, effect] - blocks[effect, 0] * length
+            for row in range(count):
+                place = origin + cells[np.uint64(first + row), effect] * length
+                for at in range(0, length, LANES):
+                    add(sums, place + at, load(lines, row * width + start + at))
+
+
+@inner
+def _eliminate(lines: Floats, first: int, count: int, column: int, end: int, ridge: float) -> float:
+    """Divide some lines, up to `end`, by the Cholesky root of their block plus a ridge.
+
+    Return the log determinant of that block, which starts at `column`.
+    """
+    width, logs, determinant = lines.shape[1], 0.0, 1.0
+    for step in range(count):
+        own = first + step
+        pivot = lines[own, column + step] + ridge
+        determinant *= pivot
+        if not 1e-200 < determinant < 1e200:
+            logs, determinant = logs + log(determinant), 1.0
+        scale = 1 / sqrt(pivot)
+        for at in range(own * width, own * width + end, LANES):
+            store(lines, at, times(load(lines, at), scale))
+        for later in range(step + 1, count):
+            factor, offset = -lines[own, column + later], (later - step) * width
+            for at in range(own * width, own * width + end, LANES):
+                add(lines, at + offset, times(load(lines, at), factor))
+    return logs + log(determinant)
+
+
+@inner
+def _log_mean(twice: Floats) -> float:
+    """Average Bayes factors, given as twice their logs. Rounding errors then break no tie."""
+    most, total = -np.inf, 0.0
+    for prior in range(len(twice)):
+        most = max(most, twice[prior])
+    for prior in range(len(twice)):
+        total += exp((twice[prior] - most) / 2) / len(twice)
+    return float(np.rint((most / 2 + log(total)) * 1e6) / 1e6)
+
+
+@kernel
+def select_effects(
+    gram: Floats, slopes: Floats, starts: Indices, priors: Floats, size: float, bars: Floats,
+    swept: Floats, trial: Floats, chosen: Indices, evidence: Floats,
+) -> int:  # fmt: skip
+    """Choose effects one at a time by their Bayes factors, and return how many pass their bars.
+
+    `gram` and (directions, outputs) `slopes` are for directions whose prior variance is one of
+    (choices, outputs) `priors`. Each effect's directions begin at its place in `starts`.
+    """
+    directions, outputs, width = len(gram), priors.shape[1], swept.shape[1]
+    # A swept line has a direction's cross-products, its slopes, then a line of the identity.
+    side, twice, noise = gram.shape[1], np.zeros(len(priors)), np.zeros(outputs)
+    information, rough, needed = np.zeros(directions), np.zeros(len(bars)), np.zeros(len(bars))
+    for a in range(directions):
+        information[a] = gram[a, a]
+    for output in range(outputs):
+        noise[output] = 1.0
+    for effect in range(len(bars)):
+        needed[effect] = min(bars[effect], 0.0)
+    count = done = top = np.int64(0)
+    freedom, is_stale = 1.0, True
+    while True:
+        best = -1
+        for effect in range(len(bars)):
+            # Taking an effect's directions to be independent is quick, and tells which to try.
+            if is_stale and needed[effect] < np.inf:
+                for prior in range(len(priors)):
+                    total, determinant = 0.0, 1.0
+                    for output in range(outputs):
+                        variance, squares = priors[prior, output], 0.0
+                        for a in range(np.uint64(starts[effect]), np.uint64(starts[effect + 1])):
+                            precision = 1 + max(information[a], 0.0) * variance
+                            squares += slopes[a, output] ** 2 / precision
+                            determinant *= precision
+                            if determinant > 1e200:
+                                total, determinant = total - log(determinant), 1.0
+                        total += squares * variance / noise[output]
+                    twice[prior] = total - log(determinant)
+                rough[effect] = _log_mean(twice)
+            if rough[effect] > needed[effect] and (best < 0 or rough[effect] > rough[best]):
+                best = effect
+        if best < 0:
+            return count
+        first, own, needed[best] = starts[best], starts[best + 1] - starts[best], np.inf
+        for line in range(own):
+            start = (done + line) * width
+            for at in range(0, width, LANES):
+                store(swept, start + at, 0.0)
+            for at in range(0, side, LANES):
+                store(swept, start + at, load(gram, (first + line) * side + at))
+            for before in range(done):
+                factor = -swept[before, first + line]
+                for at in range(0, side, LANES):
+                    add(swept, start + at, times(load(swept, before * width + at), factor))
+            for output in range(outputs):
+                swept[done + line, side + output] = slopes[first + line, output]
+            swept[done + line, side + outputs + line] = 1.0
+        for prior in range(len(priors)):
+            twice[prior] = 0.0
+            for output in range(outputs):
+                for line in range(own):
+                    for at in range(0, own, LANES):
+                        lanes = load(swept, (done + line) * width + first + at)
+                        store(trial, line * trial.shape[1] + at, lanes)
+                    trial[line, own] = slopes[first + line, output]
+                variance = priors[prior, output]
+                logs = _eliminate(trial, top, own, top, own + 1, 1 / variance)
+                twice[prior] -= logs + own * log(variance)
+                for line in range(own):
+                    twice[prior] += trial[line, own] ** 2 / noise[output]
+        evidence[best] = _log_mean(twice)
+        is_stale = evidence[best] > bars[best]
+        if not is_stale:
+            continue
+        _eliminate(swept, done, own, first, side + outputs + own, _RIDGE)
+        before_it, freedom = size - freedom, freedom + own
+        for line in range(done, done + own):
+            for a in range(own):
+                freedom -= _RIDGE * swept[line, side + outputs + a] ** 2
+            for a in range(directions):
+                information[a] -= swept[line, a] ** 2
+        for output in range(outputs):
+            squares = noise[output] * before_it
+            for line in range(done, done + own):
+                found = swept[line, side + output]
+                squares -= found * found
+                for a in range(directions):
+                    slopes[a, output] -= swept[line, a] * found
+            noise[output] = min(max(squares / max(size - freedom, 1.0), 1 / size), 1.0)
+        chosen[count], count, done = best, count + 1, done + own
