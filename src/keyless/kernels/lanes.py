@@ -41,6 +41,8 @@ def padded(values: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def _pointer(context: Any, builder: Any, kind: Any, array: Any, place: Any) -> Any:
+    if (kind.dtype, kind.layout) != (types.float64, "C"):
+        raise TypeError(f"Lanes cannot be taken from an {kind}.")
     # Loops in lanes gain nothing from being unrolled or vectorised, which is slow to compile.
     builder.function.attributes.add("optsize")
     builder.function.attributes.add("noinline")

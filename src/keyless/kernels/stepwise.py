@@ -104,7 +104,8 @@ def select_effects(
         noise[output] = 1.0
     for effect in range(len(bars)):
         needed[effect] = min(bars[effect], 0.0)
-    count = done = top = np.int64(0)
+    # A literal zero would have `_eliminate` compiled a second time.
+    count = done = top = int(starts[0])
     freedom, is_stale = 1.0, True
     while True:
         best = -1

@@ -43,7 +43,7 @@ class Cells:
     def total(self, values: Floats) -> Floats:
         """Sum (rows, levels) values in every cell."""
         out = np.zeros((self.starts[-1], values.shape[1]))
-        scatter(self.codes, np.ascontiguousarray(values), out)
+        scatter(self.codes, plain(values), out)
         return out
 
     def split(self, stacked: NDArray[Any]) -> Iterator[NDArray[Any]]:
