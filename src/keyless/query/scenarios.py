@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from keyless._util.progress import tracked
+from keyless._util.progress import counting
+from keyless._util.threads import parallel_map, serial_matrices
 from keyless.codebook import Codebook
 from keyless.codebook.column import items_of
 from keyless.core.dependence import Assumption
@@ -49,9 +50,12 @@ def scenarios(
     def answer(hidden: float) -> Result:
         stated = [*others, Assumption(pair, "hidden", hidden, hidden)]
         supposed = replace(provenance, dependence=believing(dependence, stated, copulas))
-        return ask(codebook, tied(untied, supposed, columns), supposed, estimand, given, False)
+        found = ask(codebook, tied(untied, supposed, columns), supposed, estimand, given, False)
+        count.advance()
+        return found
 
-    answers, copula = tuple(map(answer, tracked(grid, len(grid), "correlations"))), copulas[pair]
+    with counting(len(grid), "correlations") as count, serial_matrices():
+        answers, copula = tuple(parallel_map(answer, grid)), copulas[pair]
     return Scenarios(
         (codebook.names[pair[0]], codebook.names[pair[1]]),
         grid,

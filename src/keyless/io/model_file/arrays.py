@@ -35,12 +35,12 @@ class Array(Struct, forbid_unknown_fields=True):
 
 class Finite(Array):
     def allows(self, values: Floats) -> bool:
-        return bool(np.isfinite(values).all())
+        return bool(np.count_nonzero(np.isfinite(values)) == values.size)
 
 
 class NonNegative(Finite):
     def allows(self, values: Floats) -> bool:
-        return super().allows(values) and bool((values >= 0).all())
+        return super().allows(values) and not np.count_nonzero(values < 0)
 
 
 class ArrayBlock:

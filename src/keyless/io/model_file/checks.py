@@ -191,7 +191,7 @@ def _product_fits(product: Product, width: int, codebook: Codebook) -> bool:
         _ascend(term.parents)
         and _are_columns(term.parents, sizes)
         and term.values.shape == (*(sizes[parent] for parent in term.parents), width)
-        and term.values.any(axis=-1).all()
+        and (np.count_nonzero(term.values) == term.values.size or term.values.any(axis=-1).all())
         for term in product.terms
     ) and all(
         curve.parent in codebook.scales
@@ -202,7 +202,7 @@ def _product_fits(product: Product, width: int, codebook: Codebook) -> bool:
 
 
 def _rises(values: Floats) -> bool:
-    return values.ndim == 1 and len(values) > 1 and bool((np.diff(values) > 0).all())
+    return values.ndim == 1 and len(values) > 1 and bool((values[1:] > values[:-1]).all())
 
 
 def _regression_fits(regression: Regression, codebook: Codebook) -> bool:

@@ -18,6 +18,7 @@ from keyless.core.rows import Floats
 from keyless.io.model_file import schema
 from keyless.io.model_file.arrays import Array, ArrayBlock
 
+_SCALARS = frozenset([str, int, float, bool, type(None)])
 _SIZE = {"size": "effective_size"}
 _INFLATION = {"inflation": "variance_inflation"}
 
@@ -132,6 +133,14 @@ def stored(value: Any, block: ArrayBlock) -> Any:
 
 def restored(value: Any, block: Floats) -> Any:
     """Return the part of a model that some records and their block of numbers stand for."""
+    kind = type(value)
+    if kind in _SCALARS:
+        return value
+    if kind is tuple or kind is list:
+        return kind([item if type(item) in _SCALARS else restored(item, block) for item in value])
+    if kind in _CLASSES:
+        own, names = _CLASSES[kind]
+        return own(**{name: restored(getattr(value, held), block) for name, held in names.items()})
     match value:
         case Array():
             return value.within(block)
@@ -141,25 +150,22 @@ def restored(value: Any, block: Floats) -> Any:
             return Note(value.text, value.kind, value.table, value.column)
         case dict():
             return {key: restored(item, block) for key, item in value.items()}
-        case list() | tuple():
-            return type(value)(restored(item, block) for item in value)
-        case schema.Record() if type(value) in _CLASSES:
-            own, names = _CLASSES[type(value)]
-            return own(**{name: restored(getattr(value, names[name]), block) for name in names})
         case schema.Record():
             return msgspec.to_builtins(value)
     return value
 
 
 def arrays_in(value: Any) -> Iterator[Array]:
-    match value:
-        case Array():
-            yield value
-        case schema.Record():
-            yield from arrays_in(msgspec.structs.astuple(value))
-        case dict():
-            yield from arrays_in(list(value.values()))
-        case list() | tuple():
-            for item in value:
-                if not isinstance(item, str | float | int):
-                    yield from arrays_in(item)
+    """Yield every array of some records, in no set order."""
+    waiting = [value]
+    while waiting:
+        if (kind := type(item := waiting.pop())) in _SCALARS:
+            continue
+        if kind is tuple or kind is list:
+            waiting += item
+        elif kind is dict:
+            waiting += item.values()
+        elif isinstance(item, Array):
+            yield item
+        elif isinstance(item, schema.Record):
+            waiting += msgspec.structs.astuple(item)
