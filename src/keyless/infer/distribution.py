@@ -2,8 +2,7 @@
 
 from collections.abc import Collection
 from copy import copy
-from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,12 +13,12 @@ from keyless.core.odds import quantile_levels
 from keyless.core.partition import Partition
 from keyless.core.rows import Codes, Floats, Indices, Rows
 from keyless.infer.limits import open_levels, open_range
-from keyless.infer.regression import BaseMeasure, Narrow, RegressionMeasure, Spans
+from keyless.infer.mixture import FAINT
+from keyless.infer.regression import RegressionMeasure
 from keyless.kernels.cases import share_of
+from keyless.kernels.jit import plain
+from keyless.kernels.spreads import FIXED, LIMITS
 
-# What is left to a part that a regression does not reach, or to a cell that breaks a relation.
-_FAINT = 1e-9
-_NARROW = 0.01
 _FACTORS: WeakKeyDictionary[Conditional, Factors] = WeakKeyDictionary()
 
 
@@ -100,29 +99,6 @@ class Distribution:
         return (partition.levels[parts] if partition.is_cut else parts).astype(np.int16), None
 
 
-class _Layout(NamedTuple):
-    """Where the parts of a number lie. `edges` are their (parts + 1, 1) limits and positions."""
-
-    spans: Spans
-    edges: tuple[Floats, Floats]
-    narrow: Indices
-    windows: Narrow
-
-
-@lru_cache(maxsize=1024)
-def _layout(partition: Partition) -> _Layout:
-    numbers, lows, highs = partition.numbers, partition.lows, partition.highs
-    assert numbers
-    limits, edges = np.array([lows, highs]), np.append(lows, np.inf)[:, None]
-    (narrow,) = ((partition.shares > 0) & (partition.shares < _NARROW)).nonzero()
-    return _Layout(
-        Spans(partition.levels[: len(lows)], limits, numbers.below(limits)),
-        (edges, numbers.below(edges)),
-        narrow,
-        Narrow.of(numbers, partition.levels[narrow, None], *limits[:, narrow, None]),
-    )
-
-
 class NumberDistribution(Distribution):
     """That of a binned number, cut to the range that its relations leave in each case."""
 
@@ -130,12 +106,8 @@ class NumberDistribution(Distribution):
 
     def _prepare(self, cases: Cases, outputs: Floats) -> None:
         assert self.levels.numbers
-        self.numbers, regression = self.levels.numbers, self.node.regression
-        self.measure = (
-            RegressionMeasure(self.numbers, regression, cases, outputs)
-            if regression
-            else BaseMeasure(self.numbers)
-        )
+        self.numbers = self.levels.numbers
+        self.measure = RegressionMeasure(self.numbers, self.node.regression, cases, outputs)
 
     def _limit(self, cases: Cases, known: Collection[int]) -> None:
         rows, lines = cases.distinct(known)
@@ -143,7 +115,6 @@ class NumberDistribution(Distribution):
         limits = np.array([low, np.nextafter(high, np.inf)])
         positions = self.numbers.below(limits)
         self._range, self._positions = by_case(limits, lines), by_case(positions, lines)
-        self._ends = self.measure.below(limits, positions, lines)
         # A sum of others is computed, and so is a number that its relations push off its scale.
         is_computed = (high - low <= 1e-12 * np.abs(low)) & np.isfinite(low)
         is_computed |= (high < self.numbers.least) | (low > self.numbers.most)
@@ -164,31 +135,37 @@ class NumberDistribution(Distribution):
 
     def base(self) -> Floats:
         """Return (cases, levels): the base measure, which is 1 for a word."""
-        return np.array(np.broadcast_to(self._bases(self.levels)[0], self._odds.shape).T, order="C")
+        return np.ascontiguousarray(self._bases(self.levels)[0].T)
 
     def _bases(self, partition: Partition) -> tuple[Floats, Floats]:
-        """Return (parts, cases or 1): the base measure within the range, and without it."""
-        layout, count = _layout(partition), len(partition.lows)
-        reached, faint = self.measure.below(*layout.edges), _FAINT * partition.shares[:count, None]
-        whole = np.empty((len(partition), reached.shape[1]))
-        np.subtract(reached[1:], reached[:-1], out=whole[:count])
-        whole[:count] += faint
-        whole[count:] = 1
-        if len(layout.narrow):
-            whole[layout.narrow] = self.measure.around(layout.windows)
+        """Return (parts, cases): the base measure within the range, and without it."""
+        whole = self.measure.of(self.measure.mixture.layout(partition).weighed)
         if self._range is None:
             return whole, whole
-        (low, high), (lows, highs) = self._range, layout.spans.limits[:, :, None]
-        reached = np.minimum(np.maximum(reached, self._ends[0]), self._ends[1])
-        mass = np.ones((len(partition), len(self)))
-        np.subtract(reached[1:], reached[:-1], out=mass[:count])
-        mass[:count] += faint
-        mass[:count] *= (low < highs) & (lows < high)
-        np.copyto(mass[:count], whole[:count], where=(low <= lows) & (highs <= high))
+        (low, high), count, mass = self._range, len(partition.lows), whole.copy()
+        mass[:count] *= (low <= partition.lows[:, None]) & (partition.highs[:, None] <= high)
+        # Only the parts in which the range ends may be cut.
+        starts, cases = partition.lows[1:], np.arange(len(self))
+        parts = np.array([starts.searchsorted(low, "right"), starts.searchsorted(high)])
+        spans = self._spans(partition, parts)
+        spans[FIXED] += FAINT * partition.shares[parts]
+        lows, highs = partition.lows[parts], partition.highs[parts]
+        is_cut = (low < highs) & (lows < high) & ((lows < low) | (high < highs))
+        mass[parts, cases] = np.where(is_cut, self.measure.of(spans), mass[parts, cases])
         (cases,) = np.isfinite(self._computed).nonzero()
         mass[:count, cases] = 0
-        mass[partition.lows[1:].searchsorted(self._computed[cases], "right"), cases] = 1
+        mass[starts.searchsorted(self._computed[cases], "right"), cases] = 1
         return mass, whole
+
+    def _spans(self, partition: Partition, parts: Indices, cases: Indices | None = None) -> Floats:
+        """Lay out what each case's range leaves of its (..., cases) parts."""
+        assert self._range is not None
+        whole = self.measure.mixture.layout(partition)
+        limits, positions = whole.limits.take(parts, axis=1), whole.positions.take(parts, axis=1)
+        for own, ends in ((limits, self._range), (positions, self._positions)):
+            np.maximum(own[0], by_case(ends[0], cases), out=own[0])
+            np.minimum(own[1], by_case(ends[1], cases), out=own[1])
+        return self.measure.mixture.spans(partition.levels[parts], limits, positions)
 
     def _tilted(self, partition: Partition, base: Floats) -> Floats:
         odds = self._odds[partition.levels] if partition.is_cut else self._odds
@@ -220,11 +197,14 @@ class NumberDistribution(Distribution):
         assert values is not None
         bases, count = self._bases(self.levels), len(self.levels.lows)
         lines = None if len(codes) == len(self) else np.arange(len(codes)).repeat(counts)
-        levels, lows = np.minimum(codes, count - 1, dtype=np.int64), np.nan_to_num(values)
-        span = Narrow.of(self.numbers, levels[None], lows[None], np.nextafter(lows, np.inf)[None])
-        width = bases[0].shape[1]
-        in_level = bases[0].take(by_case(levels * width, lines) + np.arange(width))
-        within = self.measure.around(span, lines)[0] / (in_level + 1e-300)
+        levels, lows = (
+            np.minimum(codes, count - 1, dtype=np.int64),
+            np.where(codes < count, values, 0),
+        )
+        limits = np.array([[lows], [np.nextafter(lows, np.inf)]])
+        span = self.measure.mixture.narrow(self.numbers, levels[None], limits)
+        in_level = bases[0].take(by_case(levels * len(self), lines) + np.arange(len(self)))
+        within = self.measure.of(span, lines)[0] / (in_level + 1e-300)
         is_word = by_case(codes >= count, lines)
         within[is_word] = 1
         found = _share_of(self.odds(self.levels, bases), codes, counts) * within
@@ -233,25 +213,22 @@ class NumberDistribution(Distribution):
             slack = 1e-9 * np.abs(lows)
             is_kept = (self._range[0] - slack <= lows) & (lows <= self._range[1] + slack)
             found = np.where(np.isfinite(self._computed) & ~is_word, 1, found)
-            found = np.where(is_kept | is_word, found + 1e-100, _FAINT**3)
+            found = np.where(is_kept | is_word, found + 1e-100, FAINT**3)
         return np.asarray(found)
 
     def within(
         self, partition: Partition, parts: Indices, uniforms: Floats, cases: Indices | None = None
     ) -> tuple[Codes, Floats | None]:
-        spans, count = _layout(partition).spans, len(partition.lows)
+        spans, count = self.measure.mixture.layout(partition).drawn, len(partition.lows)
         lines = np.minimum(parts, count - 1, dtype=np.int64)
-        lows, highs = limits = spans.limits.take(lines, axis=1)
         if self._range is not None:
-            positions = spans.positions.take(lines, axis=1)
-            for own, ends in ((limits, self._range), (positions, self._positions)):
-                np.maximum(own[0], by_case(ends[0], cases), out=own[0])
-                np.minimum(own[1], by_case(ends[1], cases), out=own[1])
-            spans, lines = Spans(spans.levels[lines], limits, positions), np.arange(len(parts))
+            spans, lines = self._spans(partition, lines, cases), np.arange(len(parts))
         each = np.arange(len(parts)) if cases is None else cases
-        drawn = self.measure.draw(spans, lines, each, uniforms)
-        if (is_outside := (drawn < lows) | (drawn >= highs)).any():
-            drawn[is_outside] = self.numbers.clipped(*(a[is_outside] for a in (drawn, lows, highs)))
+        drawn = self.measure.draw(spans, lines, each, plain(uniforms))
+        if partition.is_cut or self._range is not None:
+            lows, highs = spans[LIMITS : LIMITS + 2].take(lines, axis=1)
+            if (is_out := (drawn < lows) | (drawn >= highs)).any():
+                drawn[is_out] = self.numbers.clipped(*(a[is_out] for a in (drawn, lows, highs)))
         if self._range is not None:
             computed = by_case(self._computed, cases)
             drawn = np.where(np.isfinite(computed), computed, drawn)

@@ -1,7 +1,10 @@
-"""The distribution function of scores that are location + scale * residual, and its inverse.
+"""The mass that a number's mixture gives to some spans, and draws within them.
 
-`moments` is (2, cases): the location and the scale. `quantiles` has the same number of steps in
-each class of residuals. `ends` is (classes + 1, cases): the share below each class, then of all.
+The mixture has some spreads, whose scores are location + scale * residual, and then some atoms.
+`centres` is (spreads + atoms, cases): the location of each spread, and the value of each atom. Only
+the first spread has `scales`. `ends` is (classes + 1, cases): the share below each class of
+residuals and below each atom, and then that of all. keyless.infer.mixture makes the other tables.
+
 Points go through one short loop after another, so that many are under way at once.
 """
 
@@ -10,116 +13,183 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
-from keyless.kernels.jit import kernel
+from keyless.kernels.jit import inner, kernel
 
 BEYOND = 1e9
 """A score that no residual reaches."""
 
-_SLOTS, _BATCH = 4096, 256
+# The fields of (fields, places, lines) spans. Each has two ends in scores, in limits and in
+# positions. Its mass is FACTOR times that of the spreads, plus FIXED, plus that of its atoms.
+SCORES, LIMITS, POSITIONS, FACTOR, FIXED = 0, 2, 4, 6, 7
+_BATCH = 256
 
 
 @kernel
-def below(
-    scores: Any, lines: Any, cases: Any, moments: Any, quantiles: Any, ends: Any, out: Any
+def accumulate(odds: Any, ends: Any) -> None:
+    """Turn (classes, cases) odds into `ends`."""
+    for j in range(odds.shape[1]):
+        ends[0, j] = 0.0
+    for own in range(len(odds)):
+        for j in range(odds.shape[1]):
+            ends[own + 1, j] = ends[own, j] + odds[own, j]
+    for j in range(odds.shape[1]):
+        ends[0, j] = 1 / (ends[len(odds), j] + 1e-300)
+    for own in range(1, len(ends)):
+        for j in range(odds.shape[1]):
+            ends[own, j] *= ends[0, j]
+    for j in range(odds.shape[1]):
+        ends[0, j] = 0.0
+
+
+@inner
+def _below(
+    spread: Any, guide: Any, steps: Any, ends: Any, cases: Any, slots: Any, points: Any, count: int
 ) -> None:
-    """Add to (places, points) the share of each point's case under its line of `scores`.
+    """Turn residuals into the share below them, that of earlier spreads included.
 
-    Even slots say where among the quantiles to look, which saves a search (Chen and Asau, 1974).
+    Even slots say where among the steps to look, which saves a search (Chen and Asau, 1974).
     """
-    steps = len(quantiles) - 1
-    per_class, least, most = steps // (len(ends) - 1), quantiles[0], quantiles[steps]
-    density = (_SLOTS - 1) / (most - least + 1e-300)
-    # Each step's end, and the straight line that it takes through its class.
-    courses, classes = np.empty((steps, 4)), np.empty(steps, np.uint64)
-    guide, slot = np.empty(_SLOTS, np.uint32), 0
-    for step in range(steps):
-        top = quantiles[step + 1] if step < steps - 1 else np.inf
-        courses[step, 0], courses[step, 1], classes[step] = top, quantiles[step], step // per_class
-        courses[step, 2] = 1 / (per_class * (quantiles[step + 1] - quantiles[step]) + 1e-300)
-        courses[step, 3] = step % per_class / per_class
-        while slot < _SLOTS and slot <= (top - least) * density:
-            guide[slot] = step
-            slot += 1
-    work, found = np.empty((4, _BATCH)), np.empty((2, _BATCH), np.uint32)
-    for first in range(0, len(cases), _BATCH):
-        count = min(_BATCH, len(cases) - first)
-        for j in range(count):
-            found[1, j] = case = uint64(cases[uint64(first + j)])
-            work[0, j], work[1, j] = moments[0, case], moments[1, case]
-        for j in range(count):
-            work[1, j] = 1 / work[1, j]
-        for place in range(len(out)):
-            score = scores[place, 0]
-            if scores.shape[1] > 1:
-                for j in range(count):
-                    work[2, j] = scores[place, uint64(lines[uint64(first + j)])]
-            elif abs(score) < BEYOND:
-                for j in range(count):
-                    work[2, j] = score
-            else:
-                for j in range(count if score > 0 else 0):
-                    out[place, uint64(first + j)] += ends[uint64(len(ends) - 1), found[1, j]]
-                continue
-            for j in range(count):
-                residual = (work[2, j] - work[0, j]) * work[1, j]
-                residual = residual if residual > least else least
-                work[2, j] = residual = residual if residual < most else most
-                found[0, j] = np.int32((residual - least) * density)
-            for j in range(count):
-                at, residual = uint64(guide[found[0, j]]), work[2, j]
-                while courses[at, 0] <= residual:
-                    at += uint64(1)
-                part = courses[at, 3] + (residual - courses[at, 1]) * courses[at, 2]
-                own, case = classes[at], found[1, j]
-                start = ends[own, case]
-                work[3, j] = start + (ends[own + uint64(1), case] - start) * part
-            for j in range(count):
-                out[place, uint64(first + j)] += work[3, j]
+    least, most, density, first = spread.least, spread.most, spread.density, spread.first_slot
+    for j in range(count):
+        residual = points[j] if points[j] > least else least
+        points[j] = residual = residual if residual < most else most
+        slots[j] = np.int32((residual - least) * density) + first
+    for j in range(count):
+        at, residual, case = uint64(guide[slots[j]]), points[j], cases[j]
+        while steps[at].top <= residual:
+            at += uint64(1)
+        step = steps[at]
+        start, part = ends[step.own, case], step.part + (residual - step.bottom) * step.slope
+        points[j] = start + (ends[step.own + uint64(1), case] - start) * part
 
 
 @kernel
-def invert(
-    reached: Any, points: Any, cases: Any, moments: Any, quantiles: Any, ends: Any, scores: Any,
-    positions: Any, out: Any,
+def masses(
+    spreads: Any, guide: Any, steps: Any, centres: Any, scales: Any, ends: Any, spans: Any,
+    lines: Any, out: Any,
 ) -> None:  # fmt: skip
-    """Find the position that lies each point's share beyond the first of (2, points) `reached`.
+    """Find (places, cases) masses. Each case takes its line of `spans`, or else the only one."""
+    points, reached, before = np.empty(_BATCH), np.empty(_BATCH), np.empty(_BATCH)
+    cases, slots = np.empty(_BATCH, np.uint32), np.empty(_BATCH, np.uint32)
+    is_one = spans.shape[2] == 1
+    for first in range(0, out.shape[1], _BATCH):
+        count, last = min(_BATCH, out.shape[1] - first), np.nan
+        for j in range(count):
+            cases[j] = first + j
+        for place in range(len(out)):
+            for side in range(2):
+                score = spans[SCORES + side, place, 0] if is_one else np.nan
+                for j in range(count if side else 0):
+                    before[j] = reached[j]
+                for j in range(0 if score == last else count):
+                    reached[j] = 0.0
+                for s in range(0 if score == last else len(spreads)):
+                    if abs(score) >= BEYOND:
+                        own = uint64(spreads[s].first_class + spreads[s].classes * (score > 0))
+                        for j in range(count):
+                            reached[j] += ends[own, uint64(first + j)]
+                        continue
+                    for j in range(0 if is_one else count):
+                        points[j] = spans[SCORES + side, place, uint64(lines[uint64(first + j)])]
+                    for j in range(count):
+                        point = (score if is_one else points[j]) - centres[s, uint64(first + j)]
+                        points[j] = point if s else point / scales[uint64(first + j)]
+                    _below(spreads[s], guide, steps, ends, cases, slots, points, count)
+                    for j in range(count):
+                        reached[j] += points[j]
+                last = score
+            factor, fixed = spans[FACTOR, place, 0], spans[FIXED, place, 0]
+            for j in range(count if is_one else 0):
+                out[place, uint64(first + j)] = (reached[j] - before[j]) * factor + fixed
+            for j in range(0 if is_one else count):
+                line = uint64(lines[uint64(first + j)])
+                mass = (reached[j] - before[j]) * spans[FACTOR, place, line]
+                out[place, uint64(first + j)] = mass + spans[FIXED, place, line]
+            for atom in range(len(spreads), len(centres)):
+                own = uint64(len(ends) - 1 - len(centres) + atom)
+                for j in range(count):
+                    case = uint64(first + j)
+                    line, value = uint64(0 if is_one else lines[case]), centres[atom, case]
+                    if spans[LIMITS, place, line] <= value < spans[LIMITS + 1, place, line]:
+                        out[place, case] += ends[own + uint64(1), case] - ends[own, case]
 
-    Points then fall by the share between the two. One that is negative already has its position.
+
+@kernel
+def quantiles(
+    spreads: Any, guide: Any, steps: Any, centres: Any, scales: Any, ends: Any, spans: Any,
+    lines: Any, drawn: Any, uniforms: Any, curve: Any, out: Any,
+) -> None:  # fmt: skip
+    """Find the position at a quantile of each draw's line of (fields, lines) `spans`, in its case.
+
+    `curve` maps scores to positions. The second line of `out` takes the value of an atom, or NaN.
     """
-    classes = len(ends) - 1
-    steps = (len(quantiles) - 1) // classes
-    found = np.empty(_BATCH)
+    reached, shares = np.empty((len(centres), 2, _BATCH)), np.empty(_BATCH)
+    points, cases = np.empty(_BATCH), np.empty(_BATCH, np.uint32)
     lows: Any = np.empty(_BATCH, np.uint32)
-    for first in range(0, len(points), _BATCH):
-        count = min(_BATCH, len(points) - first)
+    for first in range(0, len(drawn), _BATCH):
+        count = min(_BATCH, len(drawn) - first)
         for j in range(count):
-            found[j], lows[j] = reached[0, uint64(first + j)] + points[uint64(first + j)], 0
-        for each in range(1, classes):
+            draw, line = uint64(first + j), uint64(lines[uint64(first + j)])
+            cases[j], shares[j], start = drawn[draw], 0.0, spans[POSITIONS, line]
+            # Other terms can call for a level that the mixture does not reach.
+            out[0, draw] = start + uniforms[draw] * (spans[POSITIONS + 1, line] - start)
+            out[1, draw] = np.nan
+        for s in range(len(centres)):
+            for side in range(2 if s < len(spreads) else 0):
+                for j in range(count):
+                    point = spans[SCORES + side, uint64(lines[uint64(first + j)])]
+                    point -= centres[s, cases[j]]
+                    points[j] = point if s else point / scales[cases[j]]
+                _below(spreads[s], guide, steps, ends, cases, lows, points, count)
+                for j in range(count):
+                    reached[s, side, j] = points[j]
+            own = uint64(len(ends) - 1 - len(centres) + s)
+            for j in range(0 if s < len(spreads) else count):
+                line, value = uint64(lines[uint64(first + j)]), centres[s, cases[j]]
+                is_inside = spans[LIMITS, line] <= value < spans[LIMITS + 1, line]
+                reached[s, 0, j] = ends[own, cases[j]]
+                reached[s, 1, j] = ends[own + uint64(is_inside), cases[j]]
             for j in range(count):
-                lows[j] += ends[each, uint64(cases[uint64(first + j)])] <= found[j]
-        for j in range(count):
-            own, case = uint64(lows[j]), uint64(cases[uint64(first + j)])
-            start, end = ends[own, case], ends[own + uint64(1), case]
-            found[j] = (found[j] - start) / (end - start + 1e-300)
-        for j in range(count):
-            part = found[j] if found[j] > 0 else 0.0
-            found[j] = (lows[j] + (part if part < 1 else 1.0)) * steps
-            lows[j] = min(np.int32(found[j]), len(quantiles) - 2)
-        for j in range(count):
-            low, case = uint64(lows[j]), uint64(cases[uint64(first + j)])
-            rise = (found[j] - lows[j]) * (quantiles[low + uint64(1)] - quantiles[low])
-            found[j], lows[j] = moments[0, case] + moments[1, case] * (quantiles[low] + rise), 0
-        span = len(scores) - 1
-        while span > 1:
-            half = uint64(span >> 1)
+                shares[j] += (reached[s, 1, j] - reached[s, 0, j]) * uniforms[uint64(first + j)]
+        for s in range(len(spreads)):
+            start, classes, each = spreads[s].first_class, spreads[s].classes, spreads[s].steps
             for j in range(count):
-                lows[j] += half * uint64(scores[lows[j] + half] <= found[j])
-            span -= span >> 1
-        for j in range(count):
-            low, high, point = uint64(lows[j]), lows[j] + uint64(1), uint64(first + j)
-            along = (found[j] - scores[low]) / (scores[high] - scores[low] + 1e-300)
-            mass = reached[1, point] - reached[0, point]
-            if points[point] >= 0 and mass > 1e-12:
-                along = min(max(along, 0.0), 1.0)
-                out[point] = positions[low] + along * (positions[high] - positions[low])
-            points[point] -= mass
+                points[j], lows[j] = reached[s, 0, j] + shares[j], start
+            for later in range(start + 1, start + classes):
+                for j in range(count):
+                    lows[j] += ends[uint64(later), cases[j]] <= points[j]
+            for j in range(count):
+                low = ends[lows[j], cases[j]]
+                points[j] = (points[j] - low) / (ends[lows[j] + uint64(1), cases[j]] - low + 1e-300)
+            for j in range(count):
+                part = points[j] * each if points[j] > 0 else 0.0
+                part = part if part < each else each
+                whole = min(np.int32(part), each - 1)
+                points[j] = part - whole
+                lows[j] = spreads[s].first_step + (lows[j] - start) * each + whole
+            for j in range(count):
+                residual = steps[lows[j]].bottom + points[j] * steps[lows[j]].rise
+                points[j] = centres[s, cases[j]] + (residual if s else residual * scales[cases[j]])
+                lows[j] = 0
+            span = curve.shape[1] - 1
+            while span > 1:
+                half = uint64(span >> 1)
+                for j in range(count):
+                    lows[j] += half * uint64(curve[0, lows[j] + half] <= points[j])
+                span -= span >> 1
+            for j in range(count):
+                low, high, draw = uint64(lows[j]), lows[j] + uint64(1), uint64(first + j)
+                along = (points[j] - curve[0, low]) / (curve[0, high] - curve[0, low] + 1e-300)
+                mass, line = reached[s, 1, j] - reached[s, 0, j], uint64(lines[draw])
+                if shares[j] >= 0 and mass > 1e-12:
+                    along = min(max(along, 0.0), 1.0)
+                    position = curve[1, low] + along * (curve[1, high] - curve[1, low])
+                    position = max(position, spans[POSITIONS, line])
+                    out[0, draw] = min(position, spans[POSITIONS + 1, line])
+                shares[j] -= mass
+        for s in range(len(spreads), len(centres)):
+            for j in range(count):
+                mass = reached[s, 1, j] - reached[s, 0, j]
+                if shares[j] >= 0 and mass > 0:
+                    out[1, uint64(first + j)] = centres[s, cases[j]]
+                shares[j] -= mass

@@ -1,0 +1,141 @@
+"""What a number's base measure is in every case, laid out for keyless.kernels.spreads."""
+
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keyless.core.network import Regression
+from keyless.core.numbers import Numbers
+from keyless.core.partition import Partition
+from keyless.core.rows import Floats, Indices
+from keyless.kernels.spreads import BEYOND, FACTOR, FIXED, LIMITS, POSITIONS, SCORES
+
+FAINT = 1e-9
+"""What is left to a part that a regression does not reach, or to a cell that breaks a relation."""
+
+# A density is taken over at least this part of a level, on either side.
+_WINDOW = 0.01
+_SLOTS = 2048
+# A spread has some classes, each with the same number of steps between quantiles of its residuals.
+_SPREAD = np.dtype(
+    [(name, "f8") for name in ("least", "most", "density")]
+    + [(name, "i8") for name in ("first_slot", "first_step", "first_class", "classes", "steps")]
+)
+# A step starts at some `part` of its `own` class. The last of a spread has no top.
+_STEP = np.dtype(
+    [*((name, "f8") for name in ["bottom", "top", "rise", "part", "slope"]), ("own", "u8")]
+)
+
+
+class Layout(NamedTuple):
+    """A number's parts: their (2, parts) ends, and spans to weigh them by and to draw within.
+
+    Only `weighed` has words too.
+    """
+
+    limits: Floats
+    positions: Floats
+    weighed: Floats
+    drawn: Floats
+
+
+class Mixture:
+    """With a regression, 1 in each level that is a single value and 1 in all among the others.
+
+    Without one, it is 1 in each level, and is spread as in the population.
+
+    Attributes:
+        tables: The spreads, the first step to look at in each slot, and the steps.
+        curve: Scores, and their positions.
+    """
+
+    def __init__(self, numbers: Numbers, regression: Regression | None) -> None:
+        least, most = numbers.extents
+        self._is_spike, self._spikes = least == most, least[least == most]
+        self.curve, spreads = np.zeros((2, 0)), []
+        if regression:
+            self.curve = np.array([regression.scores, regression.positions], float)
+            spreads = [(regression.residuals, regression.own_classes)]
+            spreads += ((anchor.residuals, anchor.classes) for anchor in regression.anchors)
+        self.tables = _tables(spreads)
+        self._layouts = WeakKeyDictionary[Partition, Layout]()
+
+    def scores(self, positions: Floats) -> Floats:
+        """Return the score of each position. The ends of the column take whatever lies beyond."""
+        if not self.curve.size:
+            return np.zeros(positions.shape)
+        scores = np.interp(positions, self.curve[1], self.curve[0])
+        scores[scores <= self.curve[0, 0]] = -BEYOND
+        scores[scores >= self.curve[0, -1]] = BEYOND
+        return np.asarray(scores)
+
+    def spans(self, levels: Indices, limits: Floats, positions: Floats) -> Floats:
+        """Lay out ranges, each in one level, given their (2, ...) limits and positions."""
+        found = np.empty((FIXED + 1, *limits.shape[1:]))
+        found[SCORES : SCORES + 2], found[LIMITS : LIMITS + 2] = self.scores(positions), limits
+        found[POSITIONS : POSITIONS + 2] = positions.clip(levels, levels + (1 - 1e-11))
+        start, end = self._spikes.searchsorted(limits) if self.curve.size else positions
+        found[FACTOR], found[FIXED] = 1, end - start
+        return found
+
+    def narrow(self, numbers: Numbers, levels: Indices, limits: Floats) -> Floats:
+        """Lay out narrow ranges, which take the density of a wider window. None is quite empty."""
+        start, end = numbers.below(limits)
+        windows = np.array(
+            [np.maximum(start - _WINDOW, levels), np.minimum(end + _WINDOW, levels + 1)]
+        )
+        # A single value counts as a tiny span, of one length wherever it lies.
+        tiny, (least, most) = 1e-12 * (numbers.most - numbers.least), numbers.at(windows)
+        reach = windows[1] - windows[0]
+        widths = np.maximum(end - start, reach / (most - least + 1e3 * tiny) * tiny)
+        is_whole = self._is_spike[levels] | (not self.curve.size)
+        found = np.empty((FIXED + 1, *levels.shape))
+        found[SCORES : SCORES + 2], found[LIMITS : LIMITS + 2] = self.scores(windows), limits
+        found[FACTOR] = widths / reach * ~is_whole
+        found[FIXED] = widths * np.where(is_whole, 1, FAINT)
+        return found
+
+    def layout(self, partition: Partition) -> Layout:
+        if (found := self._layouts.get(partition)) is not None:
+            return found
+        numbers, count = partition.numbers, len(partition.lows)
+        assert numbers
+        levels, shares = partition.levels[:count], partition.shares[:count]
+        limits = np.array([partition.lows, partition.highs])
+        drawn = self.spans(levels, limits, positions := numbers.below(limits))
+        weighed = np.zeros((FIXED + 1, len(partition), 1))
+        weighed[:, :count, 0] = drawn
+        weighed[FIXED, :count, 0] += FAINT * shares
+        weighed[SCORES : SCORES + 2, count:], weighed[FIXED, count:] = BEYOND, 1
+        if len(narrow := np.flatnonzero((shares > 0) & (shares < _WINDOW))):
+            weighed[:, narrow, 0] = self.narrow(numbers, levels[narrow], limits[:, narrow])
+        return self._layouts.setdefault(partition, Layout(limits, positions, weighed, drawn))
+
+
+_MIXTURES = WeakKeyDictionary[Regression | Numbers, Mixture]()
+
+
+def mixture_of(numbers: Numbers, regression: Regression | None) -> Mixture:
+    if (found := _MIXTURES.get(regression or numbers)) is None:
+        found = _MIXTURES[regression or numbers] = Mixture(numbers, regression)
+    return found
+
+
+def _tables(spreads: list[tuple[Floats, int]]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """Tabulate the quantiles of each spread's residuals, given with their number of classes."""
+    records, guide = np.empty(len(spreads), _SPREAD), np.empty((len(spreads), _SLOTS), np.uint32)
+    steps, first, own = np.empty(sum(len(found) - 1 for found, _ in spreads), _STEP), 0, 0
+    for place, (quantiles, classes) in enumerate(spreads):
+        least, most, count = quantiles[0], quantiles[-1], len(quantiles) - 1
+        density, each = (_SLOTS - 1) / (most - least + 1e-300), count // classes
+        records[place] = least, most, density, place * _SLOTS, first, own, classes, each
+        tops, mine = np.append(quantiles[1:-1], np.inf), steps[first : first + count]
+        guide[place] = first + ((tops - least) * density).searchsorted(np.arange(_SLOTS))
+        mine["bottom"], mine["top"], mine["rise"] = quantiles[:-1], tops, np.diff(quantiles)
+        whole, part = np.divmod(np.arange(count), each)
+        mine["own"], mine["part"] = own + whole, part / each
+        mine["slope"] = 1 / (each * mine["rise"] + 1e-300)
+        first, own = first + count, own + classes
+    return records, guide.ravel(), steps
