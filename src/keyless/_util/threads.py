@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, Generic, Self, TypeVar, overload
 
@@ -12,6 +13,8 @@ from keyless._util.progress import counting, inheriting
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_SHARING = ContextVar("sharing", default=1)
 
 
 class cached(Generic[Result]):
@@ -38,6 +41,11 @@ def thread_count() -> int:
     """Return KEYLESS_THREADS if it is set, else the number of cores."""
     asked = os.environ.get("KEYLESS_THREADS", "")
     return max(1, int(asked)) if asked.isdecimal() else os.cpu_count() or 1
+
+
+def own_threads() -> int:
+    """Return this thread's share of the cores, which is less within a `parallel_map`."""
+    return max(1, thread_count() // _SHARING.get())
 
 
 def serial_matrices() -> AbstractContextManager[object]:
@@ -77,8 +85,10 @@ def _shared_out(
     work: Callable[[Item], Result], pending: deque[tuple[int, Item]], helpers: int
 ) -> list[Result]:
     results, errors = dict[int, Result](), dict[int, Exception]()
+    sharing = _SHARING.get() * (helpers + 1)
 
     def drain() -> None:
+        _SHARING.set(sharing)
         with suppress(IndexError):
             while not errors:
                 place, item = pending.popleft()
@@ -90,7 +100,7 @@ def _shared_out(
     with ThreadPoolExecutor(helpers) as pool:
         try:
             helping = [pool.submit(inheriting(drain)) for _ in range(helpers)]
-            drain()
+            copy_context().run(drain)
             for helper in helping:
                 helper.result()
         finally:

@@ -210,6 +210,8 @@ class Cases:
 
     def as_varied_as(self, columns: Iterable[int]) -> "Cases":
         """Return the same rows, with just the cases that some columns tell apart."""
+        if self.is_plain:
+            return self
         each = self.cells.varies.take(self.cells.lines.take([*columns]), axis=0)
         return self.varying(np.bitwise_or.reduce(each, axis=0).take(self.index))
 
@@ -238,14 +240,19 @@ class Cases:
 
     def where(self, column: int) -> Indices | slice:
         """Return each case's place in a column's line."""
-        if self.is_plain:
-            return _run(self.index)
         varies = self.cells.varies[self.cells.lines[column]].take(self.index)
-        starts = self.cells.starts(self.index, varies)
-        is_alike = len(varies) and (varies == varies[0]).all() and (varies == self.varies).all()
-        if is_alike and isinstance(_run(self.index), slice):
-            return slice(starts[0], starts[0] + len(self))
-        return self.places(starts, varies)
+        if varies.tobytes() == self.varies.tobytes():
+            return self._own
+        return self.places(self.cells.starts(self.index, varies), varies)
+
+    @cached
+    def _own(self) -> Indices | slice:
+        """Each case's place in the line of a column that varies just as the cases do."""
+        ways = self.varies.tobytes()
+        if isinstance(run := _run(self.index), slice) and ways.count(ways[0]) == len(ways):
+            start = self.cells.offsets[ways[0]] + run.start * self.cells.counts[ways[0]]
+            return slice(start, start + len(self))
+        return self.places(self.cells.starts(self.index, self.varies), self.varies)
 
     def rows(self, columns: Iterable[int]) -> Rows:
         """Return a plain row for each case."""
@@ -261,7 +268,7 @@ class Cases:
     def put(self, column: int, drawn: tuple[Codes, Floats | None]) -> None:
         """Give each case its own cell of a column."""
         self.cells.varies[self.cells.lines[column], _run(self.index)] = self.varies
-        self.cells.write(column, self.where(column), *drawn)
+        self.cells.write(column, self._own, *drawn)
 
     def distinct(self, columns: Iterable[int]) -> tuple[Rows, Indices | None]:
         """Return a row for each case that some columns tell apart, and the line of each case."""

@@ -33,6 +33,6 @@ def quantile_levels(
     Return fresh uniforms too, which rise with the old.
     """
     levels, rest = np.empty(len(uniforms), np.int64), np.empty(len(uniforms))
-    rows = np.arange(len(uniforms)) if rows is None else rows
+    rows = np.empty(0, np.int64) if rows is None else rows
     choose(plain(odds.T), rows, plain(uniforms), levels, rest)
     return levels, rest

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from keyless._util.threads import parallel_map
+from keyless._util.threads import own_threads, parallel_map
 from keyless.core.cases import Cases
 from keyless.core.network import Network
 from keyless.core.odds import quantile_levels
@@ -220,5 +220,6 @@ def _until_enough(
 
 def _runs(index: Indices, width: int) -> list[Indices]:
     """Cut rows into even runs that fit in memory, given the figures that each row takes."""
-    count = min(-(-len(index) * width // _AT_ONCE), len(index))
-    return np.array_split(index, count) if count else []
+    count = -(-len(index) * width // _AT_ONCE)
+    count += -count % own_threads() * (count > 1)
+    return np.array_split(index, min(count, len(index))) if count else []

@@ -132,8 +132,11 @@ class Evidence:
         return bits, variety
 
     def take(self, index: Indices) -> "Evidence":
+        """Keep the rows at some places."""
         restrictions = {c: r._replace(kinds=r.kinds[index]) for c, r in self.restrictions.items()}
-        drawn, weighed = ({c: f[index] for c, f in by.items()} for by in (self.drawn, self.weighed))
+        drawn, weighed = (
+            {c: f.take(index) for c, f in by.items()} for by in (self.drawn, self.weighed)
+        )
         return Evidence(self.rows.take(index), restrictions, drawn, weighed)
 
 

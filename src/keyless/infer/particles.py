@@ -11,7 +11,7 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
-from keyless._util.threads import cached, parallel_map, thread_count
+from keyless._util.threads import cached, own_threads, parallel_map
 from keyless.core.cases import Cases, Cells, by_case
 from keyless.core.network import Network
 from keyless.core.odds import quantile_levels
@@ -61,7 +61,8 @@ class Particles:
         count = len(evidence.rows)
         width = max((len(parts) for _, parts in self.branches.values()), default=1)
         self.weights, self.logs = np.ones((count, width, design.draws)), np.zeros(count)
-        self._by_draw, self._by_branch = BY_DRAW * (design.draws > 1), BY_BRANCH * (width > 1)
+        self._by_draw = BY_DRAW if design.draws > 1 else 0
+        self._by_branch = BY_BRANCH if width > 1 else 0
         self.means: Floats | None = None
         if len(self.branches) == 1 and next(iter(self.branches.values()))[0].numbers:
             self.means = np.empty(self.weights.shape)
@@ -150,7 +151,7 @@ class Particles:
 
     def _in_threads(self, work: Callable[[Cases], None]) -> None:
         """Share out the rows, none of which bears on another."""
-        size = max(-(-len(self) // thread_count()), _WORTH_A_THREAD)
+        size = max(-(-len(self) // own_threads()), _WORTH_A_THREAD)
         parallel_map(work, self._everyone.blocks(size))
 
     def _hold(self, columns: Iterable[int]) -> None:

@@ -162,37 +162,45 @@ def share_of(odds: Any, levels: Any, counts: Any, out: Any) -> None:
 def choose(odds: Any, cases: Any, uniforms: Any, levels: Any, rest: Any) -> None:
     """Find the level at a quantile of each of some cases, and how far through it that lies.
 
-    It is quick if the cases ascend.
+    It is quick if the cases ascend. If none is given, each draw has its own.
     """
-    count = len(odds)
-    below, lows = np.empty((count + 1, _BATCH)), np.empty(_BATCH, np.uint32)
-    points, start, end = np.empty(_BATCH), 0, 0
-    while start < len(cases):
+    count, is_own, start = len(odds), len(cases) == 0, 0
+    below, points = np.empty((count + 1, _BATCH)), np.empty(_BATCH)
+    own, lows = np.empty(_BATCH, np.uint32), np.empty(_BATCH, np.uint64)
+    while start < len(uniforms):
         # The next draws, as far as their cases lie within one batch.
-        first, width = cases[start], 0
-        while end < min(start + _BATCH, len(cases)) and 0 <= cases[end] - first < _BATCH:
-            width, end = max(width, cases[end] - first + 1), end + 1
+        first = start if is_own else cases[start]
+        most = min(_BATCH, len(uniforms) - start)
+        draws = width = most if is_own else 0
+        for j in range(draws):
+            own[j] = j
+        for j in range(draws, most):
+            case = cases[uint64(start + j)] - first
+            if case < 0 or case >= _BATCH:
+                break
+            own[j], width, draws = case, max(width, case + 1), j + 1
         for j in range(width):
             below[0, j] = 0.0
         for level in range(count):
             for j in range(width):
                 below[level + 1, j] = below[level, j] + odds[level, uint64(first + j)]
-        for j in range(end - start):
-            whole = below[count, uint64(cases[uint64(start + j)] - first)]
-            points[j], lows[j] = min(uniforms[uint64(start + j)], 1 - 1e-15) * whole, 0
-        span = count
+        for j in range(draws):
+            points[j] = min(uniforms[uint64(start + j)], 1 - 1e-15) * below[count, own[j]]
+            lows[j] = 0
+        for level in range(1, count if is_own else 0):
+            for j in range(draws):
+                lows[j] += uint64(below[level, j] <= points[j])
+        span = 0 if is_own else count
         while span > 1:
             half = uint64(span >> 1)
-            for j in range(end - start):
-                reached = below[lows[j] + half, uint64(cases[uint64(start + j)] - first)]
-                lows[j] += half * uint64(reached <= points[j])
+            for j in range(draws):
+                lows[j] += half * uint64(below[lows[j] + half, own[j]] <= points[j])
             span -= span >> 1
-        for j in range(end - start):
-            draw, low = uint64(start + j), uint64(lows[j])
-            own, before = odds[low, uint64(cases[draw])], below[low, uint64(cases[draw] - first)]
-            levels[draw] = low if own > 0 else uint64(0)
-            rest[draw] = min((points[j] - before) / own, 1.0) if own > 0 else 0.5
-        start = end
+        for j in range(draws):
+            draw, share = uint64(start + j), odds[lows[j], uint64(first) + own[j]]
+            levels[draw] = lows[j] if share > 0 else uint64(0)
+            rest[draw] = min((points[j] - below[lows[j], own[j]]) / share, 1.0) if share else 0.5
+        start += draws
 
 
 @kernel

@@ -150,11 +150,14 @@ def _look_ahead(
 @inner
 def _stratified(stream: int, column: int, particle: int, bits: int) -> float:
     """Return a uniform number; those of 2**bits particles fall one into each equal stratum."""
+    inside: float = _hash(~stream, column) / 2**53
+    if not bits:
+        return inside
     salt, mask, half = _hash(stream, column), (1 << bits) - 1, (bits + 1) >> 1
     stratum = (particle * (salt | 1) + (salt >> 17)) & mask
     stratum = ((stratum ^ (stratum >> half)) * (salt >> 9 | 1) + (salt >> 35)) & mask
     stratum = ((stratum ^ (stratum >> half)) * (salt >> 27 | 1)) & mask
-    uniform: float = ((stratum ^ (stratum >> half)) + _hash(~stream, column) / 2**53) / (mask + 1)
+    uniform: float = ((stratum ^ (stratum >> half)) + inside) * (1 / (mask + 1))
     return uniform
 
 
@@ -246,5 +249,6 @@ def propose(
 def hypercube(streams: Any, column: int, bits: int, out: Any) -> None:
     """Give 2**bits particles of each stream their uniform numbers for one column."""
     for row in range(len(streams)):
+        stream = streams[row]
         for j in range(1 << bits):
-            out[(row << bits) + j] = _stratified(streams[row], column, j, bits)
+            out[uint64((row << bits) + j)] = _stratified(stream, column, j, bits)
