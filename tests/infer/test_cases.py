@@ -48,7 +48,7 @@ def test_products_are_the_same_however_cells_vary(seed, draws, branches):
         own.put(column, (codes := random.integers(0, size, len(own), np.int16), numbers))
         assert (own.rows([column])[column] == codes).all()
     some = np.flatnonzero(random.random(count) < (0.7 if seed else 1))
-    cases = Cases(cells, some, None).as_varied_as(columns)
+    cases = Cases(cells, some, np.zeros(len(some), np.uint8)).as_varied_as(columns)
     rows = cases.rows(range(len(SIZES)))
     expected = np.hstack([plainly(product, rows) for product in products])
     np.testing.assert_allclose(cases.evaluate(factors).T, expected, rtol=1e-12)
