@@ -86,6 +86,11 @@ def _apply(matrix: Floats, blocks: Indices, side: int, values: Floats, out: Floa
                 store(out, (first + line) * width + level, sums)
 
 
+@kernel
+def apply(matrix: Floats, blocks: Indices, side: int, values: Floats, out: Floats) -> None:
+    _apply(matrix, blocks, side, values, out)
+
+
 @inner
 def _dot(vectors: Floats, first: int, second: int) -> float:
     sums, size = every(0.0), vectors.shape[1]

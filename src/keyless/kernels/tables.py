@@ -1,6 +1,7 @@
-"""Terms with an effect for every cell: the moments of the cells, and the evidence in them.
+"""Terms with an effect for every cell: the cells' moments, their evidence, and Newton steps.
 
 A line of `moments` has a cell's slopes in its first half and their variances in the second.
+`free` is the share of a cell's slopes that are free.
 """
 
 from math import log
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keyless.kernels.jit import kernel
-from keyless.kernels.lanes import LANES, add, load, minus, times
+from keyless.kernels.lanes import LANES, add, every, load, minus, plus, times, total
 
 Floats = NDArray[np.float64]
 
@@ -34,6 +35,24 @@ def add_moments(
 
 
 @kernel
+def refit_moments(
+    cells: NDArray[np.uint32], odds: Floats, base: Floats, mass: Floats, moments: Floats
+) -> None:
+    """Take from one table's slopes, and add to its variances, the fit that its odds would give."""
+    width = base.shape[1]
+    for row in range(len(mass)):
+        sums, start = every(0.0), cells[row, 0] * width
+        for level in range(0, width, LANES):
+            sums = plus(sums, times(load(base, row * width + level), load(odds, start + level)))
+        scale = (1 - 1e-15) / max(total(sums), 1e-300)
+        for level in range(0, width, LANES):
+            shares = times(times(load(base, row * width + level), load(odds, start + level)), scale)
+            lacking = times(shares, -mass[row])
+            add(moments, 2 * start + level, lacking)
+            add(moments, 2 * start + width + level, times(lacking, minus(shares, 1.0)))
+
+
+@kernel
 def weigh(
     moments: Floats,
     starts: NDArray[np.int64],
@@ -44,8 +63,7 @@ def weigh(
 ) -> None:
     """Find each table's log Bayes factor, and the prior variance that its usual effects share.
 
-    An effect is unusual if, under a variance of 1, it stands out among so many alone. `free` is
-    the share of a cell's slopes that are free.
+    An effect is unusual if, under a variance of 1, it stands out among so many alone.
     """
     levels, half = is_usual.shape[1], moments.shape[1] // 2
     for table in range(len(evidence)):
@@ -74,3 +92,53 @@ def weigh(
                     if determinant > 1e200:
                         twice, determinant = twice - log(determinant), 1.0
         evidence[table], priors[table] = (twice - log(determinant)) / 2 * free, prior
+
+
+@kernel
+def tuned_variance(
+    moments: Floats, free: float, logits: Floats, least: Floats, prior: float
+) -> float:
+    """Take a step of MacKay's fixed point, among the effects whose `least` allows that prior."""
+    half, squares, freedom = moments.shape[1] // 2, 0.0, 0.0
+    for cell in range(len(logits)):
+        for level in range(logits.shape[1]):
+            if least[cell, level] <= prior:
+                variance = moments[cell, np.uint64(half + level)]
+                inverse = 1 / (variance + free / prior)
+                mean = (moments[cell, level] + variance * logits[cell, level]) * free * inverse
+                squares, freedom = squares + mean * mean, freedom + variance * inverse
+    return squares / (free * freedom + 1e-12)
+
+
+@kernel
+def newton_step(
+    moments: Floats, free: float, seen: Floats, logits: Floats, priors: Floats, out: Floats
+) -> tuple[float, float]:
+    """Find a step for one table's effects. Return its gain, and their effective number.
+
+    With several levels, a cell's Hessian is taken as diagonal less rank one, with the cell's own
+    variances, and no effect moves by more than 2.
+    """
+    levels, half, gain, freedom = logits.shape[1], moments.shape[1] // 2, 0.0, 0.0
+    weights = np.zeros(levels)
+    for cell in range(len(logits)):
+        held, moved, spread, longest = 1e-300, 0.0, 1e-300, 2.0
+        for level in range(levels):
+            weights[level] = max(seen[cell, level] - moments[cell, level], 0.0) * (levels > 1)
+            held += weights[level]
+        for level in range(levels):
+            variance, prior = moments[cell, np.uint64(half + level)], priors[cell, level]
+            diagonal = variance / max(1 - weights[level] / held, 1e-9)
+            inverse = 1 / (diagonal * prior + 1)
+            out[cell, level] = (moments[cell, level] * prior - logits[cell, level]) * inverse
+            weights[level] = diagonal * prior * inverse
+            moved += diagonal * out[cell, level]
+            spread += diagonal * inverse
+            freedom += variance * prior / (variance * prior + free)
+        for level in range(levels * (levels > 1)):
+            out[cell, level] += weights[level] * moved / spread
+            longest = max(longest, abs(out[cell, level]))
+        for level in range(levels):
+            out[cell, level] *= 2 / longest
+            gain += out[cell, level] ** 2 * moments[cell, np.uint64(half + level)]
+    return gain / 2, freedom * free

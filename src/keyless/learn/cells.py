@@ -58,16 +58,16 @@ def bundled(groups: Iterable[Group], sizes: Sequence[int], most_cells: int) -> d
     """
 
     def cells(columns: Iterable[int]) -> int:
-        return prod([sizes[column] for column in columns])
+        return prod(map(sizes.__getitem__, columns))
 
     waiting = sorted(groups, key=lambda group: (-cells(group), group))
     homes: dict[Group, Group] = {}
     while waiting:
         bundle = set(waiting[0])
-        for group in waiting:
-            if cells(bundle.union(group)) <= most_cells:
-                bundle.update(group)
-        homes |= {group: tuple(sorted(bundle)) for group in waiting if bundle.issuperset(group)}
+        for group in waiting if cells(bundle) <= most_cells else ():
+            if cells(wider := bundle.union(group)) <= most_cells:
+                bundle = wider
+        homes |= dict.fromkeys(filter(bundle.issuperset, waiting), tuple(sorted(bundle)))
         waiting = [group for group in waiting if group not in homes]
     return homes
 

@@ -19,7 +19,8 @@ from keyless.learn.conditionals.residuals import FEWEST_ROWS
 from keyless.learn.conditionals.scores import Scores
 
 # In units of the regression's own residual.
-_WIDTHS = np.array([0.01, 0.04, 0.12])
+_WIDTHS = np.array([0.01, 0.04, 0.12])[:, None]
+_PARTS = 2 * len(_WIDTHS) + 2
 _ROUNDS = 20
 _MOST_KEPT = 3
 _ROWS = 2000
@@ -78,24 +79,25 @@ def assigned(
     if not candidates:
         return np.zeros(len(mass), np.int64)
     spread = np.sqrt(mass @ residuals**2 / mass.sum()) + 1e-9
-    kept, parts = _normal(residuals, spread)[:, None] + 1e-4, np.zeros(1, np.int64)
+    kept, parts = _normal(residuals, spread)[None] + 1e-4, np.zeros(1, np.int64)
     # Schwarz's penalty, for the shares that one more value brings.
     penalty = (len(_WIDTHS) + 0.5) * np.log(mass.sum())
     options = {place: _densities(near, spread) for place, near in enumerate(candidates)}
     for _ in range(_MOST_KEPT):
-        fit = kept.sum(axis=1, keepdims=True)
-        trials = {k: _mixed(np.hstack([fit, option]), mass) for k, option in options.items()}
-        gains = {k: round(mass @ np.log(t.sum(axis=1) / fit[:, 0]), 6) for k, t in trials.items()}
+        fit = kept.sum(axis=0)
+        shares = dict(zip(options, _shares(fit, [*options.values()], mass), strict=True))
+        ratios = ((k, own[0] + own[1:] @ options[k] / fit) for k, own in shares.items())
+        gains = {k: round(mass @ np.log(ratio), 6) for k, ratio in ratios}
         options = {place: options[place] for place, gain in gains.items() if gain > penalty}
         if not options:
             break
         best = max(options, key=gains.__getitem__)
-        found = trials[best]
-        near = found[:, 1:-1].sum(axis=1)
-        kept = np.column_stack([kept * found[:, :1] / fit, near, found[:, -1]])
+        own, found = shares[best], options.pop(best)
+        kept = np.vstack([kept * own[0], own[1:-1] @ found[:-1], own[-1] * found[-1]])
         parts = np.append(parts, [2 * best + 1, 2 * best + 2])
-        del options[best]
-    return without_rare(parts[quantile_levels(kept, uniforms)[0]])
+        if not options:
+            break
+    return without_rare(parts[quantile_levels(kept.T, uniforms)[0]])
 
 
 def without_rare(parts: Indices) -> Indices:
@@ -104,10 +106,10 @@ def without_rare(parts: Indices) -> Indices:
 
 
 def _densities(near: Nearness, spread: float) -> Floats:
-    """Return (rows, parts) for the halves below and above a value, and then for its atom."""
-    gaps = np.nan_to_num(near.gaps, nan=1e9)[:, None]
+    """Return (parts, rows) for the halves below and above a value, and then for its atom."""
+    gaps = np.where(np.isnan(near.gaps), 1e9, near.gaps)
     halves = 2 * _normal(gaps, spread * _WIDTHS)
-    return np.column_stack([halves * (gaps < 0), halves * (gaps >= 0), near.ties])
+    return np.vstack([halves * (gaps < 0), halves * (gaps >= 0), near.ties])
 
 
 def _normal(values: Floats, spread: Floats | float) -> Floats:
@@ -115,11 +117,13 @@ def _normal(values: Floats, spread: Floats | float) -> Floats:
     return np.asarray(np.exp(-squares / 2) / (spread * np.sqrt(2 * np.pi)))
 
 
-def _mixed(densities: Floats, mass: Floats) -> Floats:
-    """Return the densities times the shares of the likeliest mixture."""
-    shares = np.append(densities.shape[1], np.ones(densities.shape[1] - 1))
+def _shares(fit: Floats, options: Sequence[Floats], mass: Floats) -> Floats:
+    """Return, for each option, the likeliest shares of the fit so far and of its own parts."""
     kept, factors = systematic_sample(mass, _ROWS)
-    some, weights = densities[kept], mass[kept] * factors / mass.sum()
+    weights, some = mass[kept] * factors / mass.sum(), np.empty((len(options), _PARTS, len(kept)))
+    some[:, 0], some[:, 1:] = fit[kept], [option.take(kept, axis=1) for option in options]
+    shares = np.ones((len(options), 1, _PARTS))
+    shares[..., 0] = _PARTS
     for _ in range(_ROUNDS):
-        shares = shares * ((weights / (some @ shares + 1e-300)) @ some) + 1e-12
-    return np.asarray(densities * shares)
+        shares = shares * ((weights / (shares @ some + 1e-300)) @ some.swapaxes(1, 2)) + 1e-12
+    return shares[:, 0]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keyless.core.rows import Floats, Rows
-from keyless.kernels.tables import weigh
+from keyless.kernels.tables import newton_step, tuned_variance, weigh
 from keyless.learn.cells import Cells, Group
 from keyless.learn.conditionals.prior import LOOSENING, NEGLIGIBLE
 from keyless.learn.conditionals.responses import Response
@@ -58,10 +58,9 @@ def cellwise_terms(
 
 def weighed(cells: Cells, response: Response) -> tuple[Floats, Floats, NDArray[np.bool_]]:
     """Return each table's log Bayes factor and prior variance, and mark effects that share it."""
-    sums, outputs, free = response.moments(cells)
     evidence, priors = np.empty((2, len(cells.groups)))
-    is_usual = np.empty((len(sums), outputs), bool)
-    weigh(sums, cells.starts, free, evidence, priors, is_usual)
+    is_usual = np.empty((cells.starts[-1], response.outputs), bool)
+    weigh(response.moments(cells), cells.starts, response.free, evidence, priors, is_usual)
     return evidence, priors, is_usual
 
 
@@ -72,23 +71,19 @@ def _fit(
 
     No effect's own variance falls below its `least`.
     """
-    logits, response, intercept = np.zeros(least.shape), start, np.zeros((1, least.shape[1]))
-    for _ in range(_MOST_STEPS):
-        moments = response.moments(table)
-        slopes, variances, free = moments.slopes, moments.variances, moments.free
+    (logits, step), intercept = np.zeros((2, *least.shape)), np.zeros(start.outputs)
+    moments, seen, free, freedom = start.moments(table), start.seen_in(table), start.free, 0.0
+    for turn in range(_MOST_STEPS):
         for _ in range(2):
-            determined = variances / (variances + free / prior)
-            means = (slopes + variances * logits) / (variances / free + 1 / prior)
-            squares, freedom = (np.sum(v, where=least <= prior) for v in (means**2, determined))
-            prior = float(np.clip(squares / (free * freedom + 1e-12), 1e-8, _FLAT / LOOSENING))
+            prior = tuned_variance(moments, free, logits, least, prior)
+            prior = min(max(prior, 1e-8), _FLAT / LOOSENING)
         priors = np.maximum(_FLAT if is_unshrunk else LOOSENING * prior, LOOSENING * least)
-        step = response.step(table, moments, logits, priors)
-        freedom = (variances / (variances + free / priors)).sum() * free
+        gain, fitted = newton_step(moments, free, seen, logits, priors, step)
         # To stop early is to shrink a little.
-        tolerance = 0 if is_unshrunk else NEGLIGIBLE * (freedom + 1)
-        if logits.any() and (step**2 * variances).sum() / 2 < tolerance:
+        if turn and not is_unshrunk and gain < NEGLIGIBLE * (fitted + 1):
             break
         logits += step
-        intercept = intercept + start.after(table, logits + intercept).nudge()
-        response = start.after(table, logits + intercept).dispersed(freedom)
-    return logits + intercept, response
+        moments, shift = start.moments_after(table, logits + intercept, freedom := fitted)
+        intercept += shift
+    logits += intercept
+    return logits, start.after(table, logits).dispersed(freedom)

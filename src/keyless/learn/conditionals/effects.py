@@ -134,8 +134,10 @@ def level_prior(shares: Floats, company: Floats | None) -> Floats:
         return np.eye(levels)
     prior = np.eye(levels) + _waves(levels) @ _waves(levels).T
     if company is not None:
-        alike = scores(company, shares, levels)
-        prior += alike @ alike.T / max(shares @ (alike**2).sum(axis=1), 1)
+        centred = company - shares @ company
+        alike = centred @ centred.T
+        if (spread := shares @ alike.diagonal()) > 1e-14:
+            prior += alike / spread
     return np.asarray(prior / 3)
 
 

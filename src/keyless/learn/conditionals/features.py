@@ -7,7 +7,8 @@ import numpy as np
 
 from keyless._util.threads import cached
 from keyless.core.rows import Floats, Indices, Rows
-from keyless.kernels.lanes import LANES, in_lanes
+from keyless.kernels.lanes import LANES, in_lanes, padded
+from keyless.kernels.logits import apply
 from keyless.kernels.stepwise import sum_features
 from keyless.learn.cells import BLOCK_ROWS, Cells, Group, bundled
 from keyless.learn.conditionals.effects import Effects
@@ -31,19 +32,24 @@ class Bases:
     """
 
     def __init__(self, parts: Sequence[Floats]) -> None:
-        self.values = np.concatenate([*parts, np.zeros(LANES)], axis=None)
-        sizes = np.array([(0, 0, 0), *[(*part.shape, part.size) for part in parts]])
-        self.parts, self.blocks = parts, sizes.cumsum(axis=0)
+        self.values = np.concatenate([*[part.ravel() for part in parts], np.zeros(LANES)])
+        ends = [0, 0, 0]
+        for part in parts:
+            ends += ends[-3] + len(part), ends[-2] + part.shape[1], ends[-1] + part.size
+        self.parts, self.blocks = parts, np.array(ends).reshape(-1, 3)
 
     def project(self, totals: Floats) -> Floats:
         """Turn sums by cell into sums by feature."""
-        starts = zip(self.parts, self.blocks[:, 0].tolist(), strict=False)
-        return np.concatenate([part.T @ totals[at : at + len(part)] for part, at in starts])
+        return self._times(totals, 1)
 
-    def expand(self, coefficients: Floats) -> list[Floats]:
-        """Return each term's effects by cell."""
-        starts = zip(self.parts, self.blocks[:, 1].tolist(), strict=False)
-        return [part @ coefficients[at : at + part.shape[1]] for part, at in starts]
+    def expand(self, coefficients: Floats) -> Floats:
+        """Turn coefficients into effects by cell."""
+        return self._times(coefficients, 0)
+
+    def _times(self, values: Floats, side: int) -> Floats:
+        out = np.empty((self.blocks[-1, side], in_lanes(values.shape[1])))
+        apply(self.values, self.blocks, side, padded(values).ravel(), out.ravel())
+        return out[:, : values.shape[1]]
 
 
 class DesignMatrix:

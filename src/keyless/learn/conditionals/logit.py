@@ -36,7 +36,7 @@ class Logit:
     @property
     def logits(self) -> list[tuple[Group, Floats]]:
         """All its effects, as (cells, outputs) for a few groups of columns."""
-        parts = self.features.bases.expand(self.coefficients)
+        parts = self.features.cells.split(self.features.bases.expand(self.coefficients))
         return list(zip(self.features.cells.groups, parts, strict=True))
 
 
@@ -60,7 +60,7 @@ def fit_logit(
         coefficients[0] = start.coefficients[0]
         for group in start.features.places:
             coefficients[1:][design.places[group]] = start.of(group)
-        response = base.after(design.cells, np.concatenate(design.bases.expand(coefficients)))
+        response = base.after(design.cells, design.bases.expand(coefficients))
     freedom = start.freedom if start else 0.0
     response = response.dispersed(freedom)
     for steps in rounds:

@@ -33,16 +33,15 @@ def fit_mixture(learner: TermLearner, numbers: Numbers, bounded: Bounded) -> Reg
     values = rows.values[child]
     stretch = numbers.stretch(values)
     score, width = scores.spread(stretch, random.random(len(rows)))
-    location = learner.gaussian(score)
+    location, residual = _located(learner, score)
 
     parents = sorted(location.columns.intersection(rows.values) - learner.settings.binned)
     rates = ((c, rate) for c in parents for rate in common_rates(values, rows.values[c]))
     forms = [*bounded.ends(), *(LinearForm({column: rate}) for column, rate in rates)]
     nearness = [Nearness.of(scores, form, rows, values, score, width) for form in forms]
-    residual = score - np.log(evaluate(location, rows)[:, 0])
     parts = assigned(residual, nearness, rows.mass, random.random(len(rows)))
 
-    mixture = _Mixture(learner, bounded, scores, score, location, forms, nearness)
+    mixture = _Mixture(learner, bounded, scores, score, location, residual, forms, nearness)
     found, owners = mixture.fitted(parts)
     if found.anchors:
         # A step of stochastic EM, now that each row has odds and a scale of its own.
@@ -51,15 +50,22 @@ def fit_mixture(learner: TermLearner, numbers: Numbers, bounded: Bounded) -> Reg
     return found if found.columns else None
 
 
+def _located(learner: TermLearner, score: Floats) -> tuple[Product, Floats]:
+    """Return the regression of a score, and its residuals."""
+    location = learner.gaussian(score)
+    return location, score - np.log(evaluate(location, learner.rows)[:, 0])
+
+
 @dataclass(frozen=True, eq=False)
 class _Mixture:
-    """Fits the parts to which rows were `assigned`. `location` is that of all the rows."""
+    """Fits the parts to which rows were `assigned`. `location` and `residual` are those of all."""
 
     learner: TermLearner
     bounded: Bounded
     scores: Scores
     score: Floats
     location: Product
+    residual: Floats
     forms: Sequence[LinearForm]
     nearness: Sequence[Nearness]
 
@@ -105,8 +111,8 @@ class _Mixture:
         """Fit location, scale and residuals to some rows, and return their classes too."""
         learner, score = self.learner.on(own), self.score[own]
         rows = learner.rows
-        location = self.location if learner is self.learner else learner.gaussian(score)
-        residual = score - np.log(evaluate(location, rows)[:, 0])
+        is_all = learner is self.learner
+        location, residual = (self.location, self.residual) if is_all else _located(learner, score)
         sizes = np.abs(residual) / (np.average(np.abs(residual), weights=rows.mass) + 1e-12)
         scale = learner.gaussian(np.minimum(sizes, _LARGEST_RESIDUAL) - 1, is_link=False)
         shape = residuals_of(residual / evaluate(scale, rows)[:, 0], rows.mass)

@@ -40,7 +40,7 @@ def _fitted(learner: TermLearner) -> Conditional:
     bounded = Bounded(learner)
     node = replace(uniform(sizes[child]), bounded_by=bounded.by)
     equation = bounded.equation()
-    is_in_bin = np.isin(rows[child], np.flatnonzero(np.not_equal(*numbers.extents)))
+    is_in_bin = np.append(np.not_equal(*numbers.extents), False).take(rows[child], mode="clip")
     placed: Regression | None
     if equation:
         placed = _equal_to(equation, numbers)

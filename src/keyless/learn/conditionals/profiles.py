@@ -118,9 +118,10 @@ def profile(
 def scores(responses: Floats, shares: Floats, most: int) -> Floats:
     """Return the leading ways in which a column's levels differ, the first with variance 1."""
     centred = responses - shares @ responses
-    if centred.shape[1] > len(centred):
-        centred = np.asarray(np.linalg.qr(centred.T, mode="r")).T
-    values, vectors = np.linalg.eigh((centred.T * shares) @ centred)
+    scaled = centred * np.sqrt(shares)[:, None]
+    is_wide = scaled.shape[1] > len(scaled)
+    values, vectors = np.linalg.eigh(scaled @ scaled.T if is_wide else scaled.T @ scaled)
     leading = np.flatnonzero(values > 1e-8 * values[-1] + 1e-14)[::-1][:most]
-    found: Floats = centred @ vectors[:, leading] / np.sqrt(max(values[-1], 1e-14))
-    return found
+    axes = vectors[:, leading]
+    axes = scaled.T @ axes / np.sqrt(values[leading]) if is_wide else axes
+    return np.asarray(centred @ axes / np.sqrt(max(values[-1], 1e-14)))

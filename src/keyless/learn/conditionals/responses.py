@@ -1,7 +1,12 @@
-"""The two likelihoods that terms are fitted to. Each holds its rows' fit so far."""
+"""The two likelihoods that terms are fitted to. Each holds its rows' fit so far.
 
+The moments of cells are as `kernels.tables` takes them.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from functools import lru_cache
+from typing import Self
 
 import numpy as np
 
@@ -9,30 +14,11 @@ from keyless._util.threads import cached
 from keyless.core.ipf import level_factors
 from keyless.core.numbers import FEWEST
 from keyless.core.rows import Floats, no_evidence
-from keyless.kernels.lanes import padded
+from keyless.kernels.lanes import LANES, padded
 from keyless.kernels.odds import gather
-from keyless.kernels.tables import add_moments
+from keyless.kernels.tables import add_moments, refit_moments
 from keyless.learn.cells import Cells, odds_of
 from keyless.learn.conditionals.table import UNSEEN
-
-
-class Moments(NamedTuple):
-    """Each cell's slopes and their variances, and the share of them that is free.
-
-    `sums` has the slopes at the start of a line, and the variances from its middle.
-    """
-
-    sums: Floats
-    outputs: int
-    free: float
-
-    @property
-    def slopes(self) -> Floats:
-        return self.sums[:, : self.outputs]
-
-    @property
-    def variances(self) -> Floats:
-        return self.sums[:, self.sums.shape[1] // 2 :][:, : self.outputs]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +43,9 @@ class Multinomial:
         return cls(levels, mass, padded(seen), fitted, totals)
 
     @property
-    def counts(self) -> Floats:
-        """The (rows, levels) mass that is fitted."""
-        return self.fitted[:, : self.outputs]
+    def free(self) -> float:
+        """The share of a row's slopes that are free."""
+        return 1 - 1 / self.outputs
 
     def refitted(self, fitted: Floats) -> Self:
         known = self.outputs, self.mass, self.seen
@@ -71,12 +57,7 @@ class Multinomial:
 
     def intercept(self, tolerance: float = 1e-5) -> Floats:
         """Return the further intercept that would give each level its own total."""
-        return np.log(level_factors(self.counts, self.totals, tolerance))[None]
-
-    def nudge(self) -> Floats:
-        """Return the first step towards that intercept."""
-        held = self._held
-        return np.log(np.divide(self.totals, held, np.ones(len(held)), where=held > 1e-200))[None]
+        return np.log(level_factors(self.fitted[:, : self.outputs], self.totals, tolerance))[None]
 
     def centred(self, tolerance: float = 1e-5) -> tuple[Self, Floats]:
         """Add that intercept, and return it too."""
@@ -118,25 +99,24 @@ class Multinomial:
         mixed.flat[:: levels + 1] += self._held / size + shares / 50
         return mixed
 
-    def moments(self, cells: Cells) -> Moments:
+    def moments(self, cells: Cells) -> Floats:
         sums = np.zeros((cells.starts[-1], 2 * self.seen.shape[1]))
         add_moments(cells.codes, self.seen, self.fitted, self.mass, sums)
-        return Moments(sums, self.outputs, 1 - 1 / self.outputs)
+        return sums
 
-    def step(self, cells: Cells, moments: Moments, logits: Floats, prior: Floats) -> Floats:
-        """Return a Newton step for one table's effects."""
-        slopes, variances = moments.slopes, moments.variances
-        reached = np.maximum(self.seen_in(cells)[:, : self.outputs] - slopes, 0)
-        shares = reached / (reached.sum(axis=1, keepdims=True) + 1e-300)
-        # The Hessian is taken as diagonal less rank one, with the cell's own variances.
-        diagonal = variances / np.maximum(1 - shares, 1e-9)
-        precision = diagonal + 1 / prior
-        step = (slopes - logits / prior) / precision
-        weights = diagonal / (diagonal.sum(axis=1, keepdims=True) + 1e-300) / precision
-        common = (diagonal * step).sum(axis=1) / ((weights / prior).sum(axis=1) + 1e-300)
-        step += weights * common[:, None]
-        step /= np.maximum(np.abs(step).max(axis=1, keepdims=True) / 2, 1)
-        return np.asarray(step)
+    def moments_after(self, table: Cells, logits: Floats, freedom: float) -> tuple[Floats, Floats]:
+        """Return a table's moments with its effects and a step of the intercept, and that step."""
+
+        def moments(effects: Floats) -> Floats:
+            sums = np.zeros((len(effects), 2 * self.seen.shape[1]))
+            refit_moments(table.codes, padded(odds_of(effects)), self.fitted, self.mass, sums)
+            return sums
+
+        held = -moments(logits)[:, : self.outputs].sum(axis=0)
+        shift = np.log(np.divide(self.totals, held, np.ones(len(held)), where=held > 1e-200))
+        sums = moments(logits + shift)
+        sums[:, : self.seen.shape[1]] += self.seen_in(table)
+        return sums, shift
 
     def effects_for(self, slopes: Floats) -> Floats:
         """Return the effects that some mean slopes call for in an average row."""
@@ -153,7 +133,7 @@ class Gaussian:
     counts: Floats
     fitted: Floats
     variance: float = 1.0
-    outputs = 1
+    outputs, free = 1, 1.0
 
     def refitted(self, fitted: Floats) -> Self:
         return type(self)(self.mass, self.seen, self.counts, fitted, self.variance)
@@ -164,9 +144,7 @@ class Gaussian:
         return self.refitted(fitted)
 
     def intercept(self) -> Floats:
-        return np.asarray(self.mass @ (self.seen - self.fitted) / self.mass.sum())[None]
-
-    nudge = intercept
+        return np.asarray(self.mass @ self._residuals / self.mass.sum()).reshape(1, 1)
 
     def centred(self, tolerance: float = 0) -> tuple[Self, Floats]:
         shift = self.intercept()
@@ -174,8 +152,18 @@ class Gaussian:
 
     def dispersed(self, freedom: float) -> Self:
         """Estimate the residual variance anew, given the fit's effective parameters."""
-        squares = float(self.mass @ (self.seen - self.fitted)[:, 0] ** 2)
-        return replace(self, variance=squares / max(self.mass.sum() - freedom, 1) + 1e-6)
+        return replace(self, variance=self._variance(self._squares, freedom))
+
+    def _variance(self, squares: float, freedom: float) -> float:
+        return squares / max(float(self.mass.sum()) - freedom, 1) + 1e-6
+
+    @cached
+    def _residuals(self) -> Floats:
+        return (self.seen - self.fitted)[:, 0]
+
+    @cached
+    def _squares(self) -> float:
+        return float(self.mass @ self._residuals**2)
 
     def as_noisy_as(self, other: "Response") -> Self:
         return replace(self, variance=1 / float(other.curvature[0, 0]))
@@ -185,27 +173,46 @@ class Gaussian:
         return self.mass / self.variance
 
     def slopes(self) -> Floats:
-        return (self.seen - self.fitted) * self.weights[:, None]
+        return (self._residuals * self.weights)[:, None]
 
     def seen_in(self, cells: Cells) -> Floats:
-        return padded(cells.total(self.seen))
+        """The kernels that take these sums need none for a Gaussian."""
+        return np.zeros((cells.starts[-1], LANES))
 
     @property
     def curvature(self) -> Floats:
         return np.array([[1 / self.variance]])
 
-    def moments(self, cells: Cells) -> Moments:
-        values = np.zeros((len(self.mass), 4))
-        values[:, :1], values[:, 1], values[:, 2] = self.slopes(), self.counts, self.weights
-        sums = cells.total(values)
-        sums[sums[:, 1] < FEWEST - 5e-7] = 0
-        return Moments(sums, 1, 1.0)
+    @cached
+    def _sums_in(self) -> Callable[[Cells], Floats]:
+        """Sums the residuals, the observations and the mass in each cell."""
+        values = np.zeros((len(self.mass), LANES))
+        values[:, 0], values[:, 1], values[:, 2] = (
+            self.mass * self._residuals,
+            self.counts,
+            self.mass,
+        )
+        return lru_cache(1)(lambda cells: cells.total(values))
 
-    def step(self, cells: Cells, moments: Moments, logits: Floats, prior: Floats) -> Floats:
-        return (moments.slopes - logits / prior) / (moments.variances + 1 / prior)
+    def moments(self, cells: Cells) -> Floats:
+        return _informative(self._sums_in(cells), self.variance)
+
+    def moments_after(self, table: Cells, logits: Floats, freedom: float) -> tuple[Floats, Floats]:
+        sums = self._sums_in(table).copy()
+        residuals, mass = sums[:, 0], sums[:, 2]
+        shift = (residuals.sum() - mass @ logits) / mass.sum()
+        means = logits[:, 0] + shift
+        squares = self._squares - float((2 * residuals - mass * means) @ means)
+        residuals -= mass * means
+        return _informative(sums, self._variance(squares, freedom)), shift
 
     def effects_for(self, slopes: Floats) -> Floats:
         return slopes * self.variance
+
+
+def _informative(sums: Floats, variance: float) -> Floats:
+    """Return the moments of a Gaussian's cells. One of too few observations tells nothing."""
+    return sums * ((sums[:, 1:2] > FEWEST - 5e-7) / variance)
 
 
 Response = Multinomial | Gaussian

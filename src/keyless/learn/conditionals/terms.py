@@ -204,10 +204,10 @@ def _merged(design: Design, may_merge: bool, most: int) -> tuple[Design, Indices
     Also return each row's new place, which is past the end if it is dropped, and its factor.
     """
     first = pattern = np.arange(len(design.rows))
-    if may_merge:
-        grids = (design.splines[c].grid for c in design.columns if c in design.splines)
-        found = grouped(design.rows, [*design.columns, *grids])
-        first, pattern = found if 2 * len(found[0]) < len(first) else (first, pattern)
+    grids = (design.splines[c].grid for c in design.columns if c in design.splines)
+    own = design.rows.select([*design.columns, *grids])
+    if may_merge and 2 * _count_distinct(own) < len(own):
+        first, pattern = grouped(own, own.columns)
     if len(first) == len(pattern) <= most and design.mass.all():
         return design, pattern, np.ones(len(pattern))
     mass: Floats = np.bincount(pattern, design.mass).astype(float)
@@ -220,3 +220,10 @@ def _merged(design: Design, may_merge: bool, most: int) -> tuple[Design, Indices
     rows = design.rows.take(first[kept])
     design = replace(design, rows=rows, mass=mass[kept] * factors, counts=counts)
     return design, place[pattern], np.append(factors, 0)[place[pattern]]
+
+
+def _count_distinct(rows: Rows) -> int:
+    """Count rows by a cheap hash, which takes a fraction of the time that grouping them does."""
+    factors = np.cumprod(np.full(len(rows.columns), 0x9E3779B97F4A7C15, np.uint64))
+    keys = np.sort(np.einsum("c,cr->r", factors, rows.codes.view(np.uint16)))
+    return 1 + int(np.count_nonzero(keys[1:] != keys[:-1]))
