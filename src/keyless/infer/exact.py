@@ -94,11 +94,11 @@ def _attempt(
 ) -> Attempt:
     """Plan each row, and unless told not to, run its plan."""
     outcomes, kept = np.zeros(codes.shape[1], np.int8), np.empty(codes.shape, np.bool_)
-    nodes, factors, axes, linked, arena = workspace = pack.workspace()
+    nodes, factors, axes, graph, arena = workspace = pack.workspace()
     arena, wanted = arena if runs else arena[:0], np.array(wanted, np.int64)
     while True:
         room = eliminate(
-            nodes, factors, axes, pack.values, linked, arena, wanted, codes, float(budget),
+            nodes, factors, axes, pack.values, graph, arena, wanted, codes, float(budget),
             streams, weights, tables, outcomes, kept,
         )  # fmt: skip
         if not (room and runs):

@@ -25,16 +25,17 @@ NODE = _record(
     # Its terms, their axes, its factor for a band, and where its bands start among the values.
     "levels first_level first_term end_term first_axis end_axis likelihood bands answer_stride "
     # The current row, and the planner's notes.
-    "code state value place mark "
-    # Lists of columns, stored by position: children first, unknown, and next to a candidate.
-    "upward placed neighbour",
+    "code state value place mark degree "
+    # Lists of columns, stored by position: children first, and unknown.
+    "upward placed",
     "score",
     "has_zeros wanted changed needed reached kept",
 )
 # The terms, then a likelihood for each node, then room for the steps of a plan.
 FACTOR = _record(
     # A step's inputs are a list linked by `next`. Each has room for the product up to itself.
-    "start first_axis end_axis next partial inputs pivot end_outer ones end",
+    # `signature` has a bit for each of its columns, modulo 64.
+    "start first_axis end_axis next partial inputs pivot end_outer ones end signature",
     "cost",
     "normalises changed",
 )
@@ -52,7 +53,7 @@ class Workspace(NamedTuple):
     nodes: Records
     factors: Records
     axes: Records
-    linked: NDArray[np.bool_]
+    graph: NDArray[np.int32]
     arena: Floats
 
 
@@ -81,7 +82,7 @@ class Packed:
             return self.idle.pop()
         except IndexError:
             records = copied(self.nodes), copied(self.factors), copied(self.axes)
-            return Workspace(*records, np.empty(len(self.nodes) ** 2, bool), np.empty(_USUAL_ARENA))
+            return Workspace(*records, np.empty(2 * len(self.nodes) ** 2, np.int32), np.empty(_USUAL_ARENA))
 
     def with_bands(self, bands: Mapping[int, Floats]) -> "Packed":
         """Return the network with the (bands, levels) likelihoods that some rows refer to."""

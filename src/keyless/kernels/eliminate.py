@@ -19,6 +19,8 @@ UNKNOWN, KNOWN, BAND = range(3)
 # No factor exceeds 1, so what underflows cannot matter to a total above this.
 SAFE_TOTAL = 1e-250
 LARGEST_ARENA = 2**26
+# A plan takes about as long as so many multiplications for each column. Dear ones are tried anew.
+PLANNING, MOST_TRIALS = 600, 64
 
 
 @inner
@@ -89,33 +91,42 @@ def _lay_step(nodes: Any, factors: Any, axes: Any, index: int) -> None:
 
 
 @inner
-def _cheapest(nodes: Any, linked: Any, width: Any, drawing: bool) -> int:
-    """Return the column whose elimination adds the least weight of new links, or -1."""
+def _cheapest(nodes: Any, graph: Any, width: Any, drawing: bool, trial: Any) -> int:
+    """Return the column whose elimination adds the least weight of new links, or -1.
+
+    Later trials jitter the scores (Kjaerulff, 1990). `graph` marks the links between places, and
+    then lists each place's neighbours.
+    """
     best, least = -1, math.inf
     for place in range(width):
         column = nodes[place].placed
         node = nodes[column]
         if node.reached and (drawing or not node.wanted):
             if node.score < 0:
-                cells, fill, degree = 1.0, 0.0, 0
-                for other in range(width):
-                    near = nodes[nodes[other].placed]
-                    if linked[place * width + other] and near.reached and cells < 1e15:
-                        cells *= near.levels
-                        for k in range(degree):
-                            third = nodes[k].neighbour
-                            if not linked[other * width + third]:
-                                fill += near.levels * nodes[nodes[third].placed].levels
-                        nodes[degree].neighbour = other
+                cells, fill, degree, listed = 1.0, 0.0, 0, (width + place) * width
+                for k in range(node.degree):
+                    other = graph[listed + k]
+                    near = nodes[other]
+                    if near.reached:
+                        cells = min(cells * near.levels, 1e15)
+                        for earlier in range(degree if cells < 1e15 else 0):
+                            third = nodes[graph[listed + earlier]]
+                            if not graph[near.place * width + third.place]:
+                                fill += near.levels * third.levels
+                        graph[listed + degree] = other
                         degree += 1
+                node.degree = degree
                 node.score = fill + math.log(cells) / 64 if cells < 1e15 else cells
+                node.score *= 1 + 2 * (trial * (column + 7) ** 2 * 0.6180339887 % 1)
             if node.score < least:
                 best, least = column, node.score
     return best
 
 
 @inner
-def _plan(nodes: Any, factors: Any, axes: Any, linked: Any, drawing: bool, budget: float) -> int:
+def _plan(
+    nodes: Any, factors: Any, axes: Any, graph: Any, drawing: bool, budget: float, trial: Any
+) -> int:
     """Lay out the steps and return the last, or -1 once they cost more than the budget."""
     _prune(nodes, axes, drawing)
     count = len(nodes) - 1
@@ -128,7 +139,7 @@ def _plan(nodes: Any, factors: Any, axes: Any, linked: Any, drawing: bool, budge
         if node.state != KNOWN:
             node.place = width
             nodes[width].placed = column
-            node.score = -1.0
+            node.score, node.degree = -1.0, 0
             width += 1
         made = node.first_term
         if node.end_term - made > 1:
@@ -147,21 +158,25 @@ def _plan(nodes: Any, factors: Any, axes: Any, linked: Any, drawing: bool, budge
     if budget < 0:
         return -1
     for k in range(width * width):
-        linked[k] = False
+        graph[k] = 0
     joined = -1
     while True:
         source = waiting
         while source != joined:
             factor = factors[source]
+            factor.signature = 0
             for a in range(factor.first_axis, factor.end_axis):
                 node = nodes[axes[a].column]
                 node.score = -1.0
+                factor.signature |= 1 << (axes[a].column & 63)
                 for b in range(factor.first_axis, factor.end_axis):
                     other = nodes[axes[b].column].place
-                    if node.place >= 0 and other >= 0:
-                        linked[node.place * width + other] = True
+                    if node.place >= 0 and other >= 0 and not graph[node.place * width + other]:
+                        graph[node.place * width + other] = 1
+                        graph[(width + node.place) * width + node.degree] = axes[b].column
+                        node.degree += 1
             source = factor.next
-        pivot = _cheapest(nodes, linked, width, drawing)
+        pivot = _cheapest(nodes, graph, width, drawing, trial)
         last += 1
         step = factors[last]
         step.inputs, step.pivot, step.normalises = -1, pivot if pivot >= 0 else count, False
@@ -169,8 +184,9 @@ def _plan(nodes: Any, factors: Any, axes: Any, linked: Any, drawing: bool, budge
         while source >= 0:
             factor = factors[source]
             following, taken = factor.next, pivot < 0
-            for a in range(factor.first_axis, factor.end_axis):
-                taken |= axes[a].column == pivot
+            if factor.signature >> (pivot & 63) & 1:
+                for a in range(factor.first_axis, factor.end_axis):
+                    taken |= axes[a].column == pivot
             if taken:
                 factor.next = step.inputs
                 step.inputs = source
@@ -186,6 +202,21 @@ def _plan(nodes: Any, factors: Any, axes: Any, linked: Any, drawing: bool, budge
             return last
         nodes[pivot].reached = False
         waiting, joined = last, step.next
+
+
+@inner
+def _best_plan(nodes: Any, factors: Any, axes: Any, graph: Any, drawing: bool, budget: float) -> int:
+    """Try other orders for as long as that costs little beside the cheapest plan so far."""
+    trial, best, least, tried = np.int64(0), 0, budget, 0
+    while True:
+        last = _plan(nodes, factors, axes, graph, drawing, least, trial)
+        if last >= 0:
+            best, least = trial, factors[last].cost
+        tried += 1
+        is_done = tried >= MOST_TRIALS or least < 4 * tried * PLANNING * len(nodes)
+        if trial == best and (is_done or last < 0):
+            return last
+        trial = best if is_done else tried
 
 
 @inner
@@ -296,7 +327,7 @@ def _run(
 
 @kernel
 def eliminate(
-    nodes: Any, factors: Any, axes: Any, values: Any, linked: Any, arena: Any, wanted: Any,
+    nodes: Any, factors: Any, axes: Any, values: Any, graph: Any, arena: Any, wanted: Any,
     codes: Any, budget: float, streams: Any, weights: Any, tables: Any, outcomes: Any, kept: Any,
 ) -> int:  # fmt: skip
     """Answer each pending row of `codes`, (columns, rows), whose plan is within the budget.
@@ -329,7 +360,7 @@ def eliminate(
                 node.value = code if state == KNOWN else 0
                 factors[node.likelihood].start = node.bands + (code - node.levels) * node.levels
         if afresh:
-            last = _plan(nodes, factors, axes, linked, drawing, budget)
+            last = _best_plan(nodes, factors, axes, graph, drawing, budget)
         if last < 0:
             outcomes[row] = TOO_DEAR
             for column in range(count):
