@@ -133,3 +133,29 @@ def test_sampling_reaches_every_level_of_a_large_target():
     truth = joint(network, [0, 2], {}).shares
     shares = joint(network, [0, 2], {}, effort=0).shares
     np.testing.assert_allclose(shares.sum(axis=1), truth.sum(axis=1), rtol=0.5)
+
+
+def test_a_dear_plan_gives_the_sum_that_numpy_gives():
+    # In a grid, each column follows the ones above it and to its left.
+    rng, side = np.random.default_rng(0), 6
+    families = [[*[c - side] * (c >= side), *[c - 1] * (c % side > 0), c] for c in range(side**2)]
+    tables = [rng.dirichlet(np.ones(5), [5] * (len(family) - 1)) for family in families]
+    pairs = list(zip(tables, families, strict=True))
+    network = Network(tuple(Conditional((Term(tuple(f[:-1]), table),)) for table, f in pairs))
+    truth, held = np.ones(()), []
+    for place, (table, family) in enumerate(pairs):
+        kept = sorted({0, *range(max(place - side + 1, 0), place + 1)})
+        truth, held = np.einsum(truth, held, table, family, kept), kept
+    truth = np.einsum(truth, held, [0, side**2 - 1])
+    np.testing.assert_allclose(joint(network, [0, side**2 - 1], {}).shares, truth, rtol=1e-10)
+
+
+@given(st.integers(0, 10**6))
+def test_a_question_leaves_no_trace_on_the_next(seed):
+    rng = np.random.default_rng(seed)
+    network = awkward(rng)
+    for _ in range(4):
+        evidence = evidence_of(network, some_rows(rng, network, 1), 0)
+        targets = rng.permutation(7)[: rng.integers(0, 4)].tolist()
+        truth = brute_force(network, targets, evidence)
+        np.testing.assert_allclose(joint(network, targets, evidence).shares, truth, rtol=1e-10)

@@ -1,5 +1,6 @@
 """Questions that mean the same must get the same answer, however they are put."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -260,6 +261,25 @@ def test_the_mean_of_an_amount_is_the_same_however_it_is_reached(target, order, 
     ]
     np.testing.assert_allclose(found, groups[LEVELS[by].index(level)], rtol=2 * SIMULATED)
     np.testing.assert_allclose(shares(model, by) @ groups, means(model, target), rtol=SIMULATED)
+
+
+@pytest.mark.parametrize("fitted", [categories, amounts])
+def test_an_answer_does_not_depend_on_the_questions_before_it(fitted):
+    model, last = fitted(), fitted().columns[-1]
+    questions = [
+        lambda m: m.query("visits", by="job"),
+        lambda m: m.mean("visits", by="job"),
+        lambda m: m.query("visits", by=["rooms", "job"]),
+        lambda m: m.query("rooms", by="visits"),
+        lambda m: m.query("smoker", {"rooms": [1, 2]}, by="job"),
+        lambda m: m.query("smoker", {"rooms": 3}, by="job"),
+        lambda m: m.query(last, by="smoker"),
+        lambda m: m.mean(last, by="smoker"),
+        lambda m: m.ratio(last, "children", by="sex"),
+    ]
+    for ask in questions:
+        fresh = replace(model, network=replace(model.network))
+        assert_same_answer(ask(model).to_polars(), ask(fresh).to_polars(), 1e-12)
 
 
 @cache

@@ -83,12 +83,13 @@ def exact_shares(network: Network, targets: Sequence[int], effort: float) -> Flo
     return None if outcomes[0] == TOO_DEAR else table.reshape(shape)
 
 
+def is_plain(network: Network) -> bool:
+    """Whether each column that goes by level has one table, as in networks from other tools."""
+    return packed(network.by_level).plain
+
+
 def is_quick(network: Network, targets: Sequence[int], evidence: Mapping[int, Floats]) -> bool:
-    """Whether elimination applies, and is as quick as counting in simulated rows."""
-    if not network.goes_by_level([*targets, *evidence]):
-        return False
-    if packed(network.by_level).plain:
-        return True
+    """Whether summing columns that go by level is as quick as counting in simulated rows."""
     pack, codes = _as_row(network.by_level, evidence)
     return fits(pack, targets, codes, _QUICK_BUDGET)
 
@@ -98,8 +99,8 @@ def _as_row(network: Network, evidence: Mapping[int, Floats]) -> tuple[Packed, C
     codes, bands = np.empty((len(network.sizes), 1), np.int16), {}
     codes.fill(MISSING)
     for column, likelihood in evidence.items():
-        if len(levels := likelihood.nonzero()[0]) == 1:
-            codes[column, 0] = levels[0]
+        if (odds := likelihood.tolist()).count(0) == len(odds) - 1:
+            codes[column, 0] = odds.index(max(odds))
         else:
             codes[column, 0] = len(likelihood)
             bands[column] = likelihood[None] / (likelihood.max() or 1)

@@ -82,7 +82,9 @@ class Packed:
             return self.idle.pop()
         except IndexError:
             records = copied(self.nodes), copied(self.factors), copied(self.axes)
-            return Workspace(*records, np.empty(2 * len(self.nodes) ** 2, np.int32), np.empty(_USUAL_ARENA))
+            return Workspace(
+                *records, np.empty(2 * len(self.nodes) ** 2, np.int32), np.empty(_USUAL_ARENA)
+            )
 
     def with_bands(self, bands: Mapping[int, Floats]) -> "Packed":
         """Return the network with the (bands, levels) likelihoods that some rows refer to."""

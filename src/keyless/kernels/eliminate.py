@@ -94,7 +94,7 @@ def _lay_step(nodes: Any, factors: Any, axes: Any, index: int) -> None:
 def _cheapest(nodes: Any, graph: Any, width: Any, drawing: bool, trial: Any) -> int:
     """Return the column whose elimination adds the least weight of new links, or -1.
 
-    Later trials jitter the scores (Kjaerulff, 1990). `graph` marks the links between places, and
+    Later trials jitter the scores. `graph` marks the links between places, and
     then lists each place's neighbours.
     """
     best, least = -1, math.inf
@@ -117,7 +117,7 @@ def _cheapest(nodes: Any, graph: Any, width: Any, drawing: bool, trial: Any) -> 
                         degree += 1
                 node.degree = degree
                 node.score = fill + math.log(cells) / 64 if cells < 1e15 else cells
-                node.score *= 1 + 2 * (trial * (column + 7) ** 2 * 0.6180339887 % 1)
+                node.score *= 1 + (trial * (column + 7) * (column + 7) * 40503 & 0xFFFF) / 2**15
             if node.score < least:
                 best, least = column, node.score
     return best
@@ -202,21 +202,6 @@ def _plan(
             return last
         nodes[pivot].reached = False
         waiting, joined = last, step.next
-
-
-@inner
-def _best_plan(nodes: Any, factors: Any, axes: Any, graph: Any, drawing: bool, budget: float) -> int:
-    """Try other orders for as long as that costs little beside the cheapest plan so far."""
-    trial, best, least, tried = np.int64(0), 0, budget, 0
-    while True:
-        last = _plan(nodes, factors, axes, graph, drawing, least, trial)
-        if last >= 0:
-            best, least = trial, factors[last].cost
-        tried += 1
-        is_done = tried >= MOST_TRIALS or least < 4 * tried * PLANNING * len(nodes)
-        if trial == best and (is_done or last < 0):
-            return last
-        trial = best if is_done else tried
 
 
 @inner
@@ -359,8 +344,18 @@ def eliminate(
                 node.code, node.state = code, state
                 node.value = code if state == KNOWN else 0
                 factors[node.likelihood].start = node.bands + (code - node.levels) * node.levels
-        if afresh:
-            last = _best_plan(nodes, factors, axes, graph, drawing, budget)
+        # Other orders are tried while that costs little beside the cheapest plan so far.
+        trial: Any = np.int64(0)
+        best, least, tried = 0, budget, 0
+        while afresh:
+            last = _plan(nodes, factors, axes, graph, drawing, least, trial)
+            if last >= 0:
+                best, least = trial, factors[last].cost
+            tried += 1
+            is_done = tried >= MOST_TRIALS or least < 4 * tried * PLANNING * len(nodes)
+            if trial == best and (is_done or last < 0):
+                break
+            trial = best if is_done else tried
         if last < 0:
             outcomes[row] = TOO_DEAR
             for column in range(count):

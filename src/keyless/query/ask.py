@@ -48,7 +48,8 @@ def ask(
         raise nobody(codebook, network, question)
     rests_on = footing(network, provenance, question.columns)
     estimate = estimand.value(sums)
-    figures, notes, rows = {"estimate": estimate}, list[Note](), None
+    figures, rows = {"estimate": estimate}, None
+    notes: list[Note] = []
     if has_ranges:
         sampled = as_sampled(codebook, network, provenance, question)
         chance = chance_of(network, provenance, question).share

@@ -20,7 +20,7 @@ from keyless.query.groups import grouping
 from keyless.query.question import Grouping, Question
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Asking:
     """A model, and the options of a question as the user wrote them."""
 

@@ -34,7 +34,8 @@ def rows_behind(
 
 
 def _rows(complete: Origin, question: Question, sums: Sums, group: Total) -> Floats:
-    origin, covered = complete.answering(question.columns), dict[int, Floats]()
+    origin = complete.answering(question.columns)
+    covered: dict[int, Floats] = {}
     for gap in origin.gaps:
         if len(gap.columns) == 1 and question.columns.intersection(gap.children):
             covered[gap.columns[0]] = covered.get(gap.columns[0], 1) * gap.known

@@ -111,7 +111,7 @@ class Estimand(ABC):
 
     def subject(self, names: Sequence[str]) -> str:
         """Say what is estimated, given the names of all columns."""
-        return f"{self.name} of {' and '.join(names[c] for c in self.question.measured)}"
+        return f"{self.name} of {' and '.join([names[c] for c in self.question.measured])}"
 
     @property
     def last_axis(self) -> Column | None:

@@ -103,12 +103,11 @@ def refuse_large(estimand: Estimand, has_ranges: bool) -> None:
     """Refuse a question whose table would not fit in memory, before any of it is made."""
     question, last = estimand.question, estimand.last_axis
     parts = met = 1
-    for column, partition in question.partitions.items():
-        if column in question.axes or column in question.amounts:
-            parts *= len(partition)
-        elif has_ranges and column in question.evidence:
-            # Ranges tabulate some of the evidence too, though in fewer arrays.
-            met *= len(partition)
+    for column in question.tabulated:
+        parts *= len(question.partitions[column])
+    # Ranges tabulate some of the evidence too, though in fewer arrays.
+    for column in question.evidence.keys() - question.tabulated if has_ranges else ():
+        met *= len(question.partitions[column])
     cells = max(parts, prod(question.shape)) * (last.size if last else 1)
     if cells * max(min(met, 500) / 2, 1) > _MOST_CELLS[has_ranges]:
         alone = ", or for the estimate alone (uncertainty=False, --no-uncertainty)"

@@ -24,15 +24,17 @@ class Footing(NamedTuple):
     holder: str | None
 
 
+_AS_GIVEN = Footing("observed", (), frozenset(), None)
+
+
 def footing(network: Network, provenance: Provenance, wanted: frozenset[int]) -> Footing:
     """Find the tables that some columns need, and whether anything in the network joins them."""
-    held = provenance.held
+    if not (held := provenance.held):
+        return _AS_GIVEN
     owners = {origin.tables[0] for origin in provenance.origins}
     holders = [name for name, columns in held.items() if wanted <= columns]
-    if not held or (
-        holders and holders[0] in owners and not _closes(provenance, holders[0], wanted)
-    ):
-        return Footing("observed", tuple(holders[:1]), frozenset(), holders[0] if holders else None)
+    if holders and holders[0] in owners and not _closes(provenance, holders[0], wanted):
+        return Footing("observed", (holders[0],), frozenset(), holders[0])
     left, tables = set(wanted), []
     while left:
         usable = [n for n in held if n in owners and not _closes(provenance, n, held[n] & left)]

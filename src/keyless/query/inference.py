@@ -12,7 +12,7 @@ from keyless.core.network import Network
 from keyless.core.partition import Partition
 from keyless.core.rows import Floats, Rows
 from keyless.infer.draws import draw
-from keyless.infer.joint import Joint, is_quick, joint
+from keyless.infer.joint import is_plain, is_quick, joint
 from keyless.infer.rng import uniforms
 from keyless.infer.rowwise import posterior
 from keyless.query.kept import kept
@@ -80,7 +80,7 @@ def chain_rule(
     return chance
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class LevelEngine:
     """Answers from a network whose columns are tied by their levels alone.
 
@@ -95,20 +95,23 @@ class LevelEngine:
         return replace(self, care=0.25)
 
     def partition(self, column: int) -> Partition:
-        return self.question.partitions.get(column) or self.network.partition(column)
+        found = self.question.partitions.get(column)
+        return self.network.partition(column) if found is None else found
 
     def table(self, controlled: Sequence[int] = ()) -> Table:
         """Tabulate the question's axes and amounts, and any `controlled` columns that it has."""
-        columns = list(dict.fromkeys([*self._tabulated(), *controlled]))
+        columns = list(self.question.tabulated)
+        columns += [c for c in dict.fromkeys(controlled) if c not in columns] if controlled else []
         return Table(columns, *self._joint(columns, self.question.evidence))
 
     @property
     def is_quick(self) -> bool:
         """Whether elimination suits the question."""
-        return is_quick(self.network, self._tabulated(), self._by_level(self.question.evidence))
-
-    def _tabulated(self) -> list[int]:
-        return list(dict.fromkeys([*self.question.axes, *self.question.amounts]))
+        network, question = self.network, self.question
+        return network.goes_by_level(question.columns) and (
+            is_plain(network)
+            or is_quick(network, question.tabulated, self._by_level(question.evidence))
+        )
 
     def strata(self, columns: Sequence[int]) -> Strata:
         """Return the cells of some columns, laid out for the question."""
@@ -180,7 +183,7 @@ class LevelEngine:
     def _within(self, strata: Strata, columns: list[int]) -> Mapping[Powers, Floats]:
         effort = EFFORT * self.care
         if not strata.parts:
-            return {(): self._joint(columns, {}, effort * 5).shares}
+            return {(): self._joint(columns, {}, effort * 5)[0]}
         weights = strata.weights.ravel()
         rows = replace(self._rows(strata), weights=weights, squares=weights**2)
         shares = posterior(self.network, columns, rows, effort=effort)
@@ -188,12 +191,13 @@ class LevelEngine:
 
     def _joint(
         self, columns: Sequence[int], evidence: Mapping[int, Floats], effort: float | None = None
-    ) -> Joint:
+    ) -> tuple[Floats, float]:
         shares, draws = joint(self.network, columns, self._by_level(evidence), effort=effort)
-        return Joint(self._in_parts(shares, columns, evidence), draws)
+        return self._in_parts(shares, columns, evidence), draws
 
     def _by_level(self, evidence: Mapping[int, Floats]) -> dict[int, Floats]:
-        return {column: self.partition(column).by_level(met) for column, met in evidence.items()}
+        partitions = self.question.partitions
+        return {column: partitions[column].by_level(met) for column, met in evidence.items()}
 
     def _in_parts(
         self, table: Floats, columns: Sequence[int], evidence: Mapping[int, Floats]
@@ -209,7 +213,7 @@ class LevelEngine:
 
     @property
     def _answer_cells(self) -> int:
-        return self._cells(self._tabulated())
+        return self._cells(self.question.tabulated)
 
     def _cells(self, columns: Iterable[int]) -> int:
         return prod([len(self.partition(column)) for column in columns])
@@ -224,7 +228,7 @@ class LevelEngine:
         self, rest: list[int], axes: list[int], evidence: Mapping[int, Floats], groups: Strata
     ) -> Strata:
         shape = groups.weights.shape[1:]
-        shares = self._joint([*rest, *axes], evidence, EFFORT * self.care * 5).shares
+        shares = self._joint([*rest, *axes], evidence, EFFORT * self.care * 5)[0]
         weights = shares.reshape(-1, *shape)
         held = np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1))
         parts = np.unravel_index(held, shares.shape[: len(rest)]) if rest else ()
@@ -250,7 +254,7 @@ class LevelEngine:
                 met = evidence.get(column, np.ones(len(partition)))
                 codes = partition.pick(codes, met, uniforms(column, np.arange(len(codes))))[0]
             parts[column] = codes.reshape(shape)
-        shares = self._joint(axes, evidence).shares.reshape(shape[1:])
+        shares = self._joint(axes, evidence)[0].reshape(shape[1:])
         return Strata(np.broadcast_to(shares / count, shape), parts)
 
     def _rows(self, strata: Strata, bands: Mapping[int, Floats] | None = None) -> Rows:

@@ -91,7 +91,7 @@ def extrapolations(codebook: Codebook, spans: Ranges, exists: NDArray[np.bool_])
 
 def inside_bins(codebook: Codebook, network: Network, question: Question) -> Iterator[Note]:
     """Name the bins that a condition or a group cuts, if they are a fair part of what it keeps."""
-    binned = network.scales.keys() & question.columns
+    binned = question.columns.intersection(network.scales)
     if not (binned and network.goes_by_level(question.columns)) or len(question.columns) == 1:
         return
     kept = [("The condition on", c, met[None]) for c, met in question.evidence.items()]

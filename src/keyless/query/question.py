@@ -84,7 +84,7 @@ class Total:
 EVERYONE = Total()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Question:
     """Whom a question is about, and how its answer is laid out.
 
@@ -94,8 +94,10 @@ class Question:
         evidence: By column, 1 for each part that meets its condition.
         partitions: The parts of each of those columns.
         axes: Each axis by its column, in order.
+        shape: The number of cells on each axis. Arrays of figures have `rank` axes.
         measured: The columns that are asked about, as against those that say of whom. A count asks
             about nothing but whom.
+        tabulated: The columns of the axes, and then the other amounts.
         group: The share of the population in each group.
     """
 
@@ -106,19 +108,24 @@ class Question:
     partitions: Mapping[int, Partition]
     lookalikes: tuple[tuple[int, int], ...] = ()
     axes: dict[int, Axis] = field(init=False)
+    shape: tuple[int, ...] = field(init=False)
+    rank: int = field(init=False)
     columns: frozenset[int] = field(init=False)
     measured: tuple[int, ...] = field(init=False)
+    tabulated: tuple[int, ...] = field(init=False)
     group: Total = field(init=False)
 
     def __post_init__(self) -> None:
-        axes, count = {axis.column: axis for axis in self.by + self.targets}, len(self.by)
-        order = tuple(axes)
-        vars(self).update(
-            axes=axes,
-            columns=frozenset(self.partitions),
-            measured=order[count:] + self.amounts or tuple(self.partitions),
-            group=Total(frozenset(order[:count])),
-        )
+        self.axes, self.shape = {}, ()
+        for axis in self.by + self.targets:
+            self.axes[axis.column] = axis
+            self.shape += (len(axis.labels),)
+        self.tabulated = order = tuple(self.axes)
+        for column in self.amounts:
+            self.tabulated += (column,) * (column not in order)
+        self.rank, self.columns = len(order) + 2, frozenset(self.partitions)
+        self.measured = order[len(self.by) :] + self.amounts or tuple(self.partitions)
+        self.group = Total(frozenset(order[: len(self.by)]))
 
     @classmethod
     def of(
@@ -137,65 +144,61 @@ class Question:
         Amounts are cut finer than their bins if the network tells such parts apart, or `is_fine`.
         """
         conditions = {c: met for c, met in (conditions or {}).items() if not met.is_vacuous}
-        partitions, evidence = dict[int, Partition](), dict[int, Floats]()
-        columns = dict.fromkeys((*by, *targets, *amounts, *conditions))
-        is_fine = is_fine or not network.goes_by_level(columns)
-        for position in columns:
-            column, met, cuts = codebook.columns[position], conditions.get(position), list[float]()
+        partitions, evidence, asked = {}, {}, (*by, *targets, *amounts)
+        if amounts and not is_fine:
+            is_fine = not network.goes_by_level([*asked, *conditions])
+        for position in asked:
+            column, met = codebook.columns[position], conditions.get(position)
+            cuts = met.cuts if met else []
             if position in groups:
                 cuts += groups[position].cuts
             if is_fine and position in amounts:
                 cuts += column.partition().fine_cuts
-            if met and not cuts:
-                partitions[position], evidence[position] = met.partition, met.met
-                continue
-            partitions[position] = _partition(column, (*(met.cuts if met else ()), *cuts))
+            partitions[position] = _partition(column, *cuts)
             if met:
                 evidence[position] = met.mask(partitions[position])
+        for position, met in conditions.items():
+            if position not in partitions:
+                partitions[position], evidence[position] = met.partition, met.met
         for position in amounts:
             # A word, such as "refused", has no number to count.
             if not (is_number := partitions[position].moments[0]).all():
                 evidence[position] = evidence.get(position, 1) * is_number
 
-        def axis(column: int) -> Axis:
-            parts, labels = partitions[column], codebook.columns[column].labels
-            if column in groups:
-                return groups[column].axis(column, parts)
-            return Axis(column, labels, np.eye(len(labels))[parts.levels] if parts.is_cut else None)
-
-        axes = tuple(map(axis, by)), tuple(map(axis, targets))
-        return cls(*axes, tuple(amounts), evidence, partitions, codebook.lookalikes)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The number of cells on each axis."""
-        return tuple([len(axis.labels) for axis in self.axes.values()])
-
-    @property
-    def rank(self) -> int:
-        return len(self.axes) + 2
+        axes = tuple([
+            groups[c].axis(c, partitions[c])
+            if c in groups
+            else _by_levels(c, codebook.columns[c], partitions[c])
+            for c in (*by, *targets)
+        ])  # fmt: skip
+        sides = axes[: len(by)], axes[len(by) :]
+        return cls(*sides, tuple(amounts), evidence, partitions, codebook.lookalikes)
 
     def trimmed(self, array: Floats) -> Floats:
         """Drop the further axes of a table, once they are summed over."""
-        rank = len(self.axes) + 2
-        return array if array.ndim == rank else array.reshape(*array.shape[: rank - 1], -1)
+        if array.ndim == self.rank:
+            return array
+        return array.reshape(*array.shape[: self.rank - 1], -1)
 
     def dimension(self, column: int) -> int:
         return 1 + list(self.axes).index(column)
 
     def factor(self, total: Total, column: int) -> Floats | None:
         """Return a column's factor in a total, (parts, totals), with the evidence on it."""
-        parts = [self.evidence[column][:, None]] if column in self.evidence else []
+        found = total.factors.get(column)
         if column in total.powers:
-            parts.append(self.partitions[column].moments[total.powers[column], :, None])
-        if column in total.factors:
-            parts.append(total.factors[column])
-        return product(parts) if parts else None
+            power = self.partitions[column].moments[total.powers[column], :, None]
+            found = power if found is None else found * power
+        if column in self.evidence:
+            met = self.evidence[column][:, None]
+            found = met if found is None else found * met
+        return found
 
     def collapsed(self, array: Floats, total: Total, column: int, dimension: int) -> Floats:
         """Sum a dimension of parts into the cells of its axis, or whole if a total lacks that."""
         if column not in total.axes:
-            return np.asarray(np.add.reduce(array, dimension, keepdims=True))
+            summed: Floats = np.add.reduce(array, dimension, keepdims=True)
+            return summed
         members = self.axes[column].members
         return array if members is None else contracted(array, members, dimension)
 
@@ -207,10 +210,16 @@ def contracted(array: Floats, matrix: Floats, dimension: int) -> Floats:
     return found.reshape(*after[::-1], -1, *before[::-1]).T
 
 
-@lru_cache(maxsize=256)
-def _partition(column: Column, cuts: tuple[float, ...]) -> Partition:
+@lru_cache(maxsize=1024)
+def _partition(column: Column, *cuts: float) -> Partition:
     """Questions cut a column in the same places, and finding its parts' means takes time."""
     return column.partition(cuts)
+
+
+@lru_cache(maxsize=1024)
+def _by_levels(position: int, column: Column, parts: Partition) -> Axis:
+    members = np.eye(column.size)[parts.levels] if parts.is_cut else None
+    return Axis(position, column.labels, members)
 
 
 def product(arrays: Iterable[Floats]) -> Floats:

@@ -38,7 +38,7 @@ _SMALL, _MOST_APART, _MOST_BRANCHES = 2**12, 2**15, 2**19
 _MOST_SUMMED_PARTS, _MOST_SUMMED_CELLS = 64, 256
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class SimulationEngine(LevelEngine):
     """Counts in simulated rows.
 
@@ -54,7 +54,7 @@ class SimulationEngine(LevelEngine):
 
     def table(self, controlled: Sequence[int] = ()) -> Table:
         question = self.question
-        roles = [axis.column for axis in question.by], self._tabulated(), question.amounts
+        roles = [axis.column for axis in question.by], question.tabulated, question.amounts
         key = "table", self.size, self.observed, *map(tuple, roles), self._key(question.columns)
         return kept(self.network, key, self._table, _BATCHES * self._cells(self._wider))
 
@@ -89,11 +89,11 @@ class SimulationEngine(LevelEngine):
     @property
     def _wider(self) -> list[int]:
         """Conditions are tabulated where there is room, so that controls on them apply."""
-        wider = list(dict.fromkeys([*self._tabulated(), *self.question.evidence]))
-        return wider if self._cells(wider) <= _SMALL else self._tabulated()
+        wider = list(dict.fromkeys([*self.question.tabulated, *self.question.evidence]))
+        return wider if self._cells(wider) <= _SMALL else list(self.question.tabulated)
 
     def _counted(self) -> Table:
-        columns, wider = self._tabulated(), self._wider
+        columns, wider = list(self.question.tabulated), self._wider
         conditions = self._conditions(self.question.evidence)
         particles = self._population()
         summed = self._summed(particles, wider, conditions)

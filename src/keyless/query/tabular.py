@@ -60,10 +60,11 @@ class Tabular(ABC):
         """
         import polars as pl
 
-        names, columns = set[str](), self._series()
+        columns = self._series()
         if rows and (behind := self._rows()) is not None:
             counts = pl.Series("rows", behind.round(), nan_to_null=True).cast(pl.Int64)
             columns += counts, pl.Series("thin", is_thin(behind))
+        names: set[str] = set()
         for place, series in enumerate(columns):
             # The user's own column may be called "rows".
             while (name := series.name) in names:

@@ -21,7 +21,7 @@ def powers_of(amounts: Collection[int]) -> list[Powers]:
     return [*alone, *(((a, 1), (b, 1)) for a, b in combinations(sorted(amounts), 2))]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Tabulation:
     """Shares of some columns' parts, in the population or in each cell of the matching variables.
 
@@ -46,19 +46,20 @@ class Tabulation:
         cls, question: Question, columns: Sequence[int], table: Floats, cells: Sequence[int] = ()
     ) -> "Tabulation":
         """Lay out a table of (cells, *parts of columns), given the shape of the cells."""
-        laid, first = list(question.axes), len(cells)
-        laid += [column for column in columns if column not in question.axes]
-        dimensions, shape = {}, [*cells, *[1] * (len(laid) + 2 - first)]
-        parts = table.shape[table.ndim - len(columns) :]
-        for place, column in enumerate(columns):
-            dimensions[column] = dimension = 1 + laid.index(column)
-            shape[dimension] = parts[place]
+        order = list(question.axes)
+        dimensions, shape = {}, [*cells, *(1,) * (question.rank - len(cells))]
+        for column, size in zip(columns, table.shape[table.ndim - len(columns) :], strict=True):
+            if column not in order:
+                order.append(column)
+                shape.append(1)
+            dimensions[column] = dimension = 1 + order.index(column)
+            shape[dimension] = size
         # Cells may lie along the axes that are not among the columns.
-        places = [*range(first), *dimensions.values()]
-        table = table.reshape((*cells, *parts)).transpose(
-            sorted(range(len(places)), key=places.__getitem__)
-        )
-        return cls(question, np.asfortranarray(table).reshape(shape), dimensions)
+        places = [place for place, size in enumerate(cells) if size > 1] if cells else []
+        places += dimensions.values()
+        if places != sorted(places):
+            table = table.reshape([shape[place] for place in places]).transpose(np.argsort(places))
+        return cls(question, np.asfortranarray(table.reshape(shape)), dimensions)
 
     @classmethod
     def of_moments(

@@ -28,7 +28,9 @@ def simulated(network: Network, provenance: Provenance, most: int = _ROWS[1]) ->
     """Draw the same rows of every column each time."""
     columns = tuple(range(len(network.sizes)))
     largest = max((counts.size for counts in provenance.crosstabs.values()), default=0)
-    size = min(max(round(_FOR_EACH * largest, -3), _ROWS[0]), most, _MOST_CELLS // len(columns))
+    # Published figures may be of everyone.
+    wanted = most if provenance.published else max(round(_FOR_EACH * largest, -3), _ROWS[0])
+    size = min(wanted, most, _MOST_CELLS // len(columns))
     return draw(network, columns, no_evidence(int(size)), 0)
 
 

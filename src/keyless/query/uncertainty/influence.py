@@ -46,7 +46,7 @@ def sampling_variance(
     """Add up the variance from each origin that the question involves."""
     network, question, sums = found.engine.network, found.engine.question, found.sums
     variance, centre = ZERO, influence.mean(sums)
-    by_tables = dict[tuple[str, ...], list[tuple[Origin, Floats]]]()
+    by_tables: dict[tuple[str, ...], list[tuple[Origin, Floats]]] = {}
     if published_in(provenance, question):
         return variance
     for complete in involved(provenance, question.columns):

@@ -104,7 +104,7 @@ def ranges(
 
 def _possible(network: Network, question: Question) -> Tabulation:
     """Mark with 1 the combinations that the rules leave open."""
-    columns = list(dict.fromkeys([*question.axes, *question.amounts]))
+    columns = question.tabulated
     allowed = np.ones([len(question.partitions[column]) for column in columns])
     for family, mask in _rules(network, question):
         for axis, column in reversed(list(enumerate(family))):
