@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keyless.kernels.jit import kernel
+from keyless.kernels.lanes import LANES, add, load, minus, store, times
 
 Floats = NDArray[np.float64]
 
@@ -65,46 +66,52 @@ def backfit(
     starts: NDArray[np.int64],
     mass: Floats,
     held: Floats,
-    residual: Floats,
+    squares: Floats,
+    residuals: Floats,
     effects: Floats,
     bar: float,
 ) -> None:
     """Refit each term's stacked level effects once, in place. `mass` is that of the last rows.
 
     Effects are shrunk as random effects, and are zero unless they pass chance by `bar` standard
-    deviations of a chi-square. `held` is each level's mass.
+    deviations of a chi-square. `held` is each level's mass. `residuals` and `effects` have lanes
+    for the responses, and `squares` are the sums of squares of those residuals.
     """
-    first, length = np.uint64(len(residual) - len(mass)), np.uint64(len(mass))
-    total, squares, sums = 0.0, 0.0, np.zeros(len(effects))
-    weighted = np.empty(len(mass))
-    for row in range(length):
-        weighted[row] = mass[row] * residual[first + row]
-        total += mass[row]
-        squares += weighted[row] * residual[first + row]
+    first, width, total = len(residuals) - len(mass), residuals.shape[1], 0.0
+    for level in range(starts[1]):
+        total += held[level]
+    # Rows take turns with two sums for each level, so that none waits for the row before it.
+    sums = np.zeros(2 * len(effects) * width)
     for term in range(len(cells)):
-        start, end, levels = starts[term], starts[term + 1], cells[term]
-        for row in range(length):
-            sums[np.uint64(start + levels[first + row])] += weighted[row]
-        freedom, between, within, is_moved = -1, 0.0, squares, False
-        for level in range(start, end):
-            if held[level] > 0:
-                freedom += 1
-                within -= sums[level] ** 2 / held[level]
-                between += (sums[level] + held[level] * effects[level]) ** 2 / held[level]
-        excess = between * (total - freedom - 1) / max(within, 1e-9) - freedom
-        is_real = freedom > 0 and excess > bar * np.sqrt(2 * freedom)
-        for level in range(start, end):
-            own = sums[level] + held[level] * effects[level]
-            step = (own / (held[level] + total / excess) if is_real else 0.0) - effects[level]
-            squares += step * (step * held[level] - 2 * sums[level])
-            effects[level] += step
-            sums[level] = step
-            is_moved |= step != 0
-        if is_moved:
-            for row in range(np.uint64(len(residual))):
-                residual[row] -= sums[np.uint64(start + levels[row])]
-            for row in range(length):
-                weighted[row] = mass[row] * residual[first + row]
+        start, end, is_moved = starts[term], starts[term + 1], False
+        for at in range(0, width, LANES):
+            for row in range(len(mass)):
+                level = start + cells[term, np.uint64(first + row)]
+                lanes = times(load(residuals, (first + row) * width + at), mass[row])
+                add(sums, (2 * level + (row & 1)) * width + at, lanes)
+        for response in range(len(squares)):
+            freedom, between, within = -1, 0.0, squares[response]
+            for level in range(start, end):
+                at = 2 * level * width + response
+                sums[at] += sums[at + width]
+                if held[level] > 0:
+                    freedom += 1
+                    within -= sums[at] ** 2 / held[level]
+                    own = sums[at] + held[level] * effects[level, response]
+                    between += own * own / held[level]
+            excess = between * (total - freedom - 1) / max(within, 1e-9) - freedom
+            is_real = freedom > 0 and excess > bar * np.sqrt(2 * freedom)
+            for level in range(start, end):
+                at, before = 2 * level * width + response, effects[level, response]
+                own = sums[at] + held[level] * before
+                step = (own / (held[level] + total / excess) if is_real else 0.0) - before
+                squares[response] += step * (step * held[level] - 2 * sums[at])
+                effects[level, response], sums[at] = before + step, step
+                is_moved |= step != 0
+        for at in range(0, width * is_moved, LANES):
+            for row in range(len(residuals)):
+                steps = load(sums, 2 * (start + cells[term, row]) * width + at)
+                store(residuals, row * width + at, minus(load(residuals, row * width + at), steps))
 
 
 @kernel

@@ -9,25 +9,30 @@ from keyless.kernels.lanes import LANES, add, every, load, plus, store, times, t
 Floats = NDArray[np.float64]
 Cells = NDArray[np.uint32]
 
+_BATCH = 128
+
 
 @kernel
 def place_in_cells(
     codes: NDArray[np.int16], axes: NDArray[np.int64], starts: NDArray[np.int64], out: Cells
 ) -> None:
     """Find each row's cell in each group. An axis is a group, a line of `codes` and its levels."""
-    cells = np.empty(512, np.uint32)
-    for first in range(0, len(out), len(cells)):
-        block, axis = out[first : first + len(cells)], 0
+    cells = np.empty(_BATCH, np.uint32)
+    for first in range(0, len(out), _BATCH):
+        count, axis = min(_BATCH, len(out) - first), 0
         for group in range(out.shape[1]):
-            for row in range(len(block)):
+            for row in range(count):
                 cells[row] = 0
             while axis < len(axes) and axes[axis, 0] == group:
-                line, levels = codes[axes[axis, 1], first:], np.uint32(axes[axis, 2])
-                for row in range(len(block)):
-                    cells[row] = cells[row] * levels + np.uint16(line[row])
+                line, levels = np.uint64(axes[axis, 1]), np.uint32(axes[axis, 2])
+                for row in range(count):
+                    cells[row] = cells[row] * levels + np.uint16(
+                        codes[line, np.uint64(first + row)]
+                    )
                 axis += 1
-            for row in range(len(block)):
-                block[row, group] = cells[row] + starts[group]
+            start = np.uint32(starts[group])
+            for row in range(count):
+                out[np.uint64(first + row), group] = cells[row] + start
 
 
 @kernel

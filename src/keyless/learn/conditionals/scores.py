@@ -5,6 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from keyless.core.cases import places_among
 from keyless.core.network import Network, Regression
 from keyless.core.numbers import Numbers
 from keyless.core.odds import row_sums
@@ -42,11 +43,17 @@ class Scores:
         The rows of a heap are spread over its stretch (Dunn and Smyth, 1996).
         """
         start, end = stretch
-        found = np.interp([start + uniforms * (end - start), start, end], *self.map)
+        found = [self.at(each) for each in (start + uniforms * (end - start), start, end)]
         return found[0].clip(-self._farthest, self._farthest), (found[2] - found[1]).clip(1e-6)
 
     def middle(self, values: Floats) -> Floats:
-        return np.asarray(np.interp(self.numbers.middle(values), *self.map))
+        return self.at(self.numbers.middle(values))
+
+    def at(self, positions: Floats) -> Floats:
+        """Interpolate the map. NumPy's search is several times as slow on points in no order."""
+        places, scores = places_among(positions, self.map[0]), self.map[1]
+        lows = places.astype(np.intp)
+        return np.asarray(scores[lows] + (places - lows) * np.diff(scores, append=0)[lows])
 
 
 def recalibrated(network: Network, child: int, rows: Rows, fitted: Floats) -> Regression:

@@ -6,6 +6,7 @@ import numpy as np
 
 from keyless.core.rows import Codes, Floats, Indices
 from keyless.kernels.additive import backfit, masses, select_slopes
+from keyless.kernels.lanes import in_lanes
 from keyless.learn.gaps.table import MOST_CLASSES, Table
 
 _MOST_INDICATORS = 3
@@ -38,36 +39,38 @@ def predictions(
     first few, has level effects. What does not pass chance by `bar` standard deviations is left
     out: filled cells would repeat it, and the learner would take that for evidence.
     """
-    first, size = codes.shape[1] - len(mass), float(mass.sum())
+    first, width, roots = codes.shape[1] - len(mass), in_lanes(len(seen)), np.sqrt(mass)
     cells, starts = _terms(codes, sizes)
-    held, effects = np.zeros(starts[-1]), np.zeros((len(seen), starts[-1]))
+    held, effects, size = np.zeros(starts[-1]), np.zeros((starts[-1], width)), float(mass.sum())
     masses(cells, starts, mass, held)
     scores -= (scores[:, first:] @ mass / size)[:, None]
-    weighted = scores[:, first:] * mass
-    gram, slopes = weighted @ scores[:, first:].T, np.zeros((len(seen), len(scores)))
-    residuals = np.hstack([np.zeros((len(seen), first)), seen])
+    weighted = scores[:, first:] * roots
+    gram, slopes = weighted @ weighted.T, np.zeros((width, len(scores)))
+    residuals, linear = np.zeros((2, codes.shape[1], width))
+    answers = residuals[first:].T[: len(seen)]
+    answers[:] = seen
     for turn in range(2):
         if turn:
-            residuals += slopes @ scores
-        own = residuals[:, first:]
-        for products, squares, out in zip(own @ weighted.T, own**2 @ mass, slopes, strict=True):
-            select_slopes(gram, products, squares, size, bar, out)
-        residuals -= slopes @ scores
-        for residual, levels in zip(residuals, effects, strict=True):
-            if not turn or levels.any():
-                backfit(cells, starts, mass, held, residual, levels, bar)
+            residuals += linear
+        own = np.multiply(answers, roots, order="C")
+        for products, response, out in zip(own @ weighted.T, own, slopes, strict=False):
+            select_slopes(gram, products, response @ response, size, bar, out)
+        residuals -= np.matmul(scores.T, slopes.T, out=linear)
+        squares = (mass @ residuals[first:] ** 2)[: len(seen)]
+        backfit(cells, starts, mass, held, squares, residuals, effects, bar)
         if not effects.any():
             break
-    residuals[:, first:] -= seen
-    return -residuals
+    answers -= seen
+    return np.negative(residuals.T[: len(seen)], order="C")
 
 
 def _terms(codes: Codes, sizes: Indices) -> tuple[Codes, Indices]:
     """Return each row's cell in each term, and where each term's cells start among all."""
-    cells, sizes = list(codes + np.int16(1)), sizes + 1
-    counts = list(sizes)
-    for a, b in combinations(range(min(len(sizes), _CROSSED)), 2):
-        if sizes[a] * sizes[b] <= MOST_CLASSES:
-            cells.append(cells[a] * np.int16(sizes[b]) + cells[b])
-            counts.append(sizes[a] * sizes[b])
-    return np.array(cells), np.cumsum([0, *counts])
+    counts = (sizes + 1).tolist()
+    leading = combinations(range(min(len(sizes), _CROSSED)), 2)
+    pairs = [(a, b) for a, b in leading if counts[a] * counts[b] <= MOST_CLASSES]
+    cells = np.empty((len(codes) + len(pairs), codes.shape[1]), np.int16)
+    np.add(codes, 1, out=cells[: len(codes)])
+    for line, (a, b) in zip(cells[len(codes) :], pairs, strict=True):
+        np.add(cells[a] * counts[b], cells[b], out=line)
+    return cells, np.array([0, *counts, *(counts[a] * counts[b] for a, b in pairs)]).cumsum()

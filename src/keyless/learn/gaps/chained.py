@@ -37,12 +37,11 @@ def fill(table: Table, shared: Collection[int]) -> None:
     ruled = {column: chooser.exclusions(column, given[column]) for column in order}
     for column in order:
         # A column that donors hold and recipients still lack would hide what the others tell.
-        is_held = table.codes[given[column]] >= 0
-        wanting, giving = (
-            is_held.compress(g, axis=1).mean(1) for g in (gaps[column], ~gaps[column])
-        )
-        known = wanting > giving / 2
-        _redraw(table, column, np.flatnonzero(gaps[column]), given[column][known], ruled[column])
+        rows, is_held = np.flatnonzero(gaps[column]), table.codes[given[column]] >= 0
+        wanting = is_held.take(rows, axis=1).sum(axis=1)
+        giving = np.array([*map(np.count_nonzero, is_held)]) - wanting
+        known = wanting / len(rows) > giving / (gaps.shape[1] - len(rows)) / 2
+        _redraw(table, column, rows, given[column][known], ruled[column])
     if not any((gaps[a] & ~gaps[b]).any() for a, b in pairwise(order)):
         return
     for column in order:
@@ -68,7 +67,8 @@ def _redraw(
         scores = np.empty((len(given) + len(numbers), len(rows)))
         for line, other in zip(scores, given, strict=False):
             line[:] = table.scores[other].take(rows)
-        np.square(scores[numbers], out=scores[len(given) :])
+        for line, place in zip(scores[len(given) :], numbers, strict=True):
+            np.square(scores[place], out=line)
         bar = _BAR * float(table.missing[column])
         seen = responses(table, column, donors, mass)
         fitted = predictions(codes, table.sizes[given], scores, seen, mass, bar)

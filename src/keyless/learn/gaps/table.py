@@ -46,7 +46,9 @@ class Table:
             if column in exact and (is_number := ~np.isnan(self.values[place])).any():
                 self.words[place] = keys[is_number].max() + 1
                 keys = np.where(is_number, self.values[place], 0)
-            held = held[keys[held].argsort(kind="stable")]
+            # The order of equal answers matters only among donors, and costs only among numbers.
+            is_free = len(held) == len(rows) and place in self.words
+            held = held[keys[held].argsort(kind=None if is_free else "stable")]
             scored = held[is_number[held]] if place in self.words else held
             self.scores[place, scored] = _normal_scores(keys[scored], self.mass[scored])
             if len(held) < len(rows):

@@ -7,6 +7,7 @@ rest tried again, as in the concentration steps of a minimum covariance determin
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -24,8 +25,8 @@ def equations(sample: Sample) -> list[Linear]:
     found: dict[int, Linear] = {}
     for places, kept in _groups(sample, found):
         fewest, inflations = max(len(kept) / 2, len(places) + SPARE_ROWS), np.zeros(len(noise))
-        while len(kept) >= fewest and len(places := places[~np.isin(places, [*found])]) > 1:
-            fit = _Regressions(sample.values[np.ix_(places, kept)], noise[places])
+        while len(kept) >= fewest and len(places := _without(places, found)) > 1:
+            fit = _Regressions(sample.values[places].take(kept, axis=1), noise[places])
             for members in fit.dependent_sets():
                 if equation := _equation(sample, places[members], kept):
                     found[int(places[members[-1]])] = equation
@@ -41,6 +42,10 @@ def equations(sample: Sample) -> list[Linear]:
     return list(found.values())
 
 
+def _without(places: Indices, settled: Collection[int]) -> Indices:
+    return np.array([place for place in places.tolist() if place not in settled], np.int64)
+
+
 def _groups(sample: Sample, settled: Collection[int]) -> Iterator[tuple[Indices, Indices]]:
     """Yield sets of columns, each with the observations that hold all of it.
 
@@ -54,9 +59,9 @@ def _groups(sample: Sample, settled: Collection[int]) -> Iterator[tuple[Indices,
         return
     tried = set()
     for nearest in sample.neighbours:
-        places = nearest[~np.isin(nearest, [*settled])]
-        held = np.logical_and.accumulate(sample.is_held[places])
-        size = np.count_nonzero(held.sum(axis=1) >= 2 * (np.arange(len(places)) + SPARE_ROWS))
+        places = _without(nearest, settled)
+        held = list(accumulate(sample.is_held[places], np.logical_and))
+        size = sum(np.count_nonzero(own) >= 2 * (n + SPARE_ROWS) for n, own in enumerate(held))
         if size > 1 and (group := frozenset(places[:size].tolist())) not in tried:
             tried.add(group)
             yield places[:size], np.flatnonzero(held[size - 1])[: 2 * SPARE_ROWS * len(nearest)]
@@ -78,7 +83,7 @@ class _Regressions:
         order = spread.round(12).argsort(kind="stable")
         self._order = order = order[is_varied[order]]
         self._spread, self._floor = spread[order], BLUR**2 * max(len(order), 1)
-        self._correlations = products[np.ix_(order, order)] / np.outer(*[self._spread] * 2)
+        self._correlations = products[order].take(order, 1) / (self._spread[:, None] * self._spread)
         self._whitening = self._whitened(self._correlations)
         squares = self._whitening**2
         is_rounding = squares @ (noise[order] / self._spread**2) >= 1 / 2
@@ -118,9 +123,9 @@ def _equation(sample: Sample, places: Indices, kept: Indices) -> Linear | None:
     """Put round coefficients on a set of columns, from some observations, and check them on all."""
     if len(places) < 2:
         return None
-    held, is_binned = sample.values[np.ix_(places, kept)], sample.is_binned[places]
+    held, is_binned = sample.values[places].take(kept, axis=1), sample.is_binned[places]
     # Rare columns agree by chance, and so do those that merely repeat a few groups' figures.
-    if np.sort(sample.is_unusual[np.ix_(places, kept)].sum(axis=1))[-2] < SPARE_ROWS:
+    if np.sort(sample.is_unusual[places].take(kept, axis=1).sum(axis=1))[-2] < SPARE_ROWS:
         return None
     if is_binned.any() and (held := distinct_columns(held)).shape[1] < len(places) + SPARE_ROWS:
         return None

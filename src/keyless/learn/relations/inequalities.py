@@ -96,8 +96,8 @@ def _caps(sample: Sample, is_amount: Flags, needed: float) -> Iterator[Candidate
         others = sample.neighbours[place, 1:]
         for other in others[is_amount[others]][:SPARE_ROWS].tolist():
             capped, units = sample.values[place], sample.values[other]
-            is_held = (units > 0) & (capped > 0)
-            capped, units = capped[is_held], units[is_held]
+            (held,) = ((units > 0) & (capped > 0)).nonzero()
+            capped, units = capped.take(held), units.take(held)
             # One top code is no multiple, so the units must vary.
             if len(units) < needed or units.max() < 2 * units.min():
                 continue
@@ -115,15 +115,12 @@ def _multiple(ratios: Floats, units: Floats) -> float | None:
     widths = 2 * (tops - nears) + 1e-9 * tops
     # The ratios end at a top if the next one up is much further off than the few beneath it.
     is_end = (np.append(np.inf, tops[:-1]) - tops > CLEAR * widths) & (CLEAR * widths < tops)
-    for top, near, width in zip(
-        tops[is_end][::-1], nears[is_end][::-1], widths[is_end][::-1], strict=True
-    ):
+    for top, near, width in np.array([tops, nears, widths]).T[is_end][::-1].tolist():
         multiple, step = roundest(top * (1 - 1e-9), top + width)
-        is_round = top - near <= 1e-9 * top or step > 20 * width
-        is_top = (ratios >= near * (1 - 1e-9)) & (ratios <= top)
-        if is_round and multiple != 1 and np.ptp(units[is_top]):
+        is_round = (top - near <= 1e-9 * top or step > 20 * width) and multiple != 1
+        if is_round and np.ptp(units[(ratios >= near * (1 - 1e-9)) & (ratios <= top)]):
             # A heap at a third, say, has no round number.
-            return multiple if multiple >= top * (1 - 1e-14) else float(top)
+            return multiple if multiple >= top * (1 - 1e-14) else top
     return None
 
 
@@ -216,7 +213,7 @@ class _Judge:
             broken &= self._is_open[place]
         if (rate := np.count_nonzero(broken) / len(broken)) * len(sample.drawn) < self.needed:
             return False
-        held = sample.values[places][:, sample.is_held[places].all(axis=0)]
+        held = sample.values[places].compress(sample.is_held[places].all(axis=0), axis=1)
 
         def slacks(held: Floats) -> Floats | None:
             """Return those of the rows inside, if too few lie outside for chance."""

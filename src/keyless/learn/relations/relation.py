@@ -114,12 +114,15 @@ def roundest(low: float, high: float) -> tuple[float, float]:
     """Return the number with the fewest digits from `low` to `high`, and the step of its last."""
     if low <= 0 <= high:
         return 0.0, math.inf
-    top = math.ceil(math.log10(max(-low, high)))
+    top, slack = math.ceil(math.log10(max(-low, high))), 1e-13 * max(-low, high)
     for power in range(top, top - 14, -1):
         for step in (10.0**power, 10.0**power / 2):
-            nearest = float(f"{round((low + high) / 2 / step) * step:.15g}")
-            if low <= nearest <= high:
-                return nearest, step
+            nearest = round((low + high) / 2 / step) * step
+            # Writing a number out in decimals is slow, and moves it by less than the slack.
+            if low - slack <= nearest <= high + slack:
+                nearest = float(f"{nearest:.15g}")
+                if low <= nearest <= high:
+                    return nearest, step
     return low, 0.0
 
 

@@ -140,8 +140,8 @@ class Sample:
 
 def distinct_columns(values: Floats) -> Floats:
     """Return the distinct observations among (columns, observations) values."""
-    ordered = values[:, np.lexsort(values)]
-    return np.asarray(ordered[:, np.diff(ordered, prepend=np.nan).any(axis=0)])
+    ordered = values.take(np.lexsort(values), axis=1)
+    return ordered.compress(np.diff(ordered, prepend=np.nan).any(axis=0), axis=1)
 
 
 def _step(values: Floats) -> float:
