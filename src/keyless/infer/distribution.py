@@ -13,11 +13,11 @@ from keyless.core.odds import quantile_levels
 from keyless.core.partition import Partition
 from keyless.core.rows import Codes, Floats, Indices, Rows
 from keyless.infer.limits import open_levels, open_range
-from keyless.infer.mixture import FAINT
+from keyless.infer.mixture import FAINT, cut_to
 from keyless.infer.regression import RegressionMeasure
 from keyless.kernels.cases import share_of
 from keyless.kernels.jit import plain
-from keyless.kernels.spreads import FIXED, LIMITS
+from keyless.kernels.spreads import FIXED, LIMITS, POSITIONS
 
 _FACTORS: WeakKeyDictionary[Conditional, Factors] = WeakKeyDictionary()
 
@@ -113,8 +113,8 @@ class NumberDistribution(Distribution):
         rows, lines = cases.distinct(known)
         low, high = open_range(self.network, self.child, rows, known)
         limits = np.array([low, np.nextafter(high, np.inf)])
-        positions = self.numbers.below(limits)
-        self._range, self._positions = by_case(limits, lines), by_case(positions, lines)
+        self._ends, self._lines = self.measure.mixture.ends(self.numbers, limits), lines
+        self._range = by_case(limits, lines)
         # A sum of others is computed, and so is a number that its relations push off its scale.
         is_computed = (high - low <= 1e-12 * np.abs(low)) & np.isfinite(low)
         is_computed |= (high < self.numbers.least) | (low > self.numbers.most)
@@ -139,33 +139,27 @@ class NumberDistribution(Distribution):
 
     def _bases(self, partition: Partition) -> tuple[Floats, Floats]:
         """Return (parts, cases): the base measure within the range, and without it."""
-        whole = self.measure.of(self.measure.mixture.layout(partition).weighed)
+        layout = self.measure.mixture.layout(partition)
+        whole = self.measure.of(layout.weighed)
         if self._range is None:
             return whole, whole
-        (low, high), count, mass = self._range, len(partition.lows), whole.copy()
-        mass[:count] *= (low <= partition.lows[:, None]) & (partition.highs[:, None] <= high)
+        (low, high), count, mass = self._ends[LIMITS:POSITIONS], len(partition.lows), whole.copy()
+        is_within = (low <= partition.lows[:, None]) & (partition.highs[:, None] <= high)
+        mass[:count] *= by_case(is_within, self._lines)
         # Only the parts in which the range ends may be cut.
-        starts, cases = partition.lows[1:], np.arange(len(self))
-        parts = np.array([starts.searchsorted(low, "right"), starts.searchsorted(high)])
-        spans = self._spans(partition, parts)
-        spans[FIXED] += FAINT * partition.shares[parts]
-        lows, highs = partition.lows[parts], partition.highs[parts]
-        is_cut = (low < highs) & (lows < high) & ((lows < low) | (high < highs))
-        mass[parts, cases] = np.where(is_cut, self.measure.of(spans), mass[parts, cases])
+        starts = partition.lows[1:]
+        for parts in (starts.searchsorted(low, "right"), starts.searchsorted(high)):
+            lows, highs = partition.lows[parts], partition.highs[parts]
+            is_cut = (low < highs) & (lows < high) & ((lows < low) | (high < highs))
+            if len(cases := np.flatnonzero(by_case(is_cut, self._lines))):
+                spans = cut_to(layout.drawn.take(parts, axis=1), self._ends)
+                spans[FIXED] += FAINT * partition.shares[parts]
+                (cut,) = self.measure.of(spans[:, None], self._lines)
+                mass[by_case(parts, self._lines)[cases], cases] = cut[cases]
         (cases,) = np.isfinite(self._computed).nonzero()
         mass[:count, cases] = 0
         mass[starts.searchsorted(self._computed[cases], "right"), cases] = 1
         return mass, whole
-
-    def _spans(self, partition: Partition, parts: Indices, cases: Indices | None = None) -> Floats:
-        """Lay out what each case's range leaves of its (..., cases) parts."""
-        assert self._range is not None
-        whole = self.measure.mixture.layout(partition)
-        limits, positions = whole.limits.take(parts, axis=1), whole.positions.take(parts, axis=1)
-        for own, ends in ((limits, self._range), (positions, self._positions)):
-            np.maximum(own[0], by_case(ends[0], cases), out=own[0])
-            np.minimum(own[1], by_case(ends[1], cases), out=own[1])
-        return self.measure.mixture.spans(partition.levels[parts], limits, positions)
 
     def _tilted(self, partition: Partition, base: Floats) -> Floats:
         odds = self._odds[partition.levels] if partition.is_cut else self._odds
@@ -222,11 +216,13 @@ class NumberDistribution(Distribution):
         spans, count = self.measure.mixture.layout(partition).drawn, len(partition.lows)
         lines = np.minimum(parts, count - 1, dtype=np.int64)
         if self._range is not None:
-            spans, lines = self._spans(partition, lines, cases), np.arange(len(parts))
+            own = cases if self._lines is None else by_case(self._lines, cases)
+            spans = cut_to(spans.take(lines, axis=1), by_case(self._ends, own))
+            lines = np.arange(len(parts))
         each = np.arange(len(parts)) if cases is None else cases
         drawn = self.measure.draw(spans, lines, each, plain(uniforms))
         if partition.is_cut or self._range is not None:
-            lows, highs = spans[LIMITS : LIMITS + 2].take(lines, axis=1)
+            lows, highs = spans[LIMITS:POSITIONS].take(lines, axis=1)
             if (is_out := (drawn < lows) | (drawn >= highs)).any():
                 drawn[is_out] = self.numbers.clipped(*(a[is_out] for a in (drawn, lows, highs)))
         if self._range is not None:

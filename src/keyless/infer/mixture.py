@@ -30,13 +30,8 @@ _STEP = np.dtype(
 
 
 class Layout(NamedTuple):
-    """A number's parts: their (2, parts) ends, and spans to weigh them by and to draw within.
+    """The spans of a number's parts: to weigh them, words included, and to draw within them."""
 
-    Only `weighed` has words too.
-    """
-
-    limits: Floats
-    positions: Floats
     weighed: Floats
     drawn: Floats
 
@@ -71,14 +66,10 @@ class Mixture:
         scores[scores >= self.curve[0, -1]] = BEYOND
         return np.asarray(scores)
 
-    def spans(self, levels: Indices, limits: Floats, positions: Floats) -> Floats:
-        """Lay out ranges, each in one level, given their (2, ...) limits and positions."""
-        found = np.empty((FIXED + 1, *limits.shape[1:]))
-        found[SCORES : SCORES + 2], found[LIMITS : LIMITS + 2] = self.scores(positions), limits
-        found[POSITIONS : POSITIONS + 2] = positions.clip(levels, levels + (1 - 1e-11))
-        start, end = self._spikes.searchsorted(limits) if self.curve.size else positions
-        found[FACTOR], found[FIXED] = 1, end - start
-        return found
+    def ends(self, numbers: Numbers, limits: Floats) -> Floats:
+        """Return the scores, limits and positions at both ends of some ranges."""
+        positions = numbers.below(limits)
+        return np.concatenate([self.scores(positions), limits, positions])
 
     def narrow(self, numbers: Numbers, levels: Indices, limits: Floats) -> Floats:
         """Lay out narrow ranges, which take the density of a wider window. None is quite empty."""
@@ -92,7 +83,7 @@ class Mixture:
         widths = np.maximum(end - start, reach / (most - least + 1e3 * tiny) * tiny)
         is_whole = self._is_spike[levels] | (not self.curve.size)
         found = np.empty((FIXED + 1, *levels.shape))
-        found[SCORES : SCORES + 2], found[LIMITS : LIMITS + 2] = self.scores(windows), limits
+        found[SCORES:LIMITS], found[LIMITS:POSITIONS] = self.scores(windows), limits
         found[FACTOR] = widths / reach * ~is_whole
         found[FIXED] = widths * np.where(is_whole, 1, FAINT)
         return found
@@ -104,14 +95,30 @@ class Mixture:
         assert numbers
         levels, shares = partition.levels[:count], partition.shares[:count]
         limits = np.array([partition.lows, partition.highs])
-        drawn = self.spans(levels, limits, positions := numbers.below(limits))
+        drawn = np.ones((FIXED + 1, count))
+        drawn[:FACTOR] = self.ends(numbers, limits)
+        positions = drawn[POSITIONS:FACTOR]
+        start, end = self._spikes.searchsorted(limits) if self.curve.size else positions
+        drawn[FIXED] = end - start
+        positions.clip(levels, levels + (1 - 1e-11), positions)
         weighed = np.zeros((FIXED + 1, len(partition), 1))
         weighed[:, :count, 0] = drawn
         weighed[FIXED, :count, 0] += FAINT * shares
-        weighed[SCORES : SCORES + 2, count:], weighed[FIXED, count:] = BEYOND, 1
+        weighed[SCORES:LIMITS, count:], weighed[FIXED, count:] = BEYOND, 1
         if len(narrow := np.flatnonzero((shares > 0) & (shares < _WINDOW))):
             weighed[:, narrow, 0] = self.narrow(numbers, levels[narrow], limits[:, narrow])
-        return self._layouts.setdefault(partition, Layout(limits, positions, weighed, drawn))
+        return self._layouts.setdefault(partition, Layout(weighed, drawn))
+
+
+def cut_to(spans: Floats, ends: Floats) -> Floats:
+    """Cut (fields, ..., lines) spans, in place, to the ranges that have some `Mixture.ends`."""
+    start, end = (positions := spans[POSITIONS:FACTOR]).copy()
+    for field in range(0, FACTOR, 2):
+        np.maximum(spans[field], ends[field], out=spans[field])
+        np.minimum(spans[field + 1], ends[field + 1], out=spans[field + 1])
+    first, last = positions.clip(start, end, positions)
+    spans[FIXED] *= (last - first) / (end - start + 1e-300)
+    return spans
 
 
 _MIXTURES = WeakKeyDictionary[Regression | Numbers, Mixture]()
