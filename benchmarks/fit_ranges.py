@@ -20,11 +20,11 @@ from scipy.optimize import minimize
 
 import keyless as kl
 from keyless.core.dependence import Calibration, Dependence
+from keyless.core.statistics import Z95
 from keyless.learn.blocks import lay_out
 from keyless.learn.collapse import RowForms
 from keyless.learn.dependence.measure import Knit, described
 from keyless.prepare.pipeline import prepare
-from keyless.query.estimand import Z95
 from keyless.query.uncertainty.sensitivity import likely_moves
 
 # What a miss costs, as a multiple of its size. It is set so that about 94% of cells are covered.

@@ -99,8 +99,10 @@ class Origin:
 
     def answering(self, columns: Iterable[int]) -> "Origin":
         """Count only the rows that hold some columns."""
+        if not (incomplete := sorted(self.responses.keys() & columns)):
+            return self
         size, inflation = self.size, dict(self.inflation)
-        for column in sorted(self.responses.keys() & columns):
+        for column in incomplete:
             response = self.responses[column]
             size *= response.share
             inflation[response.column] = inflation.get(response.column, 1) * response.inflation

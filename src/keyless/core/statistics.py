@@ -7,6 +7,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from keyless.core.rows import Floats
 
+Z95 = 1.959964
+"""How many standard errors a 95% interval reaches."""
+
 
 def midranks(weights: NDArray[Any]) -> Floats:
     """Return the mean rank of each of some ordered groups, from 0 to 1: their ridits."""

@@ -108,7 +108,7 @@ def _cheapest(nodes: Any, graph: Any, width: Any, drawing: bool, trial: Any) -> 
                     other = graph[listed + k]
                     near = nodes[other]
                     if near.reached:
-                        cells = min(cells * near.levels, 1e15)
+                        cells *= near.levels if cells < 1e15 else 1
                         for earlier in range(degree if cells < 1e15 else 0):
                             third = nodes[graph[listed + earlier]]
                             if not graph[near.place * width + third.place]:

@@ -26,7 +26,6 @@ from keyless.query.question import ONE, ZERO, Question, Total
 if TYPE_CHECKING:
     from keyless.query.uncertainty.frechet import Frechet
 
-Z95 = 1.959964
 UNBOUNDED = 1e100
 """Stands for an end that cannot be had, and unlike infinity can be multiplied by 0."""
 _CERTAIN = 1e-9

@@ -14,7 +14,8 @@ import numpy as np
 
 from keyless.core.dependence import CALIBRATION, Dependence
 from keyless.core.rows import Floats
-from keyless.query.estimand import Z95, Estimand, Influence, Interval, Sums
+from keyless.core.statistics import Z95
+from keyless.query.estimand import Estimand, Influence, Interval, Sums
 from keyless.query.question import ONE, Question, Total
 from keyless.query.tabulation import Tabulation
 from keyless.query.uncertainty.cells import MatchingCells
