@@ -69,8 +69,8 @@ class MatchingCells:
             found = found * value
         if apart:
             found = _by_class(found * last, *apart)
-        elif last.ndim == found.ndim:
-            found = np.einsum("i...,i...->...", found, last)[None]
+        elif len(last) > 1:
+            found = np.vecdot(found, last, axis=0)[None]  # type: ignore[call-overload]
         else:
             found = np.add.reduce(found, 0, keepdims=True) * last
         for column in self._axes:
