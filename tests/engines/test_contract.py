@@ -154,3 +154,9 @@ def test_relations_are_found_as_in_memory(stored):
     ours = kl.fit({"t": stored(frame)})
     assert any("both = rep1 + rep2" in note for note in ours.notes)
     assert_same_answers(ours, kl.fit({"t": frame}))
+
+
+def test_a_table_too_wide_for_one_packed_word_keeps_its_codes(stored):
+    codes = np.random.default_rng(0).integers(0, 20, (300, 15))
+    frame = pl.DataFrame(codes).select(pl.when(pl.all() != 7).then(pl.all()))
+    assert_same_rows(stored(frame), frame)

@@ -6,8 +6,9 @@ import pytest
 from engine_cases import assert_same_answers, assert_same_rows, awkward, chain
 
 import keyless as kl
-from keyless.io import large, opening
+from keyless.io import large, opening, stream
 from keyless.io.opening import open_source
+from keyless.io.source import UNKNOWN, Coding, Scope
 from keyless.io.stream import StreamSource
 from keyless.learn import recount
 from keyless.prepare.pipeline import prepare
@@ -159,3 +160,28 @@ def test_draws_follow_an_id_in_memory_too():
     for key, words in ((None, "is missing"), ([1], "neither numbers nor text")):
         with pytest.raises(kl.KeylessError, match=words):
             model.fuse(held.with_columns(key=pl.lit(key)), id="key")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_codes_come_back_from_the_words_that_they_are_packed_in(seed):
+    random = np.random.default_rng(seed)
+    sizes = random.choice([1, 2, 6, 7, 300, 20_000], 40)
+    codes = random.integers(UNKNOWN, sizes[:, None], (40, 50))
+    codes[:, 0], codes[:, 1] = UNKNOWN, sizes - 1
+    codings = [Coding(f"c{place}", {"top": int(size) - 1}) for place, size in enumerate(sizes)]
+    layout = large.RowLayout(Scope(), codings, {})
+    words = pl.DataFrame(dict(zip(layout.words, layout.packed(codes), strict=True)))
+    assert 1 < words.width < 10
+    assert np.array_equal(layout.unpacked(words), codes)
+
+
+def test_packed_rows_that_fit_are_read_once(in_files, few_distinct_rows, monkeypatch):
+    monkeypatch.setattr(opening.printed, "MOST_CELLS", 0)
+    frame = chain(20_000).with_columns(x=np.random.default_rng(0).lognormal(size=20_000))
+    table, passes, batches = in_files(frame), [], StreamSource._batches
+    monkeypatch.setattr(StreamSource, "_batches", lambda *a: passes.append(1) or batches(*a))
+    reread = kl.fit({"t": table})
+    assert len(passes) == 4
+    monkeypatch.setattr(stream, "MOST_HELD_CELLS", 60_000)
+    assert_same_answers(kl.fit({"t": table}), reread)
+    assert len(passes) == 4 + 2

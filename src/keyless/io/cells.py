@@ -60,6 +60,14 @@ class TextCells:
         texts, index = self._indexed or _index_enum(self._whole().cast(pl.Enum(self.distinct())))
         _translate(index, coding.of_text([*texts, None]), out)
 
+    @property
+    def values(self) -> Floats:
+        """The numbers that cells spell, with NaN for any other cell."""
+        series = self.series.series("") if isinstance(self.series, Categories) else self.series
+        return NumberCells(
+            series.cast(pl.String).str.strip_chars().cast(pl.Float64, strict=False)
+        ).values
+
     def _whole(self) -> pl.Series:
         """Return a column with too many values to index, which categories never have."""
         assert isinstance(self.series, pl.Series)
@@ -234,8 +242,4 @@ def _translate(index: Index, codes: Codes, out: Codes) -> None:
 
 def numbers_of(series: pl.Series | Categories) -> Floats:
     """Return a column's numbers, or its dates as days since 1970; NaN for any other cell."""
-    if isinstance(series, Categories):
-        series = series.series("")
-    if kind_of(series.dtype) == "text":
-        series = series.cast(pl.String).str.strip_chars().cast(pl.Float64, strict=False)
-    return NumberCells(series).values
+    return cells_of(series).values

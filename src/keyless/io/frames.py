@@ -1,5 +1,6 @@
 """Frames of any kind as polars frames, and the fields that frames and files declare."""
 
+import os
 import sys
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from keyless.codebook.column import labelled
 from keyless.codebook.labels import label_text
 from keyless.errors import OptionError, TableError
-from keyless.io.files import FileTable
+from keyless.io.files import FileTable, read_file
 from keyless.io.source import Field, Kind, Value
 from keyless.options import Table
 
@@ -51,6 +52,14 @@ class PandasRows:
 
 
 Batch = pl.DataFrame | PandasRows
+
+
+def open_rows(table: Table) -> tuple[Frame | PandasRows, dict[str, Field], FileTable | None]:
+    """Return the rows and fields of a file or a frame, and the file if it is one."""
+    if not isinstance(table.source, str | os.PathLike):
+        return *open_frame(table), None
+    file = read_file(table.source, sheet=table.sheet, encoding=table.encoding)
+    return file.frame, file_fields(file), file
 
 
 def open_frame(table: Table) -> tuple[Frame | PandasRows, dict[str, Field]]:

@@ -12,7 +12,7 @@ from keyless._util.threads import parallel_map
 from keyless.core.notes import Note
 from keyless.core.rows import Floats, Indices, Rows
 from keyless.errors import TableError, first_line
-from keyless.io.cells import Cells, cells_of, numbers_of
+from keyless.io.cells import Cells, cells_of
 from keyless.io.frames import Categories, Frame
 from keyless.io.source import Coding, Field, Rounding, Scope, TableProfile, bad_cell
 
@@ -91,7 +91,7 @@ class FrameSource:
                 [self._amounts(view, "replicate weight", name) for name in scope.replicates]
             )
             replicates *= 1 if view.counts is None else view.counts
-        values = {names.index(name): numbers_of(self._column(view, name)) for name in scope.exact}
+        values = {names.index(name): self._cells(view, name).values for name in scope.exact}
         strata, clusters, groups = numbered_units(scope, self._checked_units(view))
         return Rows(
             tuple(range(len(codings))),

@@ -17,8 +17,8 @@ from keyless.core.notes import Note
 from keyless.errors import OptionError
 from keyless.io import printed
 from keyless.io.extras import is_spark, needing
-from keyless.io.files import read_file, type_text
-from keyless.io.frames import Frame, PandasRows, file_fields, kind_of, open_frame
+from keyless.io.files import type_text
+from keyless.io.frames import Frame, PandasRows, kind_of, open_rows
 from keyless.io.memory import FrameSource, reading_rows
 from keyless.io.source import Field, Source
 from keyless.io.stream import StreamSource, is_large
@@ -40,21 +40,16 @@ def open_source(table: Table) -> Source:
             "table is for a postgresql:// URL or a DuckDB file, and this source is neither. "
             "Check the source, or leave table out."
         )
-    frame: Frame
-    notes: Sequence[Note] = ()
+    rows, fields, file = open_rows(table)
+    notes: Sequence[Note] = file.notes if file else ()
+    height = file.height if file else None if isinstance(rows, pl.LazyFrame) else rows.height
     categories, is_wide = {}, isinstance(table.count, dict)
-    if isinstance(table.source, str | os.PathLike):
-        file = read_file(table.source, sheet=table.sheet, encoding=table.encoding)
-        frame, fields, notes, height = file.frame, file_fields(file), file.notes, file.height
+    if not isinstance(rows, PandasRows):
+        frame = rows
+    elif is_wide:
+        frame = pl.DataFrame([rows.get_column(name) for name in fields])
     else:
-        rows, fields = open_frame(table)
-        height = None if isinstance(rows, pl.LazyFrame) else rows.height
-        if not isinstance(rows, PandasRows):
-            frame = rows
-        elif is_wide:
-            frame = pl.DataFrame([rows.get_column(name) for name in fields])
-        else:
-            frame, categories = rows.frame, dict(rows.categories)
+        frame, categories = rows.frame, dict(rows.categories)
     frame = _retyped(frame, fields, table)
     if is_wide or (height is not None and height * len(fields) <= printed.MOST_CELLS):
         with reading_rows():

@@ -21,7 +21,6 @@ from keyless.io.source import (
     Scope,
     TableProfile,
 )
-from keyless.kernels.histogram import BLOCK, histogram
 
 MOST_HELD_CELLS = 50_000_000
 BATCH_CELLS = 5_000_000
@@ -194,6 +193,8 @@ def _add_batch(
     groups: Sequence[Group],
     tables: Sequence[Floats],
 ) -> None:
+    from keyless.kernels.histogram import BLOCK, histogram  # `keyless init` needs no numba.
+
     known = {}
     for place, column in enumerate(codes.view(np.uint16)):
         if column.max(initial=0) >= sizes[place]:

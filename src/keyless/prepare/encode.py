@@ -13,7 +13,7 @@ from keyless.codebook import Codebook, Column, TableRecord
 from keyless.codebook.labels import label_text
 from keyless.core.rows import MISSING, Codes, Rows
 from keyless.errors import OptionError, TableError, counted, listed, suggest
-from keyless.io.cells import cells_of, numbers_of
+from keyless.io.cells import cells_of
 from keyless.io.files import type_text
 from keyless.io.frames import Batch, Categories, PandasRows, kind_of
 from keyless.io.memory import map_columns
@@ -118,7 +118,7 @@ class Encoder:
         cells.code(coder.coding(self.names[position], kind, seen), out)
         if position not in self.codebook.scales:
             return coder.bands, None
-        return coder.bands, coder.numbers(out, numbers_of(series))
+        return coder.bands, coder.numbers(out, cells.values)
 
     def _refusal(self, position: int, strays: Counter[str]) -> TableError:
         counts = sorted(strays.items(), key=lambda item: (-item[1], item[0]))
