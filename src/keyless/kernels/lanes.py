@@ -40,6 +40,12 @@ def padded(values: NDArray[Any]) -> NDArray[np.float64]:
     return found
 
 
+def blank(lines: int, width: int) -> NDArray[np.float64]:
+    """Return zeros to add to. They start on a cache line, so that no lanes straddle two."""
+    room = np.zeros(lines * width + 8)
+    return room[-room.ctypes.data % 64 // 8 :][: lines * width].reshape(lines, width)
+
+
 def _pointer(context: Any, builder: Any, kind: Any, array: Any, place: Any) -> Any:
     if (kind.dtype, kind.layout) != (types.float64, "C"):
         raise TypeError(f"Lanes cannot be taken from an {kind}.")

@@ -22,10 +22,9 @@ _MOST_STEPS = 40
 
 @inner
 def _multinomial(
-    cells: Cells, mass: Floats, seen: Floats, base: Floats, odds: Floats, fitted: Floats,
-    excess: Floats,
-) -> float:  # fmt: skip
-    """Fit the rows, and add their slopes to their cells. Return the logs of their normalisers."""
+    cells: Cells, mass: Floats, base: Floats, odds: Floats, fitted: Floats, excess: Floats
+) -> float:
+    """Fit the rows, and take that from their cells. Return the logs of the rows' scales."""
     width, logs, product, weight = base.shape[1], 0.0, 1.0, 0.0
     for row in range(len(mass)):
         sums, start = every(0.0), row * width
@@ -39,7 +38,7 @@ def _multinomial(
         for level in range(0, width, LANES):
             lanes = times(load(fitted, start + level), scale)
             store(fitted, start + level, lanes)
-            lanes = minus(load(seen, start + level), lanes)
+            lanes = minus(0.0, lanes)
             for term in range(cells.shape[1]):
                 add(excess, cells[row, term] * width + level, lanes)
         # A run of rows of equal mass needs only one logarithm.
@@ -55,7 +54,7 @@ def _gaussian(
     cells: Cells, mass: Floats, seen: Floats, base: Floats, means: Floats, fitted: Floats,
     excess: Floats,
 ) -> float:  # fmt: skip
-    """Do the same for one output, whose precision is `mass`. Return the log-likelihood."""
+    """Fit rows whose precision is `mass`, add their slopes to their cells, and score the fit."""
     squares = 0.0
     for row in range(len(mass)):
         mean = base[row, 0]
@@ -122,6 +121,7 @@ def ascend(
 
     Args:
         rows: Their cells, their mass, what was seen, and the fit without these effects.
+        seen_by_cell: Its sums for a multinomial, and zeros for a Gaussian.
         rights: The two matrices transposed, and then as they are. `sides` pairs them with z.
     """
     cells, mass, seen, base = rows
@@ -146,7 +146,7 @@ def ascend(
         _apply(left, whole, forward, turned, coefficients)
         _apply(bases, blocks, forward, coefficients, logits)
         for at in range(0, len(excess), LANES):
-            store(excess, at, 0.0)
+            store(excess, at, load(seen_by_cell, at))
         if base.shape[1] == 1:
             found += _gaussian(cells, mass, seen, base, logits, fitted, excess)
         else:
@@ -158,7 +158,7 @@ def ascend(
                     logit = max(logits[at] - greatest, -40.0)
                     found += seen_by_cell[at] * logit
                     logits[at] = exp(logit)
-            found += _multinomial(cells, mass, seen, base, logits, fitted, excess)
+            found += _multinomial(cells, mass, base, logits, fitted, excess)
         if turn and not found > value + 0.05 * length * promised:
             # The last turn takes no step, and so only fits the rows again.
             length = length / 3 if turn < _MOST_STEPS else 0.0

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from keyless.core.network import Term
 from keyless.core.rows import Floats, Rows
 from keyless.kernels.jit import plain
+from keyless.kernels.lanes import blank
 from keyless.kernels.odds import below_greatest, multiply, place_in_cells, scatter
 
 Group = tuple[int, ...]
@@ -27,7 +28,8 @@ class Cells:
     def __init__(self, rows: Rows, sizes: Sequence[int], groups: Sequence[Group]) -> None:
         self.groups = tuple(groups)
         self.shapes = [tuple([sizes[column] for column in group]) for group in self.groups]
-        self.starts = np.array([0, *accumulate(map(prod, self.shapes))])
+        starts = [0, *accumulate(map(prod, self.shapes))]
+        self.starts, self.count = np.array(starts), starts[-1]
         line = rows.columns.index
         axes = [n for g, group in enumerate(groups) for c in group for n in (g, line(c), sizes[c])]
         self.codes = np.empty((len(rows), len(groups)), np.uint32)
@@ -42,7 +44,7 @@ class Cells:
 
     def total(self, values: Floats) -> Floats:
         """Sum (rows, levels) values in every cell."""
-        out = np.zeros((self.starts[-1], values.shape[1]))
+        out = blank(self.count, values.shape[1])
         scatter(self.codes, plain(values), out)
         return out
 

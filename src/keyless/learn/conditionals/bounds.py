@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class Bounded:
         self.child = child
         self.relations = tuple(form for form in settings.relations if child in form.columns)
         self.by = tuple(sorted({c for f in self.relations for c in f.columns if c in earlier}))
-        self._network = Network(tuple(map(uniform, sizes)), self.relations, settings.scales)
+        self._network = Network(_blank(tuple(sizes)), self.relations, settings.scales)
 
     def range(self, rows: Rows) -> tuple[Floats, Floats]:
         """Return each row's least value, and the first float past its greatest."""
@@ -67,6 +68,11 @@ class Bounded:
             {c: form.amounts[c] * factor + 0.0 for c in self.by if c in form.amounts},
             form.constant * factor + 0.0,
         )
+
+
+@lru_cache(maxsize=1)
+def _blank(sizes: tuple[int, ...]) -> tuple[Conditional, ...]:
+    return tuple(map(uniform, sizes))
 
 
 def _inputs(child: int, settings: Settings) -> frozenset[int]:

@@ -59,7 +59,7 @@ def cellwise_terms(
 def weighed(cells: Cells, response: Response) -> tuple[Floats, Floats, NDArray[np.bool_]]:
     """Return each table's log Bayes factor and prior variance, and mark effects that share it."""
     evidence, priors = np.empty((2, len(cells.groups)))
-    is_usual = np.empty((cells.starts[-1], response.outputs), bool)
+    is_usual = np.empty((cells.count, response.outputs), bool)
     weigh(response.moments(cells), cells.starts, response.free, evidence, priors, is_usual)
     return evidence, priors, is_usual
 

@@ -131,11 +131,11 @@ class TermChoice:
             combinations(leading, 3) if size > 2 * BLOCK_ROWS else (),
         )
         chosen: dict[Group, None] = {}
-        work, width = 0, self.start.outputs
+        work, width, rows = 0, self.start.outputs, len(design.rows)
+        most, size_of = min(size, MOST_VALUES / 5 / width), design.sizes.__getitem__
         for group in groups:
-            cells = prod(map(design.sizes.__getitem__, group))
-            fits = cells <= size and cells * width <= MOST_VALUES / 5
-            if group and (fits or len(group) == 1) and work < 10 * MOST_VALUES:
+            cells = prod(map(size_of, group))
+            if group and (cells <= most or len(group) == 1) and work < 10 * MOST_VALUES:
                 chosen[tuple(sorted(group))] = None
-                work += (len(design.rows) + 10 * cells) * width
+                work += (rows + 10 * cells) * width
         return list(chosen)

@@ -1,13 +1,14 @@
 """The features of a response's small effects, on the rows that it is fitted to."""
 
 from collections.abc import Sequence
+from functools import lru_cache, partial
 from itertools import accumulate
 
 import numpy as np
 
 from keyless._util.threads import cached
 from keyless.core.rows import Floats, Indices, Rows
-from keyless.kernels.lanes import LANES, in_lanes, padded
+from keyless.kernels.lanes import LANES, blank, in_lanes, padded
 from keyless.kernels.logits import apply
 from keyless.kernels.stepwise import sum_features
 from keyless.learn.cells import BLOCK_ROWS, Cells, Group, bundled
@@ -52,6 +53,9 @@ class Bases:
         return out[:, : values.shape[1]]
 
 
+_is_lower = lru_cache(maxsize=256)(partial(np.tri, dtype=bool))
+
+
 class DesignMatrix:
     """The centred features of a sample of the rows.
 
@@ -75,7 +79,7 @@ class DesignMatrix:
         width = ends[-1]
         lengths = [in_lanes(width + 1 - start) for start in ends[:-1]]
         starts = [0, *accumulate(len(part) * n for part, n in zip(parts, lengths, strict=True))]
-        sums, upper = np.zeros(starts[-1]), np.zeros((width, width + LANES))
+        sums, upper = blank(1, starts[-1])[0], np.zeros((width, width + LANES))
         bases, layout = self._bases, np.array([starts[:-1], lengths])
         sum_features(self._cells.codes, weights, bases.values, bases.blocks, layout, sums)
         for part, first, start, end in zip(parts, ends, starts, starts[1:], strict=False):
@@ -83,7 +87,7 @@ class DesignMatrix:
             upper[first : first + part.shape[1], first : first + table.shape[1]] = part.T @ table
         self._means = upper[:, width, None] / weights.sum()
         upper = upper[:, :width] - self._means * upper[:, width]
-        self.gram: Floats = np.where(np.arange(width)[:, None] > np.arange(width), upper.T, upper)
+        self.gram: Floats = np.where(_is_lower(width), upper.T, upper)
 
     def project(self, values: Floats) -> Floats:
         """Turn (rows, outputs) values into sums by feature."""

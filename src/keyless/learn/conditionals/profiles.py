@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from keyless._util.threads import cached
 from keyless.core.network import MOST_LEVELS
 from keyless.core.rows import Floats, Rows
 from keyless.learn.counts import count, pair_counts
@@ -32,12 +33,24 @@ class Profiles:
 
     def to(self, column: int, but: int) -> Floats | None:
         """Return how all children but one respond to a column, side by side."""
-        parts = [
-            slopes.get(column, np.zeros((len(self.shares[column]), len(self.shares[child]))))
-            for child, slopes in self.responses.items()
-            if child != but
-        ]
-        return np.hstack(parts) if parts else None
+        if len(self.responses) <= (but in self.responses):
+            return None
+        if column not in self._joined:
+            lines = len(self.shares[column])
+            joined = np.zeros((lines, sum(len(self.shares[child]) for child in self.responses)))
+            for child, slopes in self.responses.items():
+                joined[:, self._children[child]] = slopes.get(column, 0)
+            self._joined[column] = joined
+        joined, own = self._joined[column], self._children.get(but, slice(0, 0))
+        return np.concatenate([joined[:, : own.start], joined[:, own.stop :]], axis=1)
+
+    @cached
+    def _children(self) -> dict[int, slice]:
+        return placed(list(self.responses), {c: len(self.shares[c]) for c in self.responses})
+
+    @cached
+    def _joined(self) -> dict[int, Floats]:
+        return {}
 
     def explained(self, child: int) -> float:
         """How much of a child the given columns explain."""
@@ -82,7 +95,7 @@ class IndicatorMoments:
         return IndicatorMoments(self.places, self.means, self.covariance - explained)
 
 
-def placed(columns: Sequence[int], sizes: Sequence[int]) -> dict[int, slice]:
+def placed(columns: Sequence[int], sizes: Sequence[int] | Mapping[int, int]) -> dict[int, slice]:
     """Lay the levels of some columns end to end."""
     ends = np.cumsum([sizes[column] for column in columns]).tolist()
     return {c: slice(end - sizes[c], end) for c, end in zip(columns, ends, strict=True)}

@@ -14,7 +14,7 @@ from keyless._util.threads import cached
 from keyless.core.ipf import level_factors
 from keyless.core.numbers import FEWEST
 from keyless.core.rows import Floats, no_evidence
-from keyless.kernels.lanes import LANES, padded
+from keyless.kernels.lanes import LANES, blank, padded
 from keyless.kernels.odds import gather
 from keyless.kernels.tables import add_moments, refit_moments
 from keyless.learn.cells import Cells, odds_of
@@ -100,7 +100,7 @@ class Multinomial:
         return mixed
 
     def moments(self, cells: Cells) -> Floats:
-        sums = np.zeros((cells.starts[-1], 2 * self.seen.shape[1]))
+        sums = blank(cells.count, 2 * self.seen.shape[1])
         add_moments(cells.codes, self.seen, self.fitted, self.mass, sums)
         return sums
 
@@ -108,7 +108,7 @@ class Multinomial:
         """Return a table's moments with its effects and a step of the intercept, and that step."""
 
         def moments(effects: Floats) -> Floats:
-            sums = np.zeros((len(effects), 2 * self.seen.shape[1]))
+            sums = blank(len(effects), 2 * self.seen.shape[1])
             refit_moments(table.codes, padded(odds_of(effects)), self.fitted, self.mass, sums)
             return sums
 
@@ -177,7 +177,7 @@ class Gaussian:
 
     def seen_in(self, cells: Cells) -> Floats:
         """The kernels that take these sums need none for a Gaussian."""
-        return np.zeros((cells.starts[-1], LANES))
+        return np.zeros((cells.count, LANES))
 
     @property
     def curvature(self) -> Floats:
