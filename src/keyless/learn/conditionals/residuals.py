@@ -31,7 +31,7 @@ def residuals_of(values: Floats, mass: Floats) -> Residuals:
     ends = np.array([0, *_CUTS[np.minimum(_CUTS, 1 - _CUTS) * count >= 2 * FEWEST], 1])
     steps = int(np.clip(np.diff(ends).min() * count // FEWEST, 2, _STEPS))
     shares = np.interp(np.arange((len(ends) - 1) * steps + 1) / steps, np.arange(len(ends)), ends)
-    order = values.argsort()
+    order = values.argsort(kind="stable")
     weights = mass[order] / mass.sum()
     reached, sums = (np.append(0, by.cumsum()) for by in (weights, weights * values[order]))
     widths = np.diff(shares)
