@@ -6,17 +6,17 @@ and the cells of a two-way table alike.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from keyless.core.rows import Floats
-from keyless.kernels.odds import multiply, scatter
-
-MOST_SWEEPS = 500
-# Constraints that conflict leave a residual which stops falling.
-_STALLED = 0.99
+from keyless.kernels import raking
+from keyless.kernels.jit import plain
+from keyless.kernels.lanes import padded
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,45 +53,62 @@ class Fit(NamedTuple):
 
 def ipf(start: Floats, constraints: Sequence[Constraint], tolerance: float = 1e-8) -> Fit:
     """Rescale (rows,) weights, or (rows, levels) counts within each row. Zeros stay zero."""
+    if start.ndim == 2:
+        factors, residual = row_factors(start, constraints, tolerance)
+        odds = prod(
+            (own[c.cells] for c, own in zip(constraints, factors, strict=True)), start=start
+        )
+        scales = start.sum(axis=1) / np.maximum(odds.sum(axis=1), 1e-300)
+        return Fit(odds * scales[:, None], factors, residual)
     fitted, factors = start.copy(), [np.ones(c.targets.shape) for c in constraints]
-    row_totals = start @ np.ones(start.shape[1]) if start.ndim == 2 else None
     residual = before = np.inf
-    for _ in range(MOST_SWEEPS):
+    for _ in range(raking.MOST_SWEEPS):
         moved = [
-            _scale(fitted, row_totals, constraint, factor)
+            _scale(fitted, constraint, factor)
             if constraint.values is None
             else _tilt(fitted, constraint)
             for constraint, factor in zip(constraints, factors, strict=True)
         ]
-        whole = float((fitted if row_totals is None else row_totals).sum())
-        before, residual = residual, max(moved, default=0.0) / whole
-        if residual <= tolerance or residual > _STALLED * before:
+        before, residual = residual, max(moved, default=0.0) / float(fitted.sum())
+        if residual <= tolerance or residual > raking.STALLED * before:
             break
     return Fit(fitted, factors, residual)
 
 
-def _scale(
-    fitted: Floats, row_totals: Floats | None, constraint: Constraint, factor: Floats
-) -> float:
+def row_factors(
+    start: Floats, constraints: Sequence[Constraint], tolerance: float
+) -> tuple[list[Floats], float]:
+    """Return the factors and the residual of raking (rows, levels) counts within each row."""
+    if not constraints:
+        return [], 0.0
+    ends = list(accumulate(len(constraint.targets) for constraint in constraints))
+    cells, firsts = np.empty((len(ends), len(start)), np.uint32), [0, *ends[:-1]]
+    for line, constraint, first in zip(cells, constraints, firsts, strict=True):
+        np.add(constraint.cells, np.uint32(first), out=line, casting="unsafe")
+    targets = np.concatenate([c.targets for c in constraints], dtype=float)
+    slacks, rows = np.array([c.slack for c in constraints], float), padded(start)
+    work = np.zeros((raking.LINES, len(targets) * rows.shape[1]))
+    scratch = np.empty(rows[: None if len(ends) > 1 else 1].shape)
+    mass, layout = rows @ np.ones(rows.shape[1]), (cells, np.array(ends), plain(targets), slacks)
+    residual = raking.rake(rows, mass, *layout, float(tolerance), scratch, work)
+    factors = work[raking.FACTORS].reshape(len(targets), -1)[:, : start.shape[1]].copy()
+    return [factors[first:end] for first, end in zip(firsts, ends, strict=True)], residual
+
+
+def level_factors(start: Floats, totals: Floats, tolerance: float, slack: float = 0.0) -> Floats:
+    """Return the factors that give the levels of (rows, levels) counts their totals."""
+    everyone = Constraint(np.zeros(1, np.uint32), totals[None], slack)
+    return np.asarray(row_factors(start, [everyone], tolerance)[0][0][0])
+
+
+def _scale(weights: Floats, constraint: Constraint, factor: Floats) -> float:
     """Meet one constraint in place, and return the mass that this moves."""
     cells, targets, slack = constraint.cells, constraint.targets, constraint.slack
-    if row_totals is None:
-        held = np.bincount(cells, fitted, len(targets)).astype(float, copy=False)
-    else:
-        cells, held = cells.astype(np.uint32, copy=False).reshape(-1, 1), np.zeros(targets.shape)
-        scatter(cells, fitted, held)
-    wanted, reached = targets + slack, held + slack * factor
+    wanted, reached = targets + slack, np.bincount(cells, weights, len(targets)) + slack * factor
     ratio = np.divide(wanted, reached, out=np.ones(targets.shape), where=reached > 1e-200)
-    if row_totals is None:
-        fitted *= ratio[cells]
-    else:
-        multiply(cells, ratio, row_totals, fitted, fitted)
+    weights *= ratio[cells]
     factor *= ratio
-    # What a child's levels share is undone when each row is rescaled, so it moves nothing.
-    excess = wanted - reached
-    if row_totals is not None:
-        excess -= held * (excess.sum(axis=1) / (held.sum(axis=1) + 1e-300))[:, None]
-    return float(np.abs(excess).sum())
+    return float(np.abs(wanted - reached).sum())
 
 
 def _tilt(weights: Floats, constraint: Constraint) -> float:
@@ -110,31 +127,3 @@ def with_margins(table: Floats, rows: Floats, columns: Floats) -> Floats:
     cells = np.indices(table.shape).reshape(2, -1)
     constraints = [Constraint(cells[1], columns), Constraint(cells[0], rows)]
     return ipf(table.ravel(), constraints, 1e-6).fitted.reshape(table.shape)
-
-
-def level_factors(start: Floats, totals: Floats, tolerance: float, slack: float = 0.0) -> Floats:
-    """Return the factors that give the levels of (rows, levels) counts their totals.
-
-    This is `ipf` with one cell, sped up by Newton's method: where rows all but determine their
-    levels, sweeps alone would take hundreds of passes.
-    """
-    mass, wanted = start @ np.ones(len(totals)), totals + slack
-    factors, whole, residual = np.ones(len(totals)), float(mass.sum()), np.inf
-    for _ in range(MOST_SWEEPS):
-        scales = mass / np.maximum(start @ factors, 1e-300)
-        held = (scales @ start) * factors
-        reached = held + slack * factors
-        excess = wanted - reached
-        before, residual = residual, np.abs(excess - held * (excess.sum() / whole)).sum() / whole
-        ratio = np.divide(wanted, reached, out=np.ones(len(held)), where=reached > 1e-200)
-        move = np.log(ratio + 1e-300)
-        # A Newton step costs about as much as a sweep for every few levels.
-        if residual < before and (residual / before) ** (len(totals) / 4) > 0.1:
-            roots = start * (scales / np.sqrt(mass + 1e-300))[:, None]
-            within = roots.T @ roots * np.outer(factors, factors)
-            move = np.linalg.solve(np.diag(1.001 * reached + 1e-200) - within, move * reached)
-            move /= max(np.abs(move).max(), 1)
-        factors = factors * np.exp(move)
-        if residual <= tolerance or abs(residual - before) < (1 - _STALLED) * residual:
-            break
-    return factors

@@ -175,7 +175,7 @@ def _add_rows(
 
 @kernel
 def count(counter: Counter, family: Indices, candidates: Indices, keeps: bool) -> Table:
-    """Count a family against the first of some candidates, in which those not `narrow` come last.
+    """Count a family against as many of some candidates, from the first, as go in one table.
 
     Only one thread may use a counter while it `keeps` tables.
     """

@@ -9,17 +9,17 @@ import numpy as np
 
 from keyless._util.progress import counting
 from keyless._util.threads import parallel_map, thread_count
-from keyless.core.ipf import Constraint, ipf
+from keyless.core.ipf import Constraint, row_factors
 from keyless.core.network import MOST_LEVELS, Conditional, Network
 from keyless.core.numbers import Numbers
 from keyless.core.odds import row_sums
 from keyless.core.provenance import Origin, Provenance
-from keyless.core.rows import Floats, Rows, no_evidence
-from keyless.infer.draws import draw
+from keyless.core.rows import Floats, Rows
 from keyless.learn.calibrate import fitted_counts, tilted, totals
 from keyless.learn.cells import MOST_VALUES, Cells, Group
 from keyless.learn.collapse import distinct
 from keyless.learn.dependence.tying import stand_ins, tied_at_random
+from keyless.learn.refit import STAND_INS
 
 _ROWS = 2000
 # Estimates are shrunk, so a thinner cell varies no more than one with this many rows.
@@ -79,12 +79,12 @@ def parametric_bootstrap(
             free.add(child)
     published = provenance.calibrated.columns if provenance.calibrated else ()
     children = sorted(free.intersection(provenance.origin_of).difference(published))
-    few = None
-    if by_value := [child for child in children if _needs_few_rows(network, child)]:
-        few = draw(network, tuple(range(len(network.sizes))), no_evidence(_ROWS), 0)
+    few = {child for child in children if _needs_few_rows(network, child)}
+    # They are drawn here, or else every thread would.
+    stand_ins(network, _ROWS if few.issuperset(children) else STAND_INS)
 
     def tilts(child: int) -> list[dict[Group, Floats]]:
-        rows = few if few and child in by_value else stand_ins(network)
+        rows = stand_ins(network, _ROWS if child in few else STAND_INS)
         return _tilts(network, child, rows, provenance.origin_of[child], seeds)
 
     with counting(None):
@@ -148,14 +148,14 @@ def _tilts(
         # The thin ends of an amount carry much of the noise of its mean.
         filled = row_sums(filled)[:, None]
     every = np.array([moves(seed) for seed in seeds]) * np.sqrt(np.minimum(filled, 1))
-    places = [Cells(rows, sizes, [group]).codes for group in cells.groups]
+    places = cells.codes.T - cells.starts[:-1, None]
     tolerance = _NOISE_LEFT * np.sqrt(least / rows.effective_size)
 
     def refitted(move: Floats) -> dict[Group, Floats]:
         targets = np.maximum(counts + move, _LEAST_LEFT * counts)
         parts = zip(places, cells.split(targets * _ratio(counts, targets)), strict=True)
-        fit = ipf(fitted, [Constraint(place, part, 0.02) for place, part in parts], tolerance)
-        return dict(zip(cells.groups, fit.factors, strict=True))
+        factors, _ = row_factors(fitted, [Constraint(*part, 0.02) for part in parts], tolerance)
+        return dict(zip(cells.groups, factors, strict=True))
 
     return [refitted(move) for move in every - every.mean(axis=0)]
 

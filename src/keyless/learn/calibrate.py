@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from keyless.core.ipf import Constraint, Fit, ipf
+from keyless.core.ipf import Constraint, Fit, ipf, row_factors
 from keyless.core.network import Conditional, Network, Term, TermKind
 from keyless.core.rows import Floats, Rows
 from keyless.infer.distribution import distribution
@@ -54,14 +54,15 @@ def calibrate(
     tolerance: float,
     slack: float = 0.0,
     kind: TermKind = "logit",
-) -> tuple[Conditional, Fit]:
+) -> tuple[Conditional, dict[Group, Floats]]:
     """Tilt a conditional until the child's levels have their target totals in groups' cells.
 
     `fitted` are its counts on the rows before that. A group that no term holds gets one of `kind`.
+    Each group's factors are returned too.
     """
     constraints = [constraint_on(rows, sizes, g, t, slack) for g, t in targets.items()]
-    fit = ipf(fitted, constraints, tolerance)
-    return tilted(node, sizes, dict(zip(targets, fit.factors, strict=True)), kind), fit
+    factors = dict(zip(targets, row_factors(fitted, constraints, tolerance)[0], strict=True))
+    return tilted(node, sizes, factors, kind), factors
 
 
 def tilted(

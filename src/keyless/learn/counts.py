@@ -46,10 +46,7 @@ def tabulated(rows: Rows, sizes: Sequence[int]) -> Rows:
 
 
 def pair_counts(rows: Rows, sizes: Sequence[int]) -> Floats:
-    """Count each level of each column with each level of the later ones, in one square table.
-
-    No column may have more than WORD levels.
-    """
+    """Count each level of each column with each level of the later ones, in one square table."""
     counter = RowCounter(rows, sizes)
     places, starts = np.arange(len(rows.columns)), np.cumsum([0, *counter.sizes])
     pairs = np.zeros((starts[-1], starts[-1]))
@@ -89,7 +86,7 @@ class RowCounter:
         self.arrays = _counter(plain, self.sizes, self.unit)
 
     def tables(self, family: Indices, candidates: Indices) -> Iterator[counting.Table]:
-        """Count a family against candidates, some at a time. Those past WORD levels come last."""
+        """Count a family against candidates, some at a time."""
         while True:
             yield (found := counting.count(self.arrays, family, candidates, False))
             if not len(candidates := candidates[found[0] :]):

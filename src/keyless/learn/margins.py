@@ -19,9 +19,10 @@ from keyless.infer.distribution import Distribution, NumberDistribution, distrib
 from keyless.infer.joint import exact_shares
 from keyless.infer.rng import streams
 from keyless.kernels.forward import hypercube
+from keyless.kernels.jit import plain
 from keyless.learn.blocks import Block
 from keyless.learn.calibrate import calibrate, fitted_counts, tilted, totals
-from keyless.learn.cells import Group
+from keyless.learn.cells import Cells, Group
 from keyless.learn.collapse import RowForms
 from keyless.learn.conditionals.scores import expected_levels, recalibrated
 from keyless.learn.counts import count
@@ -94,7 +95,9 @@ def _meeting(
             node = replace(node, regression=recalibrated(network, child, rows, fitted))
         # A row of slack keeps a level that these rows lack from undoing a structural zero.
         if targets := _drifted(network, child, table, rows, fitted):
-            node, (fitted, _, _) = calibrate(node, fitted, rows, sizes, targets, np.inf, 1)
+            node, tilts = calibrate(node, fitted, rows, sizes, targets, np.inf, 1)
+            odds = np.vstack(list(tilts.values()))
+            fitted = Cells(rows, sizes, list(tilts)).rescaled(plain(fitted), odds, rows.mass)
         if targets or np.abs(np.ones(len(rows)) @ fitted - margin).max() > _TOLERANCE * _ROWS:
             factors = level_factors(fitted, margin, _TOLERANCE, 1)
             node, fitted = tilted(node, sizes, {(): factors}), fitted * factors

@@ -94,7 +94,7 @@ def _ruled(
     if is_crossed:
         stage("Tying the tables together")
         population = stand_in_rows(network, settings.seed)
-        return constrained_refit(network, population, order, given, homes, rules=rules)
+        return constrained_refit(network, population, order, given, homes, rules=rules)[0]
     nodes = (
         with_rules(n, rules[c]) if c in rules else n for c, n in enumerate(network.conditionals)
     )

@@ -16,17 +16,17 @@ from keyless.learn.calibrate import calibrate, fitted_counts, totals
 from keyless.learn.cells import Group
 from keyless.learn.rules import with_rules
 
-_ROWS = 30_000
+STAND_INS = 30_000
 # A refit stops when it moves less than this share of the rows' own noise.
 _NOISE_LEFT = 0.17
 _SLACK = 0.05
 _MOST_SIBLINGS = 8
 
 
-def stand_in_rows(network: Network, seed: int) -> Rows:
+def stand_in_rows(network: Network, seed: int, count: int = STAND_INS) -> Rows:
     """Draw rows that stand in for the population."""
     columns = tuple(range(len(network.sizes)))
-    return draw(network, columns, no_evidence(_ROWS), seed)
+    return draw(network, columns, no_evidence(count), seed)
 
 
 def constrained_refit(
@@ -38,8 +38,10 @@ def constrained_refit(
     *,
     shifts: Mapping[Edge, Floats] = {},
     rules: Mapping[int, Sequence[Term]] = {},
-) -> Network:
+) -> tuple[Network, Rows]:
     """Add rules, or ties that shift pairs' joint tables; then restore each node's own totals.
+
+    Return the rows too, drawn anew as far as they bear on the rules and ties.
 
     Args:
         population: Rows drawn from the network, on which totals are matched.
@@ -76,7 +78,8 @@ def constrained_refit(
             then = fitted_counts(untied, child, population) if is_moved else now
             moves = partners.get(child, {})
             wanted = totals(population, sizes, moves, then)
-            targets = {g: _shifted(wanted[g], s, now.sum(axis=0)) for g, s in moves.items()}
+            margin = np.ones(len(now)) @ now
+            targets = {g: _shifted(wanted[g], shift, margin) for g, shift in moves.items()}
             targets |= totals(rows, sizes, own, now)
             if ruled:
                 start = fitted_counts(network.with_conditional(child, node), child, rows)
@@ -91,10 +94,10 @@ def constrained_refit(
         if child in bearing and (node is not before or not set(changed).isdisjoint(node.parents)):
             codes, values = distribution(network, child, rows).draw(random.random(len(rows)))
             numbers = rows.values if values is None else {**rows.values, child: values}
-            rows = replace(rows, codes=rows.codes.copy(), values=numbers)
+            rows = replace(rows, codes=rows.codes if changed else rows.codes.copy(), values=numbers)
             rows[child][:] = codes
             changed.append(child)
-    return network
+    return network, rows
 
 
 def _shifted(table: Floats, shift: Floats, margin: Floats) -> Floats:

@@ -4,6 +4,7 @@ Its correlation is the hidden one. At -1 and 1 it gives the Fréchet bounds on a
 """
 
 from collections.abc import Collection
+from functools import cache
 from math import prod
 
 import numpy as np
@@ -19,8 +20,10 @@ from keyless.infer.draws import draw
 from keyless.infer.rowwise import posterior
 from keyless.learn.blocks import Edge
 from keyless.learn.calibrate import fitted_counts, totals
+from keyless.learn.collapse import distinct
 from keyless.learn.dependence.ranks import odds_ratio, rank_correlation, ranked, row_ranks
 from keyless.learn.dependence.tying import by_value, stand_ins
+from keyless.learn.refit import STAND_INS
 
 _CELLS = 1500
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(8)
@@ -42,7 +45,8 @@ class Copula:
             for position, levels in zip(pair, map(ranked, self.columns), strict=True)
         ]
         cells = population.take(np.arange(_CELLS)).select(directions[pair[1]].given)
-        self._mass, self._below = np.full(_CELLS, 1 / _CELLS), []
+        cells = distinct(cells) if cells.columns else no_evidence(1)
+        self._mass, self._below = cells.observations / cells.observations.sum(), []
         for position, levels in zip(pair, self.orders, strict=True):
             running = posterior(network, [position], cells, effort=1e8)[:, levels].cumsum(axis=1)
             self._mass = self._mass * running[:, -1]
@@ -50,12 +54,13 @@ class Copula:
                 (running[:, :-1] / (running[:, -1:] + 1e-300)).clip(1e-12, 1 - 1e-12)
             )
         self._limits = ndtri(self._below[0])[:, :, None], ndtri(self._below[1])[:, None]
+        self.shift = cache(self._shift)
         self._untied = self._table(network, population)
         self._within_bins, self._reach = self._inside_bins(
             population, by_value(network, provenance)
         )
 
-    def shift(self, hidden: float) -> Floats:
+    def _shift(self, hidden: float) -> Floats:
         """Return what a hidden correlation adds to the joint table of the two columns."""
         one, other = self._below[0][:, :, None], self._below[1][:, None]
         if abs(hidden) == 1:
@@ -64,9 +69,10 @@ class Copula:
         else:
             # The bivariate normal's excess over independence (Drezner and Wesolowsky, 1990).
             (h, k), end, excess = self._limits, np.arcsin(hidden), 0 * one * other
+            product, squares = h * k, (h**2 + k**2) / 2
             for angle, weight in zip((_NODES + 1) * end / 2, _NODE_WEIGHTS, strict=True):
-                power = (h * k * np.sin(angle) - (h**2 + k**2) / 2) / np.cos(angle) ** 2
-                excess += np.exp(power) * weight * end / (4 * np.pi)
+                power = (product * np.sin(angle) - squares) / np.cos(angle) ** 2
+                excess += np.exp(power) * (weight * end / (4 * np.pi))
         found = np.zeros(self._untied.shape)
         below = np.pad(np.tensordot(self._mass, excess, 1), 1)
         found[np.ix_(*self.orders)] = np.diff(np.diff(below, axis=0), axis=1)
@@ -96,7 +102,7 @@ class Copula:
     def missed(self, tied: Network, assumption: Assumption) -> float:
         """Return how far a tied network is from an assumption, as a rank correlation."""
         above = sorted(tied.ancestry(self.pair))
-        table = self._table(tied, draw(tied, above, no_evidence(len(stand_ins(self.network))), 0))
+        table = self._table(tied, draw(tied, above, no_evidence(STAND_INS), 0))
         wanted = self.figure("correlation", self.solved(assumption)[1])
         return abs(self._measured("correlation", table) - wanted)
 

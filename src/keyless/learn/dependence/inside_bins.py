@@ -10,12 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keyless._util.progress import counting
+from keyless._util.threads import parallel_map
 from keyless.core.network import Conditional, Curve, Network, Product, Regression, Term, uniform
 from keyless.core.numbers import Numbers
 from keyless.core.odds import evaluate, normalised
 from keyless.core.rows import Floats, Indices, Rows
 from keyless.learn.calibrate import calibrate, fitted_counts, totals
+from keyless.learn.cells import Cells
 from keyless.learn.conditionals.scores import Scores
+from keyless.learn.counts import pair_counts
 
 # Even steps of a share, over which scores are averaged.
 _STEPS = (np.arange(400) + 0.5) / 400
@@ -53,12 +57,13 @@ def inside_bins(network: Network, rows: Rows, exact: Collection[int]) -> Network
             own = Scores(numbers, counts.astype(float)).map
             maps[column] = (regression.positions, regression.scores) if regression else own
             scales[column] = _Scale.of(numbers, *maps[column])
-    nodes = list(network.conditionals)
-    for child, node in enumerate(network.conditionals):
+
+    def extended(child: int) -> Conditional:
+        node = network.conditionals[child]
         groups = [term.parents for term in node.terms if term.kind == "tie"]
         parents = sorted({parent for group in groups for parent in group})
         if not groups or scales.keys().isdisjoint([child, *parents]):
-            continue
+            return node
         before, after = (fitted_counts(n, child, rows) for n in (network.untied, network))
         if child in scales:
             node = (
@@ -79,7 +84,10 @@ def inside_bins(network: Network, rows: Rows, exact: Collection[int]) -> Network
         targets = totals(rows, network.sizes, groups, after)
         ties, _ = calibrate(ties, start, rows, network.sizes, targets, 1e-3, 0.05, "tie")
         own_terms = (term for term in node.terms if term.kind != "tie")
-        nodes[child] = replace(node, terms=(*own_terms, *ties.terms))
+        return replace(node, terms=(*own_terms, *ties.terms))
+
+    with counting(None):
+        nodes = parallel_map(extended, range(len(network.sizes)))
     return replace(network, conditionals=tuple(nodes))
 
 
@@ -136,15 +144,10 @@ def _effects(
 
     With `between` 0 it keeps only the part inside bins, and with 1 that between levels too.
     """
-    from scipy.sparse import csr_array
-
-    starts = np.cumsum([0, *(sizes[parent] for parent in parents)])
-    cells = np.column_stack([rows[parent] for parent in parents]) + starts[:-1]
-    places = np.arange(len(rows) + 1) * len(parents)
-    design = csr_array((np.ones(cells.size), cells.ravel(), places), (len(rows), starts[-1]))
-    weighted = design.T * mass
-    gram = (weighted @ design).toarray() + 0.01 * np.eye(starts[-1])
-    effects = np.split(np.linalg.solve(gram, weighted @ changes), starts[1:-1])
+    weighted = Rows(rows.columns, rows.codes, mass, mass).select(parents)
+    cells, gram = Cells(weighted, sizes, [(p,) for p in parents]), pair_counts(weighted, sizes)
+    gram += gram.T + np.diag(cells.total(mass[:, None])[:, 0] + 0.01)
+    effects = cells.split(np.linalg.solve(gram, cells.total(changes * mass[:, None])))
     terms, curves = [], []
     for parent, effect in zip(parents, effects, strict=True):
         logs = between * effect

@@ -10,12 +10,11 @@ from keyless.core.dependence import CALIBRATION, Dependence, Tie
 from keyless.core.network import Network, parents_first
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Floats, Rows, no_evidence
-from keyless.infer.draws import draw
 from keyless.learn.blocks import Edge
 from keyless.learn.conditionals.profiles import IndicatorMoments, narrow
 from keyless.learn.dependence.inside_bins import inside_bins
 from keyless.learn.dependence.measure import MOST_GIVEN_LEVELS
-from keyless.learn.refit import constrained_refit, stand_in_rows
+from keyless.learn.refit import STAND_INS, constrained_refit, stand_in_rows
 
 # Each partner costs a term, in every draw and every answer.
 _MOST_PARTNERS = 12
@@ -25,10 +24,17 @@ _FEW_ROWS = 8000
 Correlations = Callable[[list[int], list[int], Tie], Floats]
 
 
+def stand_ins(network: Network, count: int = STAND_INS) -> Rows:
+    """Return the first rows that stand in for the population when a network is tied or varied."""
+    drawn = _drawn(network)
+    if len(rows := drawn[0]) < count:
+        rows = drawn[0] = stand_in_rows(network, 0, count)
+    return rows if len(rows) == count else rows.take(np.arange(count))
+
+
 @lru_cache(maxsize=1)
-def stand_ins(network: Network) -> Rows:
-    """Return the rows that stand in for the population whenever this network is tied or varied."""
-    return stand_in_rows(network, 0)
+def _drawn(network: Network) -> list[Rows]:
+    return [no_evidence(0)]
 
 
 def tied(
@@ -64,7 +70,7 @@ def tied_at_random(
 
     if not (shifts := _shifts(dependence, _bearing(network, provenance, wanted), drawn)):
         return varied
-    return _refitted(varied, provenance, _few_rows(network), shifts)
+    return _refitted(varied, provenance, stand_ins(network, _FEW_ROWS), shifts)
 
 
 def partial_covariance(
@@ -72,16 +78,12 @@ def partial_covariance(
 ) -> Floats:
     """Return the covariance of some columns' directions, given some other columns."""
     given = narrow((c for c in given if c not in columns), network.sizes, MOST_GIVEN_LEVELS)
-    moments = IndicatorMoments.of(_few_rows(network), network.sizes, [*given, *columns])
+    moments = IndicatorMoments.of(stand_ins(network, _FEW_ROWS), network.sizes, [*given, *columns])
     found = moments.given(given).covariance
     for _ in range(2):
         scored = (dependence.directions[c].scores.T @ found[moments.places[c]] for c in columns)
         found = np.vstack(list(scored)).T
     return found
-
-
-def _few_rows(network: Network) -> Rows:
-    return stand_ins(network).take(np.arange(_FEW_ROWS))
 
 
 @lru_cache(maxsize=8)
@@ -136,12 +138,11 @@ def _refitted(
     order = parents_first(graph, lambda column: provenance.origins.index(origin_of[column]))
     given = {column: origin.given for column, origin in origin_of.items()}
     homes = {column: provenance.tables[origin.tables[0]] for column, origin in origin_of.items()}
-    network = constrained_refit(network, population, order, given, homes, shifts=shifts)
+    network, rows = constrained_refit(network, population, order, given, homes, shifts=shifts)
     children = {child for _, child in shifts}
     if not (exact := by_value(network, provenance) & network.ancestry(children)):
         return network
-    rows = draw(network, sorted(network.ancestry(children)), no_evidence(_FEW_ROWS), 0)
-    return inside_bins(network, rows, exact)
+    return inside_bins(network, rows.take(np.arange(_FEW_ROWS)), exact)
 
 
 def by_value(network: Network, provenance: Provenance) -> set[int]:

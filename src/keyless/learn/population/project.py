@@ -12,12 +12,12 @@ import numpy as np
 
 from keyless.codebook import Codebook
 from keyless.codebook.cells import cell_text
-from keyless.core.ipf import MOST_SWEEPS
 from keyless.core.network import Network, Term, uniform
 from keyless.core.published import Published
 from keyless.core.rows import Floats
 from keyless.errors import TableError
 from keyless.infer.joint import joint
+from keyless.kernels.raking import MOST_SWEEPS
 from keyless.learn.cells import folded
 
 _TOLERANCE = 1e-9

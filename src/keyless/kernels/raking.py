@@ -1,0 +1,147 @@
+"""Raking the levels within rows, in sweeps that Anderson's method speeds up.
+
+Constraints that nearly repeat one another, or rows that all but determine their levels, would take
+hundreds of plain sweeps. So after each, the logs of the factors move on to where the last few
+sweeps point (Walker and Ni, SIAM Journal on Numerical Analysis 49, 2011).
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keyless.kernels.jit import inner, kernel
+from keyless.kernels.lanes import LANES, add, every, load, plus, store, times, total
+
+Floats = NDArray[np.float64]
+Cells = NDArray[np.uint32]
+
+MOST_SWEEPS = 500
+STALLED = 0.99
+"""Constraints that conflict leave a residual which stops falling."""
+_PATIENCE, _DEPTH, _LONGEST_STEP = 4, 5, 2.0
+
+# The lines of `work`. MOVED is what a sweep added to the logs, and ERROR is that weighted, less
+# what a cell's levels share. Then come pairs: a unit change of the error, and what in the logs
+# goes with it.
+FACTORS, _RATIOS, _HELD, _SAFE, _STEP, _MOVED, _ERROR, _LAST_ERROR, _PAIRS = range(9)
+LINES = _PAIRS + 2 * _DEPTH
+
+
+@inner
+def _pass(
+    source: Floats, mass: Floats, cells: Cells, own: Cells, odds: int, fitted: Floats, work: Floats
+) -> None:
+    """Multiply rows by the odds of their `cells`, and add them at their mass to their `own`."""
+    width, held = source.shape[1], _HELD * work.shape[1]
+    stride = width * (len(fitted) > 1)
+    for row in range(len(mass)):
+        sums, at, first = every(0.0), row * stride, odds + cells[0, row] * width
+        for level in range(0, width, LANES):
+            lanes = times(load(source, row * width + level), load(work, first + level))
+            for other in range(1, len(cells)):
+                lanes = times(lanes, load(work, odds + cells[other, row] * width + level))
+            store(fitted, at + level, lanes)
+            sums = plus(sums, lanes)
+        scale, place = mass[row] / (total(sums) + 1e-300), held + own[row] * width
+        for level in range(0, width, LANES):
+            add(work, place + level, times(load(fitted, at + level), scale))
+
+
+@inner
+def _extrapolate(work: Floats, pairs: int) -> int:
+    """Take the step that the last changes of the error would best cancel it with."""
+    pairs %= _DEPTH
+    size, new, squares = work.shape[1], _PAIRS + 2 * pairs, 0.0
+    for j in range(size):
+        work[new, j] = work[_ERROR, j] - work[_LAST_ERROR, j]
+        work[new + 1, j], work[_STEP, j] = work[_STEP, j] + work[_MOVED, j], 0
+        squares += work[_ERROR, j] ** 2 + work[_LAST_ERROR, j] ** 2
+    for line in range(_PAIRS, new + 1, 2):
+        along = towards = 0.0
+        for j in range(size):
+            along += work[line, j] * work[new, j]
+            towards += work[line, j] * work[_ERROR, j]
+        if line == new:
+            # What is left of the newest change may be rounding alone, and then all start afresh.
+            if along <= 1e-8 * squares:
+                pairs = -1
+                break
+            towards, along = towards / along, 1 - 1 / math.sqrt(along)
+        for j in range(size):
+            work[_STEP, j] -= towards * work[line + 1, j]
+            work[new, j] -= along * work[line, j]
+            work[new + 1, j] -= along * work[line + 1, j]
+    for j in range(size):
+        work[_STEP, j] = min(max(work[_STEP, j], -_LONGEST_STEP), _LONGEST_STEP)
+        work[FACTORS, j] *= math.exp(work[_STEP, j])
+    return pairs + 1
+
+
+@kernel
+def rake(
+    start: Floats,
+    mass: Floats,
+    cells: Cells,
+    ends: NDArray[np.int64],
+    targets: Floats,
+    slacks: Floats,
+    tolerance: float,
+    fitted: Floats,
+    work: Floats,
+) -> float:
+    """Find the factors that give (cells, levels) their targets, and return the residual.
+
+    `start` is (rows, levels in whole lanes), and each row keeps its `mass`. `cells` is
+    (constraints, rows), numbered through, and each constraint's stop at its place in `ends`.
+    `fitted` is scratch space like `start`, though one row will do for one constraint. `work` is
+    zeros of (LINES, cells times the width of `start`).
+    """
+    width, levels, size = start.shape[1], targets.shape[1], work.shape[1]
+    whole = 1e-300
+    for row in range(len(mass)):
+        whole += mass[row]
+    for j in range(size):
+        work[FACTORS, j] = 1
+    best = before = np.inf
+    pairs: Any = np.int64(0)
+    idle = known = 0
+    for _ in range(MOST_SWEEPS):
+        residual = 0.0
+        for own in range(len(ends)):
+            # The first pass applies every factor, and each later one the last constraint's ratios.
+            if own:
+                _pass(fitted, mass, cells[own - 1 : own], cells[own], _RATIOS * size, fitted, work)
+            else:
+                _pass(start, mass, cells, cells[own], FACTORS * size, fitted, work)
+            moved, slack = 0.0, slacks[own]
+            for cell in range(ends[own - 1] if own else 0, ends[own]):
+                excess, reached, shared, weight = 0.0, 1e-300, 0.0, 1e-300
+                for level in range(levels):
+                    j, wanted = cell * width + level, targets[cell, level] + slack
+                    now = work[_HELD, j] + slack * work[FACTORS, j]
+                    ratio = work[_RATIOS, j] = wanted / now if now > 1e-200 else 1.0
+                    work[_MOVED, j] = math.log(ratio) if ratio > 0 else 0.0
+                    excess, reached = excess + wanted - now, reached + work[_HELD, j]
+                    shared, weight = shared + wanted * work[_MOVED, j], weight + wanted
+                # What a cell's levels share is undone when each row is rescaled.
+                for level in range(levels):
+                    j, wanted = cell * width + level, targets[cell, level] + slack
+                    now = work[_HELD, j] + slack * work[FACTORS, j]
+                    moved += abs(wanted - now - work[_HELD, j] / reached * excess)
+                    work[_LAST_ERROR, j], work[_HELD, j] = work[_ERROR, j], 0
+                    work[_ERROR, j] = (work[_MOVED, j] - shared / weight) * math.sqrt(wanted)
+                    work[FACTORS, j] *= work[_RATIOS, j]
+            residual = max(residual, moved / whole)
+        idle, best = 0 if residual < STALLED * best else idle + 1, min(best, residual)
+        is_undone = known > 1 and residual > 2 * before
+        kept, lost = (_SAFE, FACTORS) if is_undone else (FACTORS, _SAFE)
+        for j in range(size):
+            work[lost, j] = work[kept, j]
+            work[_STEP, j] *= known > 1
+        before, known = (before, 0) if is_undone else (residual, known + 1)
+        if before <= tolerance or idle >= _PATIENCE:
+            break
+        pairs = _extrapolate(work, pairs) if known > 1 else 0
+    return before
