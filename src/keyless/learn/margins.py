@@ -6,8 +6,7 @@ each column is tilted once more, parents first, on the rows that the network its
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import groupby
-from math import prod
+from math import log2
 
 import numpy as np
 
@@ -15,11 +14,10 @@ from keyless.core.ipf import level_factors
 from keyless.core.network import MOST_LEVELS, Conditional, Network
 from keyless.core.odds import normalised, quantile_levels
 from keyless.core.rows import Codes, Floats, Indices, Rows
+from keyless.infer.changing import ChangingTables
 from keyless.infer.distribution import Distribution, NumberDistribution, distribution
-from keyless.infer.joint import exact_shares
 from keyless.infer.rng import streams
 from keyless.kernels.forward import hypercube
-from keyless.kernels.jit import plain
 from keyless.learn.blocks import Block
 from keyless.learn.calibrate import calibrate, fitted_counts, tilted, totals
 from keyless.learn.cells import Cells, Group
@@ -27,9 +25,9 @@ from keyless.learn.collapse import RowForms
 from keyless.learn.conditionals.scores import expected_levels, recalibrated
 from keyless.learn.counts import count
 
-# Simulated rows come in runs, each a Latin hypercube, and there are as many runs as rows in each.
-_RUN_BITS = 7
-_ROWS = 4**_RUN_BITS
+# With twice as many simulated rows as a table has, a margin is out by a quarter of its standard
+# error or so.
+_ROWS_EACH, _FEWEST_ROWS, _MOST_ROWS = 2, 4096, 16_384
 _MOST_VALUES = 4_000_000
 _EFFORT = 1e6
 _TOLERANCE = 2e-4
@@ -56,56 +54,66 @@ def population_rows(
 
 def with_own_margins(network: Network, known: Mapping[int, RowForms]) -> Network:
     """Tilt each of some columns until the network gives it the shares that its rows have."""
-    simulated = _Simulation()
-    parents = {parent for parent, child in network.edges if child in known}
-    for generation in _generations(network):
-        nodes = list(network.conditionals)
-        for child in (c for c in generation if c in known and nodes[c].parents):
-            nodes[child] = _meeting(network, child, known[child], simulated, child in parents)
-        # A network is packed anew for exact sums, so it changes once for a whole generation.
-        if tuple(nodes) != network.conditionals:
-            network = replace(network, conditionals=tuple(nodes))
-    return network
+    size = max((table.rows.effective_size for table in known.values()), default=0)
+    simulated = _Simulation(network, min(max(_ROWS_EACH * size, _FEWEST_ROWS), _MOST_ROWS))
+    parents, nodes = {p for p, child in network.edges if child in known}, simulated.nodes
+    exact, inexact = ChangingTables(network, _MOST_ROWS), set[int]()
+    for child in (c for c in network.order if c in known and nodes[c].parents):
+        node, shares = nodes[child], None
+        # Where a parent had to be simulated, a child's exact sum would be dearer still.
+        if child in exact.tables and inexact.isdisjoint(node.parents):
+            shares = exact.shares(node.parents, _EFFORT)
+        if shares is None:
+            inexact.add(child)
+            _meet_simulated(network, child, known[child], simulated, child in parents)
+            continue
+        table, weights = exact.tables[child], shares * _MOST_ROWS
+        codes = np.indices(table.shape[:-1], np.int16).reshape(len(node.parents), -1)
+        rows = Rows(node.parents, codes, weights, weights)
+        fitted = table.reshape(len(rows), -1) * weights[:, None]
+        nodes[child], _ = _meeting(network, child, node, known[child], rows, fitted)
+        if nodes[child] is not node:
+            exact.change(child, nodes[child])
+    return replace(network, conditionals=tuple(nodes))
 
 
-def _generations(network: Network) -> Iterator[Iterator[int]]:
-    depths: dict[int, int] = {}
-    for child in network.order:
-        depths[child] = 1 + max((depths[p] for p in network.conditionals[child].parents), default=0)
-    return (group for _, group in groupby(sorted(depths, key=depths.__getitem__), depths.get))
-
-
-def _meeting(
+def _meet_simulated(
     network: Network, child: int, table: RowForms, simulated: "_Simulation", is_parent: bool
-) -> Conditional:
-    node, sizes = network.conditionals[child], network.sizes
-    # Where a parent had to be simulated, a child's exact sum would be dearer still.
-    exact = None if simulated.inexact.intersection(node.parents) else _exact_parents(network, child)
-    if exact is None:
-        simulated.inexact.add(child)
-    if exact is None and node.width * _ROWS > _MOST_VALUES:
-        return node
-    rows = exact or simulated.rows(network, node.parents)
+) -> None:
+    node = network.conditionals[child]
+    if node.width * len(simulated.everyone) > _MOST_VALUES:
+        return
+    rows = simulated.rows(node.parents)
     found = distribution(network, child, rows)
-    fitted = (found.by_part(found.levels) * rows.mass).T
+    fitted = found.shares()
     if not (isinstance(found, NumberDistribution) and found.is_computed):
-        counts = count(table.rows, sizes, [child])
-        margin = (counts / counts.sum()).round(12) * _ROWS
         if node.regression:
             node = replace(node, regression=recalibrated(network, child, rows, fitted))
-        # A row of slack keeps a level that these rows lack from undoing a structural zero.
-        if targets := _drifted(network, child, table, rows, fitted):
-            node, tilts = calibrate(node, fitted, rows, sizes, targets, np.inf, 1)
-            odds = np.vstack(list(tilts.values()))
-            fitted = Cells(rows, sizes, list(tilts)).rescaled(plain(fitted), odds, rows.mass)
-        if targets or np.abs(np.ones(len(rows)) @ fitted - margin).max() > _TOLERANCE * _ROWS:
-            factors = level_factors(fitted, margin, _TOLERANCE, 1)
-            node, fitted = tilted(node, sizes, {(): factors}), fitted * factors
-    if exact is None and is_parent:
+        node, fitted = _meeting(network, child, node, table, rows, fitted)
+        simulated.nodes[child] = node
+    if is_parent:
         if node.regression:
             found = distribution(network.with_conditional(child, node), child, rows)
         simulated.draw(child, [(simulated.everyone, found, fitted)])
-    return node
+
+
+def _meeting(
+    network: Network, child: int, node: Conditional, table: RowForms, rows: Rows, fitted: Floats
+) -> tuple[Conditional, Floats]:
+    """Tilt a child, and its (rows, levels) counts on some of the network's rows, to its table."""
+    sizes, whole = network.sizes, rows.effective_size
+    counts = count(table.rows, sizes, [child])
+    margin = (counts / counts.sum()).round(12) * whole
+    # A row of slack keeps a level that these rows lack from undoing a structural zero.
+    slack = whole / _MOST_ROWS
+    if targets := _drifted(network, child, table, rows, fitted):
+        node, tilts = calibrate(node, fitted, rows, sizes, targets, np.inf, slack)
+        odds = np.vstack(list(tilts.values()))
+        fitted = Cells(rows, sizes, list(tilts)).rescaled(fitted, odds, rows.mass)
+    if targets or np.abs(np.ones(len(rows)) @ fitted - margin).max() > _TOLERANCE * whole:
+        factors = level_factors(fitted, margin, _TOLERANCE, slack)
+        node, fitted = tilted(node, sizes, {(): factors}), fitted * factors
+    return node, fitted
 
 
 def _drifted(
@@ -122,7 +130,7 @@ def _drifted(
     own = table.sample
     groups: list[Group] = [(parent,) for parent in parents if sizes[parent] <= MOST_LEVELS]
     wanted = totals(own, sizes, groups, fitted_counts(network, child, own))
-    unit, targets = max(_ROWS / own.effective_size, 4), {}
+    unit, targets = max(rows.effective_size / own.effective_size, 4), {}
     for group, held in totals(rows, sizes, groups, fitted).items():
         target = normalised(wanted[group] + 1e-9 * held) * held.sum(axis=1, keepdims=True)
         variance = unit * (target * (1 - normalised(target)) + unit)
@@ -131,53 +139,50 @@ def _drifted(
     return targets
 
 
-def _exact_parents(network: Network, child: int) -> Rows | None:
-    """Return a weighted row for each combination of a child's parents, if that is cheap."""
-    node = network.conditionals[child]
-    shape = [network.sizes[parent] for parent in node.parents]
-    if not network.goes_by_level([child]) or prod(shape) > _ROWS:
-        return None
-    if (shares := exact_shares(network, node.parents, _EFFORT)) is None:
-        return None
-    codes, weights = np.indices(shape, np.int16).reshape(len(shape), -1), shares.ravel() * _ROWS
-    return Rows(node.parents, codes, weights, weights)
-
-
 class _Simulation:
     """Rows of a network, whose columns are drawn when first wanted.
 
     Rows with like expectations share a Latin hypercube (array-RQMC: L'Ecuyer, Lécot and Tuffin,
     2008), which leaves a column's drawn shares several times less noise than independent rows.
+
+    Attributes:
+        nodes: The conditionals as they are by now. Their parents are those of the network.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, network: Network, count: float) -> None:
+        self._network, self.nodes = network, list(network.conditionals)
         self._codes: dict[int, Codes] = {}
         self._values: dict[int, Floats] = {}
-        self.inexact = set[int]()
-        self.everyone = self._order = np.arange(_ROWS)
+        # A run has about as many rows as there are runs.
+        self._bits = round(log2(count) / 2)
+        self._streams = streams(0, np.arange(round(count / 2**self._bits)))
+        self.everyone = self._order = np.arange(len(self._streams) << self._bits)
 
-    def rows(self, network: Network, columns: tuple[int, ...]) -> Rows:
-        waiting = network.ancestry(columns) - self._codes.keys()
-        for column in (column for column in network.order if column in waiting):
-            self.draw(column, self._batches(network, column))
+    def rows(self, columns: tuple[int, ...]) -> Rows:
+        for column in columns:
+            if column not in self._codes:
+                waiting = self._network.ancestry([column]) - self._codes.keys()
+                for each in filter(waiting.__contains__, self._network.order):
+                    self.draw(each, self._batches(each))
         return self._held(columns)
 
     def _held(self, columns: tuple[int, ...]) -> Rows:
-        codes = np.array([self._codes[column] for column in columns], np.int16).reshape(-1, _ROWS)
+        codes = np.array([self._codes[column] for column in columns], np.int16)
+        codes = codes.reshape(-1, len(self.everyone))
         values = {column: self._values[column] for column in columns if column in self._values}
         return Rows(columns, codes, values=values)
 
-    def _batches(self, network: Network, child: int) -> Iterator[_Batch]:
-        node = network.conditionals[child]
-        rows = self._held(node.parents)
-        for batch in np.array_split(self.everyone, node.width * _ROWS // _MOST_VALUES + 1):
+    def _batches(self, child: int) -> Iterator[_Batch]:
+        node = self.nodes[child]
+        network, rows = self._network.with_conditional(child, node), self._held(node.parents)
+        for batch in np.array_split(self.everyone, node.width * len(rows) // _MOST_VALUES + 1):
             found = distribution(network, child, rows.take(batch))
             yield batch, found, found.by_part(found.levels).T
 
     def draw(self, child: int, batches: Iterable[_Batch]) -> None:
         """Add a column, from its distribution and odds in each run of consecutive rows."""
-        points, codes, values = np.empty(_ROWS), np.empty(_ROWS, np.int16), np.empty(_ROWS)
-        hypercube(streams(0, np.arange(1 << _RUN_BITS)), child, _RUN_BITS, points)
+        (points, values), codes = np.empty((2, len(self.everyone))), self.everyone.astype(np.int16)
+        hypercube(self._streams, child, self._bits, points)
         for batch, found, shares in batches:
             # Rows of one expected level keep the order of their earlier columns.
             before = self._order[(self._order >= batch[0]) & (self._order <= batch[-1])] - batch[0]
