@@ -9,13 +9,14 @@ from scipy import linalg, optimize, special, stats
 
 from keyless.core.rows import Rows
 from keyless.learn.cells import Cells
-from keyless.learn.conditionals.cellwise import weighed
+from keyless.learn.conditionals.cellwise import cellwise_terms, weighed
 from keyless.learn.conditionals.effects import Effect
 from keyless.learn.conditionals.features import DesignMatrix, Features
 from keyless.learn.conditionals.logit import fit_logit
 from keyless.learn.conditionals.prior import GaussianPrior
 from keyless.learn.conditionals.responses import Gaussian, Multinomial
 from keyless.learn.conditionals.stepwise import forward_selection
+from keyless.learn.conditionals.synthetic import LevelProfiles
 
 PARENT_SIZES = 3, 5
 FEATURES = {(0,): slice(0, 3), (1,): slice(3, 8), (0, 1): slice(8, 10)}
@@ -244,3 +245,24 @@ def test_a_table_has_the_evidence_of_normal_densities_for_its_slopes(levels):
             slopes, 0, variances**0.5
         )
         assert found == pytest.approx(logs.sum() * share - (~usual).sum() * np.log(usual.size))
+
+
+@pytest.mark.parametrize("levels", [1, 2, 4, 7])
+def test_an_unshrunk_table_gives_each_cell_its_own_totals(levels):
+    rng, count = np.random.default_rng(levels), 4000
+    rows, mass = (
+        Rows((0,), rng.integers(9, size=(1, count)).astype(np.int16)),
+        rng.random(count) + 1,
+    )
+    effects = rng.normal(0, 0.7, (9, levels))[rows[0]] + (
+        offset := rng.normal(size=(count, levels))
+    )
+    if levels == 1:
+        start = Gaussian(mass, rng.normal(effects), np.ones(count), offset)
+    else:
+        seen = np.eye(levels)[drawn(softmax(effects), rng)] * mass[:, None]
+        start = Multinomial.of(seen, np.exp(offset))
+    unshrunk = {(0,): LevelProfiles.of([], 9)}
+    ((_, logits),), fit = cellwise_terms(rows, [9], start.centred()[0], [(0,)], unshrunk)
+    assert np.ptp(logits) > 1
+    np.testing.assert_allclose(np.eye(9)[rows[0]].T @ fit.slopes(), 0, atol=0.05)

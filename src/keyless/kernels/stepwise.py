@@ -59,7 +59,7 @@ def _eliminate(lines: Floats, first: int, count: int, column: int, end: int, rid
     width, logs, determinant = lines.shape[1], 0.0, 1.0
     for step in range(count):
         own = first + step
-        pivot = lines[own, column + step] + ridge
+        pivot = max(lines[own, column + step], 0.0) + ridge
         determinant *= pivot
         if not 1e-200 < determinant < 1e200:
             logs, determinant = logs + log(determinant), 1.0
@@ -84,6 +84,26 @@ def _log_mean(twice: Floats) -> float:
     return float(np.rint((most / 2 + log(total)) * 1e6) / 1e6)
 
 
+@inner
+def _rough(
+    first: int, end: int, information: Floats, slopes: Floats, priors: Floats, noise: Floats,
+    twice: Floats,
+) -> None:  # fmt: skip
+    """Find twice the log Bayes factors of some directions, as if they were independent."""
+    for prior in range(len(priors)):
+        total, determinant = 0.0, 1.0
+        for output in range(len(noise)):
+            variance, squares = priors[prior, output], 0.0
+            for a in range(np.uint64(first), np.uint64(end)):
+                precision = 1 + max(information[a], 0.0) * variance
+                squares += slopes[a, output] ** 2 / precision
+                determinant *= precision
+                if determinant > 1e200:
+                    total, determinant = total - log(determinant), 1.0
+            total += squares * variance / noise[output]
+        twice[prior] = total - log(determinant)
+
+
 @kernel
 def select_effects(
     gram: Floats, slopes: Floats, starts: Indices, priors: Floats, size: float, bars: Floats,
@@ -92,57 +112,39 @@ def select_effects(
     """Choose effects one at a time by their Bayes factors, and return how many pass their bars.
 
     `gram` and (directions, outputs) `slopes` are for directions whose prior variance is one of
-    (choices, outputs) `priors`. Each effect's directions begin at its place in `starts`.
+    (choices, outputs) `priors`. Each effect's directions begin at its place in `starts`. A line
+    of `swept` starts as zeros, and gets a direction's cross-products, its slopes, and a line of
+    the identity.
     """
-    directions, outputs, width = len(gram), priors.shape[1], swept.shape[1]
-    # A swept line has a direction's cross-products, its slopes, then a line of the identity.
-    side, twice, noise = gram.shape[1], np.zeros(len(priors)), np.zeros(outputs)
-    information, rough, needed = np.zeros(directions), np.zeros(len(bars)), np.zeros(len(bars))
-    for a in range(directions):
+    side, outputs, width = gram.shape[1], priors.shape[1], swept.shape[1]
+    twice, noise, information = np.zeros(len(priors)), np.zeros(outputs), np.zeros(len(gram))
+    for a in range(len(gram)):
         information[a] = gram[a, a]
     for output in range(outputs):
         noise[output] = 1.0
-    for effect in range(len(bars)):
-        needed[effect] = min(bars[effect], 0.0)
     # A literal zero would have `_eliminate` compiled a second time.
     count = done = top = int(starts[0])
-    freedom, is_stale = 1.0, True
+    freedom, is_tried = 1.0, np.zeros(len(bars))
     while True:
-        best = -1
+        # The rough evidence is quick to find, and tells which effect to try next.
+        best, most = -1, -np.inf
         for effect in range(len(bars)):
-            # Taking an effect's directions to be independent is quick, and tells which to try.
-            if is_stale and needed[effect] < np.inf:
-                for prior in range(len(priors)):
-                    total, determinant = 0.0, 1.0
-                    for output in range(outputs):
-                        variance, squares = priors[prior, output], 0.0
-                        for a in range(np.uint64(starts[effect]), np.uint64(starts[effect + 1])):
-                            precision = 1 + max(information[a], 0.0) * variance
-                            squares += slopes[a, output] ** 2 / precision
-                            determinant *= precision
-                            if determinant > 1e200:
-                                total, determinant = total - log(determinant), 1.0
-                        total += squares * variance / noise[output]
-                    twice[prior] = total - log(determinant)
-                rough[effect] = _log_mean(twice)
-            if rough[effect] > needed[effect] and (best < 0 or rough[effect] > rough[best]):
-                best = effect
+            if not is_tried[effect]:
+                end = starts[effect + 1]
+                _rough(starts[effect], end, information, slopes, priors, noise, twice)
+                rough = _log_mean(twice)
+                if rough > max(most, min(bars[effect], 0.0)):
+                    best, most = effect, rough
         if best < 0:
             return count
-        first, own, needed[best] = starts[best], starts[best + 1] - starts[best], np.inf
-        for line in range(own):
-            start = (done + line) * width
-            for at in range(0, width, LANES):
-                store(swept, start + at, 0.0)
+        first, own, is_tried[best] = starts[best], starts[best + 1] - starts[best], 1.0
+        for line in range(done, done + own):
             for at in range(0, side, LANES):
-                store(swept, start + at, load(gram, (first + line) * side + at))
+                store(swept, line * width + at, load(gram, (first + line - done) * side + at))
             for before in range(done):
-                factor = -swept[before, first + line]
+                factor = -swept[before, first + line - done]
                 for at in range(0, side, LANES):
-                    add(swept, start + at, times(load(swept, before * width + at), factor))
-            for output in range(outputs):
-                swept[done + line, side + output] = slopes[first + line, output]
-            swept[done + line, side + outputs + line] = 1.0
+                    add(swept, line * width + at, times(load(swept, before * width + at), factor))
         for prior in range(len(priors)):
             twice[prior] = 0.0
             for output in range(outputs):
@@ -157,22 +159,25 @@ def select_effects(
                 for line in range(own):
                     twice[prior] += trial[line, own] ** 2 / noise[output]
         evidence[best] = _log_mean(twice)
-        is_stale = evidence[best] > bars[best]
-        if not is_stale:
+        if not evidence[best] > bars[best]:
             continue
+        for line in range(own):
+            for output in range(outputs):
+                swept[done + line, side + output] = slopes[first + line, output]
+            swept[done + line, side + outputs + line] = 1.0
         _eliminate(swept, done, own, first, side + outputs + own, _RIDGE)
-        before_it, freedom = size - freedom, freedom + own
+        left, freedom = size - freedom, freedom + own
         for line in range(done, done + own):
             for a in range(own):
                 freedom -= _RIDGE * swept[line, side + outputs + a] ** 2
-            for a in range(directions):
+            for a in range(len(gram)):
                 information[a] -= swept[line, a] ** 2
         for output in range(outputs):
-            squares = noise[output] * before_it
+            squares = noise[output] * left
             for line in range(done, done + own):
                 found = swept[line, side + output]
                 squares -= found * found
-                for a in range(directions):
+                for a in range(len(gram)):
                     slopes[a, output] -= swept[line, a] * found
             noise[output] = min(max(squares / max(size - freedom, 1.0), 1 / size), 1.0)
         chosen[count], count, done = best, count + 1, done + own

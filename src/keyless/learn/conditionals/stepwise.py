@@ -35,7 +35,7 @@ def forward_selection(
     priors = size**-_POWERS * (weights[is_free] / weights[-1])
     loadings, starts, gram = matrix.directions
     widest = int((starts[1:] - starts[:-1]).max())
-    swept = np.empty((len(gram) + 1, gram.shape[1] + in_lanes(slopes.shape[1] + widest)))
+    swept = np.zeros((len(gram) + 1, gram.shape[1] + in_lanes(slopes.shape[1] + widest)))
     trial, needed = (
         np.zeros((widest, in_lanes(widest + 1))),
         np.array([bars[g] for g in groups], float),

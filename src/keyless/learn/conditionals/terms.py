@@ -179,7 +179,7 @@ class TermLearner:
         groups = [*((column,) for column in columns), *[family] * (len(family) > 1)]
         child, lines = len(design.sizes), np.vstack([design.rows.codes, codes], dtype=np.int16)
         rows = Rows((*design.rows.columns, child), lines)
-        for some in _batches([(*group, child) for group in groups], sizes):
+        for some in _batches([(*group, child) for group in groups], sizes, len(rows)):
             cells = Cells(rows, sizes, some)
             counts = cells.total(design.mass[:, None]).reshape(-1, count)
             starts = cells.starts // count
@@ -189,12 +189,12 @@ class TermLearner:
                     yield group, np.log(odds)
 
 
-def _batches(groups: Sequence[Group], sizes: Sequence[int]) -> Iterable[list[Group]]:
-    """Split up groups so that the cells of each batch can be held, and drop any that never can."""
+def _batches(groups: Sequence[Group], sizes: Sequence[int], rows: int) -> Iterable[list[Group]]:
+    """Split up groups so that a batch's cells and rows can be held. Drop those of too many cells."""
     batches, held = defaultdict[int, list[Group]](list), 0
     for group in groups:
         if (cells := prod(map(sizes.__getitem__, group))) <= MOST_VALUES:
-            batches[(held := held + cells) // MOST_VALUES].append(group)
+            batches[(held := held + cells + rows) // MOST_VALUES].append(group)
     return batches.values()
 
 
