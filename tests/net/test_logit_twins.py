@@ -250,19 +250,15 @@ def test_a_table_has_the_evidence_of_normal_densities_for_its_slopes(levels):
 @pytest.mark.parametrize("levels", [1, 2, 4, 7])
 def test_an_unshrunk_table_gives_each_cell_its_own_totals(levels):
     rng, count = np.random.default_rng(levels), 4000
-    rows, mass = (
-        Rows((0,), rng.integers(9, size=(1, count)).astype(np.int16)),
-        rng.random(count) + 1,
-    )
-    effects = rng.normal(0, 0.7, (9, levels))[rows[0]] + (
-        offset := rng.normal(size=(count, levels))
-    )
+    rows = Rows((0,), rng.integers(9, size=(1, count)).astype(np.int16))
+    mass, offset = rng.random(count) + 1, rng.normal(size=(count, levels))
+    effects, members = rng.normal(0, 0.7, (9, levels))[rows[0]] + offset, np.eye(9)[rows[0]].T
     if levels == 1:
         start = Gaussian(mass, rng.normal(effects), np.ones(count), offset)
     else:
         seen = np.eye(levels)[drawn(softmax(effects), rng)] * mass[:, None]
         start = Multinomial.of(seen, np.exp(offset))
     unshrunk = {(0,): LevelProfiles.of([], 9)}
-    ((_, logits),), fit = cellwise_terms(rows, [9], start.centred()[0], [(0,)], unshrunk)
-    assert np.ptp(logits) > 1
-    np.testing.assert_allclose(np.eye(9)[rows[0]].T @ fit.slopes(), 0, atol=0.05)
+    _, fit = cellwise_terms(rows, [9], start.centred()[0], [(0,)], unshrunk)
+    assert np.abs(members @ start.slopes()).max() > 50
+    np.testing.assert_allclose(members @ fit.slopes(), 0, atol=0.05)

@@ -24,7 +24,7 @@ _MOST_STEPS = 40
 def _multinomial(
     cells: Cells, mass: Floats, base: Floats, odds: Floats, fitted: Floats, excess: Floats
 ) -> float:
-    """Fit the rows, and take that from their cells. Return the logs of the rows' scales."""
+    """Fit the rows, and take that from any `excess`. Return the logs of the rows' scales."""
     width, logs, product, weight = base.shape[1], 0.0, 1.0, 0.0
     for row in range(len(mass)):
         sums, start = every(0.0), row * width
@@ -39,7 +39,7 @@ def _multinomial(
             lanes = times(load(fitted, start + level), scale)
             store(fitted, start + level, lanes)
             lanes = minus(0.0, lanes)
-            for term in range(cells.shape[1]):
+            for term in range(cells.shape[1] if len(excess) else 0):
                 add(excess, cells[row, term] * width + level, lanes)
         # A run of rows of equal mass needs only one logarithm.
         if mass[row] == weight and product * scale < 1e300:
@@ -47,6 +47,12 @@ def _multinomial(
         else:
             logs, product, weight = logs + weight * log(product), scale, mass[row]
     return logs + weight * log(product)
+
+
+@kernel
+def multiply(cells: Cells, mass: Floats, base: Floats, odds: Floats, fitted: Floats) -> None:
+    """Multiply each row of `base` by the odds of its cells, then scale it to the row's mass."""
+    _multinomial(cells, mass, base, odds, fitted, odds[:0])
 
 
 @inner

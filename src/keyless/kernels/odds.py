@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keyless.kernels.jit import kernel
-from keyless.kernels.lanes import LANES, add, every, load, plus, store, times, total
+from keyless.kernels.lanes import LANES, add, load
 
 Floats = NDArray[np.float64]
 Cells = NDArray[np.uint32]
@@ -33,33 +33,6 @@ def place_in_cells(
             start = np.uint32(starts[group])
             for row in range(count):
                 out[np.uint64(first + row), group] = cells[row] + start
-
-
-@kernel
-def multiply(cells: Cells, odds: Floats, mass: Floats, base: Floats, out: Floats) -> None:
-    """Multiply each row of `base` by the odds of its cells, then scale it to the row's mass."""
-    levels = odds.shape[1]
-    whole = levels - levels % LANES
-    for row in range(cells.shape[0]):
-        sums, start = every(0.0), row * levels
-        for level in range(0, whole, LANES):
-            lanes = load(base, start + level)
-            for term in range(cells.shape[1]):
-                lanes = times(lanes, load(odds, cells[row, term] * levels + level))
-            store(out, start + level, lanes)
-            sums = plus(sums, lanes)
-        held = total(sums)
-        for rest in range(np.uint64(whole), np.uint64(levels)):
-            value = base[row, rest]
-            for term in range(cells.shape[1]):
-                value *= odds[cells[row, term], rest]
-            out[row, rest] = value
-            held += value
-        scale = mass[row] / max(held, 1e-300)
-        for level in range(0, whole, LANES):
-            store(out, start + level, times(load(out, start + level), scale))
-        for rest in range(np.uint64(whole), np.uint64(levels)):
-            out[row, rest] *= scale
 
 
 @kernel

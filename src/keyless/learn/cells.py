@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from keyless.core.network import Term
 from keyless.core.rows import Floats, Rows
 from keyless.kernels.jit import plain
-from keyless.kernels.lanes import blank
-from keyless.kernels.odds import below_greatest, multiply, place_in_cells, scatter
+from keyless.kernels.lanes import LANES, blank, padded
+from keyless.kernels.logits import multiply
+from keyless.kernels.odds import below_greatest, place_in_cells, scatter
 
 Group = tuple[int, ...]
 
@@ -38,9 +39,10 @@ class Cells:
 
     def rescaled(self, base: Floats, odds: Floats, mass: Floats) -> Floats:
         """Multiply (rows, levels) counts by stacked odds, and scale each row to its mass."""
-        out = np.empty(base.shape)
-        multiply(self.codes, odds, mass, base, out)
-        return out
+        lanes = padded(base) if base.shape[1] % LANES else plain(base)
+        out = np.empty(lanes.shape)
+        multiply(self.codes, mass, lanes, padded(odds).ravel(), out)
+        return np.ascontiguousarray(out[:, : base.shape[1]])
 
     def total(self, values: Floats) -> Floats:
         """Sum (rows, levels) values in every cell."""

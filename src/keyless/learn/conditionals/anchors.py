@@ -66,7 +66,7 @@ def common_rates(values: Floats, others: Floats) -> list[float]:
     starts, ends = ratios[:-count], ratios[count:]
     spans = np.log(ends / starts)
     widths = np.where((ends < 0.8) | (starts > 1.25), spans, np.inf)
-    if len(widths) and 2 * widths.min() <= np.median(spans):
+    if len(widths) and 2 * np.count_nonzero(spans >= 2 * widths.min()) > len(spans):
         best = [int(widths.argmin())]
         rates.append(roundest(starts[best] * (1 - 1e-9), ends[best] * (1 + 1e-9)).item())
     return rates

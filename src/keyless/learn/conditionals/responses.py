@@ -53,7 +53,7 @@ class Multinomial:
 
     def after(self, cells: Cells, logits: Floats) -> Self:
         """Add effects, (cells, levels), to the fit."""
-        return self.refitted(cells.rescaled(self.fitted, padded(odds_of(logits)), self.mass))
+        return self.refitted(cells.rescaled(self.fitted, odds_of(logits), self.mass))
 
     def intercept(self, tolerance: float = 1e-5) -> Floats:
         """Return the further intercept that would give each level its own total."""

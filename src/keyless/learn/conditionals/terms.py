@@ -190,7 +190,7 @@ class TermLearner:
 
 
 def _batches(groups: Sequence[Group], sizes: Sequence[int], rows: int) -> Iterable[list[Group]]:
-    """Split up groups so that a batch's cells and rows can be held. Drop those of too many cells."""
+    """Split up groups so that a batch's cells and rows can be held. Drop any too large."""
     batches, held = defaultdict[int, list[Group]](list), 0
     for group in groups:
         if (cells := prod(map(sizes.__getitem__, group))) <= MOST_VALUES:
