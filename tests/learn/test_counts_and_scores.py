@@ -11,7 +11,7 @@ from search_cases import plain_count, plain_score, random_rows
 
 from keyless.core.rows import Rows
 from keyless.errors import KeylessError
-from keyless.kernels import counting
+from keyless.learn import counts
 from keyless.learn.counts import RowCounter, count, pair_counts, tabulated
 from keyless.learn.structure.scores import SCORES, Scorer, members
 from keyless.learn.structure.screen import screen
@@ -53,9 +53,12 @@ def test_counts_equal_numpy(sizes, n, weighted, random):
 )
 def test_tables_built_on_known_ones_count_what_numpy_does(sizes, n, weighted, random):
     rows = random_rows(sizes, n, random.randrange(99), weighted)
-    counter, columns = RowCounter(rows, sizes), np.array(rows.columns)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KEYLESS_THREADS", str(random.choice([1, 3])))
+        patch.setattr(counts, "WORK_WORTH_THREADS", 100)
+        counter, columns = RowCounter(rows, sizes), np.array(rows.columns)
     a, b, c = random.sample(rows.columns, 3)
-    for family in ([a], [a, b], [b, a], [c, b], [c, a, b], [c]):
+    for family in ([a], [a, b], [b, a], [c, b], [a, c], [c, a, b], [c], [b], [b, c]):
         if np.prod([sizes[column] for column in family]) > 5000:
             continue
         tables = [plain_count(rows, sizes, [*c, *family]) for c in [(), *zip(rows.columns)]]
@@ -64,17 +67,17 @@ def test_tables_built_on_known_ones_count_what_numpy_does(sizes, n, weighted, ra
         counter.fill(np.array(family), columns, tables[0].size, out)
         np.testing.assert_allclose(out, expected, rtol=0, atol=1e-8 * weighted)
         np.testing.assert_array_equal(out == 0, expected == 0)
-        counting.count(counter.arrays, np.array(family), columns, True)
+        counter.table(np.array(family), columns, True)
 
 
 def test_a_counter_that_runs_out_of_room_forgets_and_counts_on():
     sizes = [3] * 12
-    rows = random_rows(sizes, 400, 0)
+    rows = random_rows(sizes, 200, 0)
     counter, columns, ends = RowCounter(rows, sizes), np.arange(12), []
     for family in permutations(range(12), 2):
-        _, slots, lines, _ = counting.count(counter.arrays, np.array(family), columns, True)
+        _, slots, lines, _ = counter.table(np.array(family), columns, True)
         np.testing.assert_array_equal(lines[slots, 0], plain_count(rows, sizes, family).ravel())
-        ends.append(counter.arrays.directory[-1])
+        ends.append(counter._shares[0].directory[-1])
     assert min(np.diff(ends)) < 0
 
 

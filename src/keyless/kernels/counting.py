@@ -32,7 +32,7 @@ MOST_VALUES = 1 << 22
 _FULL = 255
 
 # The places in a line of its first and last level, its commonest level, and about how many rows
-# have another. A set of columns has the exclusive or of their keys.
+# have another.
 COLUMN = np.dtype(
     [(name, "i8") for name in ["levels", "first", "last", "commonest", "others", "key"]]
 )
@@ -42,6 +42,7 @@ class Counter(NamedTuple):
     """Rows, and the tables that are known of them. Sums of `mass` must be exact.
 
     Attributes:
+        codes: Those of a whole table, of which the rows here begin at `first`.
         bits: (rows, words), with no words if the rows are weighted.
         others: For each column, a bit for each row that lacks its commonest level; then for all.
         narrow: The columns that known tables hold, which have up to WORD levels.
@@ -58,6 +59,7 @@ class Counter(NamedTuple):
     narrow: Indices
     known: Floats
     directory: Indices
+    first: int
 
 
 def _emit_tally(typing_context: Any, counts: Any, start: Any, word: Any) -> Any:
@@ -83,11 +85,12 @@ _u: Any = np.uint64
 @kernel
 def pack(
     codes: NDArray[np.int16],
+    offset: int,
     columns: NDArray[Any],
     block: NDArray[np.uint64],
     bits: NDArray[np.uint64],
 ) -> None:
-    """Set a counter's `bits`. `block` is scratch space of (words, BLOCK) zeros."""
+    """Set `bits` for the rows from `offset` on. `block` is scratch, (words, BLOCK) zeros."""
     for start in range(0, len(bits), BLOCK):
         base, length = _u(start), _u(min(BLOCK, len(bits) - start))
         for column in range(len(columns)):
@@ -95,7 +98,7 @@ def pack(
             if 0 < last < WORD:
                 word, shift = first // WORD, first % WORD
                 for i in range(length):
-                    level = codes[column, base + i]
+                    level = codes[column, _u(offset) + base + i]
                     block[word, i] |= _u(level < last) << _u(shift + level & 63)
         for word in range(len(block)):
             for i in range(length):
@@ -114,32 +117,33 @@ def _flush(small: NDArray[np.uint8], line: int, width: int, unit: float, lines: 
 def _add_rows(
     counter: Counter,
     family: Indices,
-    visited: Indices,
+    free: Indices,
+    is_each: bool,
     counted: Indices,
     by_bits: bool,
     slots: Indices,
     lines: Floats,
-    used: int,
 ) -> int:
-    """Add the `others` of the `visited` columns, in new lines after those `used`."""
+    """Add the rows that are `others` of each, or of any, `free` column. Return the lines used."""
     codes, mass, bits, others, columns = counter[:5]
-    words = bits.shape[1] * by_bits
-    width, first = words * WORD, used
+    words, first = bits.shape[1] * by_bits, _u(counter.first)
+    width, used = words * WORD, 1
     small = np.empty(len(lines) * width, np.uint8)
     rows, cells = np.empty(BLOCK, np.int64), np.empty(BLOCK, np.int64)
-    for start in range(0, others.shape[1], BLOCK // WORD):
+    for start in range(0, others.shape[1] if len(free) else 0, BLOCK // WORD):
         count = _u(0)
         for word in range(start, min(start + BLOCK // WORD, others.shape[1])):
-            held = _u(0)
-            for column in visited:
-                held |= others[_u(column), _u(word)]
+            held = others[_u(free[0]), _u(word)]
+            for at in range(1, len(free)):
+                more = others[_u(free[at]), _u(word)]
+                held = held & more if is_each else held | more
             while held:
                 rows[count], cells[count] = word * WORD + np.int64(_lowest(held)), 0
                 count, held = count + _u(1), held & (held - _u(1))
         for column in family:
             size = columns[column].levels
             for i in range(count):
-                cells[i] = cells[i] * size + codes[_u(column), _u(rows[i])]
+                cells[i] = cells[i] * size + codes[_u(column), first + _u(rows[i])]
         for i in range(count):
             line = slots[_u(cells[i])]
             if not line:
@@ -161,9 +165,9 @@ def _add_rows(
         for column in counted[: 0 if by_bits else len(counted)]:
             for i in range(count):
                 row = _u(rows[i])
-                lines[_u(cells[i]), _u(place + codes[_u(column), row])] += mass[row]
+                lines[_u(cells[i]), _u(place + codes[_u(column), first + row])] += mass[row]
             place += columns[column].levels
-    for line in range(first, used if by_bits else 0):
+    for line in range(1, used if by_bits else 0):
         _flush(small, line, width, mass[0], lines)
         for column in counted:
             left, own = lines[line, 0], columns[_u(column)]
@@ -188,14 +192,21 @@ def count(counter: Counter, family: Indices, candidates: Indices, keeps: bool) -
         own = columns[column]
         strides[column], commonest = cells, commonest + cells * own.commonest
         cells, key, share = cells * own.levels, key ^ own.key, share * (1 - own.others / rows)
-    # Of the known tables that lack one column or none, take the one that leaves fewest rows.
-    base, visited, visits = 0, family, rows * (1 - share)
-    for axis in range(-1, len(family)):
-        own = columns[family[axis] if axis >= 0 else 0]
-        less, left = key ^ own.key * (axis >= 0), own.others * (axis >= 0)
-        if directory[less % entries * 2] == less and less and left <= visits:
-            base, visits = directory[less % entries * 2 + 1], left
-            visited = family[max(axis, 0) : axis + 1]
+    # Each known table that lacks one column spares the rows at that column's commonest level.
+    # With none, the table of no columns spares the rows that have every commonest level.
+    visited, bases = np.empty(len(family) + 1, np.int64), np.empty(len(family) + 1, np.int64)
+    steps, visits = 0, rows * (1 - share)
+    for column in family:
+        less = key ^ columns[column].key
+        if less and directory[less % entries * 2] == less:
+            visited[steps], bases[steps] = column, directory[less % entries * 2 + 1]
+            steps, visits = steps + 1, min(visits, columns[column].others)
+    is_each, free = steps > 0, visited[:steps] if steps else family
+    if directory[key % entries * 2] == key:
+        is_each, free, steps, visits = False, family[:0], 1, 0
+        bases[0] = directory[key % entries * 2 + 1] if key else 0
+    elif not steps:
+        steps, bases[0] = 1, 0
 
     most, words, width = min(cells, rows), counter.bits.shape[1], directory[-2]
     taken, levels = 0, 1
@@ -222,40 +233,43 @@ def count(counter: Counter, family: Indices, candidates: Indices, keeps: bool) -
     slots = np.empty(cells, np.int64)
     for cell in range(cells):
         slots[cell] = 0
-    lines = np.empty((min(cells, 2 * rows) + 1, width if is_whole else levels))
+    if not is_whole or not directory[-1]:
+        free, steps, visited[0] = visited[:1], 0, len(columns)
+    lines = np.empty((min(cells, (1 + steps) * rows) + 1, width if is_whole else levels))
     for place in range(lines.shape[1]):
         lines[0, place] = 0
-    used: Any = np.int64(1)  # A literal would have numba compile _add_rows twice.
-    if is_whole and directory[-1]:
+    counted, by_bits = counter.narrow if is_whole else candidates[:taken], is_whole and words > 0
+    used = _add_rows(counter, family, free, is_each, counted, by_bits, slots, lines)
+    for step in range(steps):
+        base, before = bases[step], used
         start = base + 2 + int(known[base])
         for _ in range(int(known[base + 1])):
-            cell, rest = commonest, _u(known[start])
+            cell, rest, is_due = commonest, _u(known[start]), True
             for axis in range(int(known[base])):
-                column = _u(known[base + 2 + axis])
+                column = int(known[base + 2 + axis])
                 own, size = columns[column], _u(columns[column].levels)
-                cell += (np.int64(rest % size) - own.commonest) * strides[column]
-                rest //= size
-            slots[cell] = used
-            for place in range(_u(width)):
-                lines[used, place] = known[_u(start + 1) + place]
-            used, start = used + 1, start + 1 + width
-    else:
-        visited = np.empty(1, np.int64)
-        visited[0] = len(columns)
-    inherited, counted = used, counter.narrow if is_whole else candidates[:taken]
-    used = _add_rows(counter, family, visited, counted, is_whole and words > 0, slots, lines, used)
-    for cell in range(cells if 1 < inherited < used else 0):
-        if slots[cell] >= inherited:
-            usual = cell
-            for column in visited:
-                own = columns[column]
-                usual += (own.commonest - cell // strides[column] % own.levels) * strides[column]
-            line, whole = _u(slots[cell]), _u(slots[usual])
-            for place in range(_u(width)):
-                lines[whole, place] -= lines[line, place]
+                shift = np.int64(rest % size) - own.commonest
+                cell, rest = cell + shift * strides[column], rest // size
+                for later in range(step + 1, steps):
+                    is_due &= shift != 0 or column != free[later]
+            if is_due:
+                slots[cell] = used
+                for place in range(_u(width)):
+                    lines[used, place] = known[_u(start + 1) + place]
+                used += 1
+            start += 1 + width
+        for cell in range(cells):
+            if 0 < slots[cell] < before:
+                usual = cell
+                for at in range(step, step + 1 if is_each else len(free)):
+                    own, stride = columns[free[at]], strides[free[at]]
+                    usual += (own.commonest - cell // stride % own.levels) * stride
+                line, whole = _u(slots[cell]), _u(slots[usual])
+                for place in range(_u(width)):
+                    lines[whole, place] -= lines[line, place]
 
     needed = 2 + len(family) + (used - 1) * (1 + width)
-    if keeps and is_whole and (directory[-1] == 0 or (len(visited) and needed < len(known) // 16)):
+    if keeps and is_whole and (directory[-1] == 0 or (len(free) and needed < len(known) // 16)):
         if directory[-1] + needed > len(known):
             for entry in range(2 * entries):
                 directory[entry] = 0

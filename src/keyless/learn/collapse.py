@@ -30,7 +30,10 @@ def grouped(rows: Rows, columns: Sequence[int]) -> tuple[Indices, Indices]:
 
 
 def _groups(keys: NDArray[np.uint64]) -> tuple[Indices, Indices]:
-    order = np.argsort(keys)
+    # Sorting is several times quicker than `argsort`, which then has next to nothing left to do.
+    low = np.uint64((1 << len(keys).bit_length()) - 1)
+    order = (np.sort(keys & ~low | np.arange(len(keys), dtype=np.uint64)) & low).view(np.int64)
+    order = order[keys[order].argsort(kind="stable")]
     ordered = keys[order]
     is_new = np.concatenate([[True], ordered[1:] != ordered[:-1]])
     group = np.empty(len(keys), np.int64)

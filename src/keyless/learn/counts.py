@@ -1,16 +1,20 @@
 """Count tables of complete rows."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from math import prod
 
 import numpy as np
 
-from keyless.core.rows import Floats, Indices, Rows
+from keyless._util import progress
+from keyless._util.threads import parallel_map, thread_count
+from keyless.core.rows import Codes, Floats, Indices, Rows
 from keyless.errors import LimitError
 from keyless.infer.rng import streams
 from keyless.kernels import counting
 from keyless.kernels.counting import WORD
 from keyless.kernels.histogram import BLOCK, LANES, histogram
+from keyless.kernels.jit import plain
 
 MOST_TABLE_CELLS = 1 << 26
 CELLS_AT_ONCE = counting.MOST_VALUES
@@ -26,7 +30,7 @@ def count(rows: Rows, sizes: Sequence[int], columns: Sequence[int]) -> Floats:
     counts, levels = np.zeros(table_cells(shape)), np.zeros(len(rows.columns), np.int64)
     levels[places] = shape
     family = np.array(places, np.int64)
-    codes = np.require(rows.codes, np.int16, ["C", "W"])
+    codes = plain(rows.codes, np.int16)
     mass = counts[:0] if rows.weights is None else rows.mass
     lanes = LANES if len(counts) <= LANES**2 and len(counts) * LANES**2 < len(rows) else 1
     sums = counts if lanes == 1 else np.zeros(len(counts) * lanes)
@@ -79,16 +83,43 @@ class RowCounter:
     def __init__(self, rows: Rows, sizes: Sequence[int]) -> None:
         self.columns = np.array(rows.columns, np.int64)
         self.sizes = np.array([sizes[column] for column in rows.columns], np.int64)
-        plain, self.unit = _unweighted(rows, self.sizes)
+        held, self.unit = _unweighted(rows, self.sizes)
         # Whole counts must come out whole by either path.
-        self.rows = plain if self.unit == 1 else rows
+        self.rows = held if self.unit == 1 else rows
         self.by_size = self.sizes.argsort(kind="stable")
-        self.arrays = _counter(plain, self.sizes, self.unit)
+        # Multiples of this step add up and subtract without rounding, in any order.
+        step = np.spacing(2 * rows.effective_size)
+        codes = plain(held.codes, np.int16)
+        mass = np.rint((self.unit or held.mass) / step) * step
+        work = len(held) * (4 + (self.sizes.sum() // (WORD // 2) if self.unit else len(self.sizes)))
+        count = min(max(work // WORK_WORTH_THREADS, 1), thread_count())
+
+        def share(place: int) -> counting.Counter:
+            own = range(len(held) * place // count, len(held) * (place + 1) // count)
+            return _counter(codes, own, self.sizes, mass)
+
+        self._shares = parallel_map(share, range(count)) if count > 1 else [share(0)]
+
+    def table(self, family: Indices, candidates: Indices, keeps: bool) -> counting.Table:
+        """Count as `counting.count` does, with a share of the rows for each thread."""
+        if len(self._shares) == 1:
+            return counting.count(self._shares[0], family, candidates, keeps)
+        with progress.counting(None):
+            parts = parallel_map(
+                lambda share: counting.count(share, family, candidates, keeps), self._shares
+            )
+        taken, width = min((part[0], len(part[3])) for part in parts)
+        (cells,) = np.any([part[1] for part in parts], axis=0).nonzero()
+        slots, sums = np.zeros_like(parts[0][1]), np.zeros((len(cells) + 1, width))
+        slots[cells] = np.arange(1, len(sums))
+        for _, own, lines, places in parts:
+            sums[1:] += lines[np.ix_(own[cells], places[:width])]
+        return taken, slots, sums, np.arange(width)
 
     def tables(self, family: Indices, candidates: Indices) -> Iterator[counting.Table]:
         """Count a family against candidates, some at a time."""
         while True:
-            yield (found := counting.count(self.arrays, family, candidates, False))
+            yield (found := self.table(family, candidates, False))
             if not len(candidates := candidates[found[0] :]):
                 return
 
@@ -101,41 +132,44 @@ class RowCounter:
             out[0], out[start:end] = counts[0], counts[1:]
 
 
-def _counter(rows: Rows, sizes: Indices, unit: float) -> counting.Counter:
-    codes, (narrow,) = np.require(rows.codes, np.int16, ["C", "W"]), (sizes <= WORD).nonzero()
+def _counter(codes: Codes, rows: range, sizes: Indices, mass: Floats) -> counting.Counter:
+    """Prepare some rows of a table. Its `mass` is one number where all rows have the same."""
+    is_even, (narrow,) = not mass.ndim, (sizes <= WORD).nonzero()
     columns, firsts, end = np.zeros(len(sizes), counting.COLUMN), [], 1
     for size in sizes[narrow].tolist():
-        firsts.append(max(end, (end + size - 2) // WORD * WORD) if unit else end)
-        end = firsts[-1] + size - bool(unit)
-    lasts = end + np.arange(len(narrow)) if unit else sizes[narrow].cumsum()
+        firsts.append(max(end, (end + size - 2) // WORD * WORD) if is_even else end)
+        end = firsts[-1] + size - is_even
+    lasts = end + np.arange(len(narrow)) if is_even else sizes[narrow].cumsum()
     columns["levels"], columns["first"][narrow], columns["last"][narrow] = sizes, firsts, lasts
-    columns["key"] = streams(0, np.arange(len(sizes))) >> 1
-    bits = np.empty((len(rows), -(-end // WORD) if unit else 0), np.uint64)
-    if unit:
-        counting.pack(codes, columns, np.zeros((bits.shape[1], counting.BLOCK), np.uint64), bits)
-    # Multiples of this step add up and subtract without rounding.
-    step = np.spacing(2 * rows.effective_size * (unit or 1))
-    mass = (
-        np.full(len(rows), round(unit / step) * step) if unit else np.rint(rows.mass / step) * step
-    )
-    others = np.zeros((len(sizes) + 1, -(-len(rows) // WORD) * 8), np.uint8)
-    held = others[:, : -(-len(rows) // 8)]
+    columns["key"] = set_keys(len(sizes))
+    bits = np.empty((len(rows), -(-end // WORD) * is_even), np.uint64)
+    if is_even:
+        block = np.zeros((bits.shape[1], counting.BLOCK), np.uint64)
+        counting.pack(codes, rows.start, columns, block, bits)
+    mass = np.full(len(rows), mass) if is_even else mass[rows.start : rows.stop]
+    others = np.zeros((len(sizes) + 1, -(-len(rows) // WORD)), np.uint64)
+    held = others.view(np.uint8)[:, : -(-len(rows) // 8)]
     held[-1] = np.packbits(np.ones(len(rows), bool), bitorder="little")
     width = 1 + lasts.max(initial=0)
-    known = np.empty(min(2 * codes.size, CELLS_AT_ONCE) + 2 * (width + 3))
+    known = np.empty(min(4 * len(rows) * len(sizes), CELLS_AT_ONCE) + 2 * (width + 3))
     directory = np.zeros(2 * (len(known) // width // 2 + 2), np.int64)
     directory[-2] = width
-    found = counting.Counter(
-        codes, mass, bits, others.view(np.uint64), columns, narrow, known, directory
-    )
+    arrays = codes, mass, bits, others, columns, narrow, known, directory
+    found = counting.Counter(*arrays, rows.start)
     _, _, lines, places = counting.count(found, narrow[:0], narrow, True)
     totals = np.zeros((len(sizes), WORD))
     totals[(np.arange(WORD) < sizes[:, None]) & (sizes <= WORD)[:, None]] = lines[-1, places[1:]]
-    columns["commonest"] = totals.argmax(axis=1)
+    columns["commonest"] = commonest = totals.argmax(axis=1).astype(np.int16)
     columns["others"] = len(rows) * (1 - totals.max(axis=1) / (lines[-1, 0] or 1))
-    commonest = columns["commonest"].astype(np.int16)[:, None]
-    held[:-1] = np.packbits(codes != commonest, axis=1, bitorder="little")
+    is_other = codes[:, rows.start : rows.stop] != commonest[:, None]
+    held[:-1] = np.packbits(is_other, axis=1, bitorder="little")
     return found
+
+
+@lru_cache(maxsize=16)
+def set_keys(columns: int) -> Indices:
+    """Return a positive key for each column. A set of them has the exclusive or of theirs."""
+    return np.abs(streams(0, np.arange(columns)))
 
 
 def _unweighted(rows: Rows, sizes: Indices) -> tuple[Rows, float]:

@@ -108,7 +108,7 @@ def ascent(
             continue
         _, is_reversal, child, parent, parents, place = move
         if closes_cycle(move):
-            blocked.append(move if is_reversal else move._replace(detail=-1))
+            blocked.append(move if is_reversal else _Offer(*move[:-1], -1))
             if not is_reversal and place >= 0:
                 offer(child, place + 1)
             continue

@@ -10,9 +10,9 @@ import numpy as np
 
 from keyless.core.rows import Floats, Indices, Rows
 from keyless.errors import OptionError, suggest
-from keyless.kernels import counting, families
+from keyless.kernels import families
 from keyless.kernels.families import BDEU, K2, LIKELIHOOD
-from keyless.learn.counts import RowCounter, table_cells
+from keyless.learn.counts import RowCounter, set_keys, table_cells
 
 SCORES = {"k2": K2, "bic": LIKELIHOOD, "aic": LIKELIHOOD, "bdeu": BDEU}
 MOST_CELLS = 1 << 20
@@ -77,7 +77,7 @@ class Scorer:
         held = b"".join(movable.get(c, 0).to_bytes(length, "little") for c in rows.columns)
         bits = np.frombuffer(held, np.uint8).reshape(-1, length)
         self.movable = np.unpackbits(bits, axis=1, bitorder="little").take(counter.columns, 1) > 0
-        self.keys = counter.arrays.columns["key"].copy()
+        self.keys = set_keys(len(self.places))
         self._penalty = {"bic": log(max(self.size, 1.0)) / 2, "aic": 1.0}.get(score, 0.0)
         terms = _cell_terms(SCORES[score], counter), SCORES[score], self._penalty, self.tolerance
         self._rule = self.keys, counter.sizes, self.movable, *terms
@@ -110,7 +110,7 @@ class Scorer:
             )
         gains, candidates = self._barred.copy(), self._hopeful(family.tolist())
         while True:
-            table = counting.count(self.counter.arrays, family, candidates, True)
+            table = self.counter.table(family, candidates, True)
             if at := families.score(self.store, *self._rule, family, candidates, gains, *table):
                 return at, gains
             candidates = candidates[table[0] :]

@@ -65,17 +65,18 @@ def search_published(
     """LR-BNLearn: climb among the graphs whose every family lies inside one table."""
     columns = range(len(sizes))
     start = {child: _into(child, require) for child in columns}
-    outward = {c: _mask(b.columns + b.given) for b in layout.blocks for c in b.columns}
+    reach = {block: _mask(block.columns + block.given) for block in layout.blocks}
+    outward = {column: mask for block, mask in reach.items() for column in block.columns}
     if population is None and len(tables) > 1:
         movable = {child: _movable(child, _mask(columns), require, forbid) for child in columns}
         return _parents(PooledSearch(tables, sizes, layout, score, movable).run(start, outward))
 
     # A column's parents come from its own block and earlier ones, so that the shared columns
     # follow the population. Only a required parent can move it to another table.
-    owner, movable = {}, {}
+    owner, movable, held = {}, {}, {name: _mask(rows.columns) for name, rows in tables.items()}
     for child in columns:
         owner[child] = holders(tables, layout, population, [*members(start[child]), child])[0]
-        within = outward[child] & _mask(tables[owner[child]].columns)
+        within = outward[child] & held[owner[child]]
         movable[child] = _movable(child, within, require, forbid)
     scorers = {name: Scorer(rows, sizes, score, movable) for name, rows in tables.items()}
     tolerance = max(scorer.tolerance for scorer in scorers.values())
