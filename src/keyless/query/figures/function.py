@@ -63,20 +63,29 @@ class _Batches:
     seed: int
     size: int = _BATCH_ROWS[0]
 
-    def rows(self, network: Network, columns: Collection[int], number: int) -> Rows:
+    def rows(
+        self, networks: Sequence[Network], columns: Collection[int], number: int
+    ) -> list[Rows]:
+        """Draw the same batch from each network. A tied one keeps what it can of the last."""
         question, keys = self.question, np.arange(self.size) + number * self.size
         met: Conditions = {c: (question.partitions[c], m) for c, m in question.evidence.items()}
         forced = met if self.chance * self.size < _ENOUGH_ROWS else None
         keys = keys[: 2 * _ENOUGH_ROWS] if forced else keys
-        wanted = sorted({*columns, *question.columns})
-        rows = draw(
-            premultiply(network), wanted, no_evidence(len(keys)), self.seed, keys=keys,
-            conditions=forced,
-        )  # fmt: skip
-        kept = (rows.codes >= 0).all(axis=0) if forced else meeting(rows, met)
-        if not kept.any():
-            raise QuestionError("given is too rare to draw rows from. Loosen a condition.")
-        return rows.take(np.flatnonzero(kept))
+        wanted, rows, found = {*columns, *question.columns}, no_evidence(len(keys)), []
+        for network, following in zip(networks, [*networks[1:], None], strict=True):
+            passed = set[int]()
+            if following and following.untied is network and not forced:
+                passed = _untouched(following, wanted)
+            rows = draw(
+                premultiply(network), sorted(wanted | passed), rows, self.seed, keys=keys,
+                conditions=forced,
+            )  # fmt: skip
+            kept = (rows.codes >= 0).all(axis=0) if forced else meeting(rows, met)
+            if not kept.any():
+                raise QuestionError("given is too rare to draw rows from. Loosen a condition.")
+            found.append(rows.select(sorted(wanted)).take(np.flatnonzero(kept)))
+            rows = rows.select(sorted(passed))
+        return found
 
     def typed(self, rows: Rows) -> list[pl.Series]:
         columns = self.codebook.columns
@@ -92,6 +101,19 @@ class _Batches:
             pairs = zip(starts.T, members.T, strict=True)
             axes.append([(points - start[parts]) % 1 < share[parts] for start, share in pairs])
         return (reduce(np.logical_and, cell, np.ones(len(rows), bool)) for cell in product(*axes))
+
+
+def _untouched(network: Network, wanted: Collection[int]) -> set[int]:
+    """Return the ancestors of some columns that neither have a tie nor descend from one."""
+    found = network.ancestry(wanted)
+    for column in network.order:
+        node = network.conditionals[column]
+        products = (node, node.regression.moments) if node.regression else (node,)
+        kinds: set[str] = {term.kind for each in products for term in each.terms}
+        kinds.update(curve.kind for each in products for curve in each.curves)
+        if "tie" in kinds or not found.issuperset(node.parents):
+            found.discard(column)
+    return found
 
 
 class _Replicates(NamedTuple):
@@ -171,25 +193,25 @@ class _Trials:
         if len(rests_on.tables) == 1:
             drawn = len(self._own[0]) * shares / _PIECES
             direct = self._array(list(self._pieces())) * np.sqrt(drawn / np.maximum(rows, 1e-100))
-            return found._replace(sampled=self._varied(sampled), direct=direct)
+            return found._replace(sampled=self._varied([each] for each in sampled), direct=direct)
         either = plausible(network, provenance, seeds, wanted)
         # Without ties of its own, the network's bootstrap is the one that those are tied from.
         is_untied = network is network.untied
         pairs = ((tied.untied if is_untied else next(sampled), tied) for tied in either)
-        both = self._varied(chain.from_iterable(pairs))
+        both = self._varied(pairs)
         return found._replace(sampled=both[::2], plausible=both[1::2])
 
     @cached
     def _own(self) -> list[Rows]:
         count = int(np.clip(_IN_ALL * self.size / self.batches.size, *_BATCHES))
-        return list(self._drawn((self.asking.network, number) for number in range(count)))
+        return list(self._drawn(([self.asking.network], number) for number in range(count)))
 
     @cached
     def _own_values(self) -> list[list[Values]]:
         return [self._evaluated(self.function, rows) for rows in self._own]
 
-    def _varied(self, networks: Iterable[Network]) -> Floats:
-        drawn = self._drawn((network, 0) for network in networks)
+    def _varied(self, networks: Iterable[Sequence[Network]]) -> Floats:
+        drawn = self._drawn((some, 0) for some in networks)
         return self._array([self._evaluated(self.function, rows) for rows in drawn])
 
     def _pieces(self) -> Iterator[list[Values]]:
@@ -198,16 +220,16 @@ class _Trials:
             for index in np.array_split(np.arange(len(rows)), _PIECES):
                 yield self._evaluated(partial(_tried, self.function), rows.take(index))
 
-    def _drawn(self, batches: Iterator[tuple[Network, int]]) -> Iterator[Rows]:
+    def _drawn(self, batches: Iterator[tuple[Sequence[Network], int]]) -> Iterator[Rows]:
         """Draw numbered batches a few at a time. The user's function never runs in a thread."""
 
-        def rows(batch: tuple[Network, int]) -> Rows:
+        def rows(batch: tuple[Sequence[Network], int]) -> list[Rows]:
             return self.batches.rows(batch[0], self.used or [0], batch[1])
 
-        while some := list(islice(batches, 4 * thread_count())):
+        while some := list(islice(batches, 2 * thread_count())):
             with counting(None):
                 drawn = parallel_map(rows, some)
-            yield from drawn
+            yield from chain.from_iterable(drawn)
 
     def _evaluated(self, function: Function, rows: Rows) -> list[Values]:
         def value(group: np.ndarray) -> Values:
@@ -229,7 +251,8 @@ class _Trials:
 def _trials(asking: Asking, function: Function, question: Question, seed: int) -> _Trials:
     codebook, network, provenance = asking.codebook, asking.network, asking.provenance
     batches = _Batches(codebook, question, chance_of(network, provenance, question).share, seed)
-    first = pl.DataFrame(batches.typed(batches.rows(network, range(len(codebook.columns)), 0)))
+    (rows,) = batches.rows([network], range(len(codebook.columns)), 0)
+    first = pl.DataFrame(batches.typed(rows))
     _refuse_sums(function, first)
     used = _columns_read(function, first)
     asking = replace(asking, network=consulted(network, provenance, question.columns.union(used)))
