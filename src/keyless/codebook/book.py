@@ -80,7 +80,7 @@ class Codebook:
 
     def find(self, name: str) -> int | None:
         """Return a column's position, forgiving case and spacing, or None."""
-        if not isinstance(name, str | Real):
+        if not isinstance(name, (str, Real)):
             raise QuestionError(
                 f"A column's name belongs where a {type(name).__name__} stands. Name a column, "
                 f"from {listed(self.names)}. Conditions go in given."
@@ -113,10 +113,12 @@ class Codebook:
 
     def conditions(self, given: Mapping[str, object] | None) -> dict[int, Condition]:
         """Return the conditions of `given` by position."""
-        if not isinstance(given, Mapping | None):
+        if given is None:
+            return {}
+        if not isinstance(given, Mapping):
             raise QuestionError(f"given is {given!r}. Write it as {{column: condition}}.")
-        conditions = {self.position(name): wanted for name, wanted in (given or {}).items()}
-        if len(conditions) < len(given or {}):
+        conditions = {self.position(name): wanted for name, wanted in given.items()}
+        if len(conditions) < len(given):
             raise QuestionError("given names a column twice. Join its conditions into one.")
         return {p: Condition.parse(self.columns[p], wanted) for p, wanted in conditions.items()}
 

@@ -124,6 +124,8 @@ class Column:
 
     @cached
     def _levels_as_parts(self) -> Partition:
+        if not (self.spans or self.scores or self.numbers):
+            return Partition.of_labels(self.size)
         scores = self.scores.means[: self.scores.size].tolist() if self.scores else []
         spans = self.spans or [(score, just_above(score)) for score in scores]
         lows, highs = np.array(spans).reshape(-1, 2).T

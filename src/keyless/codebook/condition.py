@@ -43,7 +43,7 @@ class Condition:
         if isinstance(written, tuple) and len(written) == 2 and column.binned:
             _refuse_pair(column, *map(label_text, written))
         if isinstance(written, str) and written in column.labels:
-            return _item(column, written)
+            return _of_level(column, column.labels.index(written))
         wanted, barred = _split(column.name, written)
         found = _any(column, wanted) if wanted else ~_any(column, [])
         if sorted(label_text(item)[:1] for item in wanted) == ["<", ">"]:
@@ -91,12 +91,12 @@ class Condition:
     @cached
     def shares(self) -> Floats:
         """The share of each level that meets the condition."""
-        return self.partition.by_level(self.met).clip(0, 1)
+        return np.minimum(self.partition.by_level(self.met), 1)
 
     @cached
     def is_vacuous(self) -> bool:
         """Whether everyone meets it."""
-        return bool(self.shares.min() >= 1)
+        return bool(min(self.shares.tolist()) >= 1)
 
 
 def written_cuts(name: str, written: object, unit: Unit) -> list[float]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from graphlib import TopologicalSorter
 from heapq import heappop, heappush
 from typing import Any, Literal
@@ -20,8 +19,6 @@ MOST_LEVELS = 64
 TermKind = Literal["table", "logit", "tie", "rule"]
 Axis = tuple[int, bytes]
 """A binned column, and some knots along it."""
-
-_of_labels = lru_cache(maxsize=256)(Partition.of_labels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -253,7 +250,7 @@ class Network:
 
     def partition(self, column: int) -> Partition:
         """Return a column's levels, as parts."""
-        return self.scales.get(column) or _of_labels(self.sizes[column])
+        return self.scales.get(column) or Partition.of_labels(self.sizes[column])
 
 
 def _untied(node: Conditional) -> Conditional:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,9 +33,10 @@ class Partition:
     highs: Floats
     numbers: Numbers | None = None
 
-    @classmethod
-    def of_labels(cls, size: int) -> "Partition":
-        return cls(np.arange(size), np.ones(size), np.empty(0), np.empty(0))
+    @staticmethod
+    @lru_cache(maxsize=256)
+    def of_labels(size: int) -> "Partition":
+        return Partition(np.arange(size), np.ones(size), np.empty(0), np.empty(0))
 
     def __len__(self) -> int:
         return len(self.levels)

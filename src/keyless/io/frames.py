@@ -57,12 +57,12 @@ Batch = pl.DataFrame | PandasRows
 def open_rows(table: Table) -> tuple[Frame | PandasRows, dict[str, Field], FileTable | None]:
     """Return the rows and fields of a file or a frame, and the file if it is one."""
     if not isinstance(table.source, str | os.PathLike):
-        return *open_frame(table), None
+        return *_open_frame(table), None
     file = read_file(table.source, sheet=table.sheet, encoding=table.encoding)
     return file.frame, file_fields(file), file
 
 
-def open_frame(table: Table) -> tuple[Frame | PandasRows, dict[str, Field]]:
+def _open_frame(table: Table) -> tuple[Frame | PandasRows, dict[str, Field]]:
     """Return the rows and fields of a polars, pandas or Arrow frame."""
     if table.sheet is not None or table.encoding is not None:
         raise OptionError("sheet and encoding are for files, and this is a frame. Leave them out.")

@@ -1,6 +1,5 @@
 """The rows that a user hands in, and handing them back with columns added."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,8 +17,8 @@ from keyless.codebook import Codebook
 from keyless.core.rows import Indices
 from keyless.errors import KeylessError, listed
 from keyless.io.extras import is_spark, needing
-from keyless.io.files import FileTable, read_file, write_file
-from keyless.io.frames import Batch, Frame, PandasRows, file_fields, is_pandas, open_frame
+from keyless.io.files import FileTable, write_file
+from keyless.io.frames import Batch, Frame, PandasRows, is_pandas, open_rows
 from keyless.options.table import as_table
 from keyless.prepare.encode import Encoder, encoder
 from keyless.prepare.selection import Names
@@ -186,17 +185,12 @@ def receive(codebook: Codebook, rows: Any, unknown: str, id: str | None = None) 
     # An Arrow stream can be read only once. A Spark Connect frame has a column for any attribute.
     if hasattr(type(table.source), "read_all"):
         table = table.replace(source=table.source.read_all())
-    file = None
-    if isinstance(table.source, str | os.PathLike):
-        file = read_file(table.source, sheet=table.sheet, encoding=table.encoding)
-        frame: Frame | PandasRows = file.frame
-        fields = file_fields(file)
-    elif is_spark(table.source):
+    readable = table
+    if is_spark(table.source):
         with needing("spark"):
             from keyless.rows.spark import outline
-        frame, fields = open_frame(table.replace(source=outline(table.source)))
-    else:
-        frame, fields = open_frame(table)
+        readable = table.replace(source=outline(table.source))
+    frame, fields, file = open_rows(readable)
     found = encoder(codebook, table, fields, unknown)
     if not found.columns:
         raise KeylessError(

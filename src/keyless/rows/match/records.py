@@ -1,6 +1,5 @@
 """A table's own cells, read by the rules that it was fitted with."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,8 +14,7 @@ from keyless.core.rows import Floats, Indices
 from keyless.errors import OptionError, suggest
 from keyless.io.cells import numbers_of
 from keyless.io.extras import is_spark
-from keyless.io.files import read_file
-from keyless.io.frames import Batch, Frame, PandasRows, file_fields, open_frame, schema_fields
+from keyless.io.frames import Batch, Frame, PandasRows, open_rows, schema_fields
 from keyless.io.memory import FrameSource, reading_rows
 from keyless.io.opening import open_source
 from keyless.io.source import UNKNOWN, Coding, Field, Scope, Value
@@ -111,12 +109,7 @@ def whole_table(table: Table) -> tuple[pl.DataFrame, dict[str, Field]]:
         source: Any = open_source(table)
         frame = records(source.engine)
         return frame, schema_fields(frame.schema)
-    rows: Frame | PandasRows
-    if isinstance(table.source, str | os.PathLike):
-        file = read_file(table.source, sheet=table.sheet, encoding=table.encoding)
-        rows, fields = file.frame, file_fields(file)
-    else:
-        rows, fields = open_frame(table)
+    rows, fields, _ = open_rows(table)
     return collected(rows, list(fields)), fields
 
 
