@@ -70,6 +70,18 @@ def test_tables_built_on_known_ones_count_what_numpy_does(sizes, n, weighted, ra
         counter.table(np.array(family), columns, True)
 
 
+@pytest.mark.parametrize("candidates", [[], [7], [3, 400, 9, 250]])
+def test_a_few_candidates_among_many_columns_count_what_numpy_does(candidates):
+    sizes = [1, 2, 3, 7] * 110
+    codes = np.random.default_rng(0).integers(np.c_[sizes], size=(440, 300), dtype=np.int16)
+    rows, family = Rows(tuple(range(440)), codes), [11, 2]
+    tables = [plain_count(rows, sizes, [*c, *family]) for c in [(), *zip(candidates)]]
+    expected = np.concatenate([table.ravel() for table in tables])
+    out = np.zeros_like(expected)
+    RowCounter(rows, sizes).fill(np.array(family), np.array(candidates, int), 21, out)
+    np.testing.assert_array_equal(out, expected)
+
+
 def test_a_counter_that_runs_out_of_room_forgets_and_counts_on():
     sizes = [3] * 12
     rows = random_rows(sizes, 200, 0)

@@ -49,6 +49,7 @@ class Counter(NamedTuple):
         known: Tables end to end, first that of no columns. Each has its numbers of columns and of
             lines, its columns from the last, and each line after its cell.
         directory: A hash table of keys and places in `known`; then a line's width and the end.
+            While the end is 0, all rows are counted against all that are `narrow`.
     """
 
     codes: NDArray[np.int16]
@@ -84,25 +85,33 @@ _u: Any = np.uint64
 
 @kernel
 def pack(
-    codes: NDArray[np.int16],
-    offset: int,
-    columns: NDArray[Any],
-    block: NDArray[np.uint64],
-    bits: NDArray[np.uint64],
-) -> None:
-    """Set `bits` for the rows from `offset` on. `block` is scratch, (words, BLOCK) zeros."""
+    codes: NDArray[np.int16], rows: Indices, columns: NDArray[Any], narrow: Indices, is_even: bool
+) -> tuple[NDArray[np.uint64], int]:
+    """Lay out a line for the `narrow` columns. Return some rows' bits, and its width."""
+    end = 1
+    for column in narrow:
+        own = columns[column]
+        own.first = max(end, (end + own.levels - 2) // WORD * WORD * is_even)
+        end = own.first + own.levels - is_even
+    words = (end + WORD - 1) // WORD * is_even
+    for column in narrow:
+        own = columns[column]
+        own.last, end = end if is_even else own.first + own.levels - 1, end + is_even
+    bits, block = np.empty((rows[1] - rows[0], words), np.uint64), np.empty(BLOCK, np.uint64)
     for start in range(0, len(bits), BLOCK):
-        base, length = _u(start), _u(min(BLOCK, len(bits) - start))
-        for column in range(len(columns)):
-            first, last = columns[column].first, columns[column].levels - 1
-            if 0 < last < WORD:
-                word, shift = first // WORD, first % WORD
-                for i in range(length):
-                    level = codes[column, _u(offset) + base + i]
-                    block[word, i] |= _u(level < last) << _u(shift + level & 63)
-        for word in range(len(block)):
+        base, length, place = _u(rows[0] + start), _u(min(BLOCK, len(bits) - start)), 0
+        for word in range(words):
             for i in range(length):
-                bits[base + i, word], block[word, i] = block[word, i] | _u(word == 0), 0
+                block[i] = word == 0
+            while place < len(narrow) and columns[narrow[place]].first < (word + 1) * WORD:
+                column, place = narrow[place], place + 1
+                shift, last = columns[column].first % WORD, columns[column].levels - 1
+                for i in range(length):
+                    level = codes[column, base + i]
+                    block[i] |= _u(level < last) << _u(shift + level & 63)
+            for i in range(length):
+                bits[_u(start) + i, word] = block[i]
+    return bits, end
 
 
 @inner

@@ -20,7 +20,6 @@ SCORED, END, _CHAINS = range(3)
 _ENTRIES = 2048
 FIRST = _CHAINS + _ENTRIES
 _KEY, _NEXT, _COLUMNS, _MOVES, HEAD = range(1, 6)
-START = -1
 ROOTS, CHOSEN, WANTED, LINES = 0, 1, 2, 7
 
 
@@ -187,9 +186,9 @@ def turn_edges(
     """Put each edge's child and its other ancestors before its parent, unless that loses score.
 
     Each child starts from its record in line ROOTS of `state`, and adds or drops the best of the
-    columns before it until none gains. Edges are flat places in `is_parent`, and START makes the
-    first choices. No edge is begun after `limit` families. Return the edge to begin with next, and
-    the size of the family in line WANTED that must be scored first, or 0 at the end.
+    columns before it until none gains. Edges are flat places in `is_parent`, or ~place to make the
+    first choice for a place in the order. No edge is begun after `limit` families. Return the edge
+    to begin with next, and the size of the family in line WANTED to score first, or 0 at the end.
     """
     roots, chosen, family = state[ROOTS], state[CHOSEN], state[WANTED]
     ranks, trial, is_ahead, found = state[3], state[4], state[5], state[6]
@@ -200,20 +199,22 @@ def turn_edges(
         ranks[order[place]] = place
     for done in range(begin, len(edges)):
         child, parent = divmod(edges[done], length)
-        is_start = edges[done] == START
-        first, end = (0, len(order)) if is_start else (ranks[parent], ranks[child] + 1)
+        is_start = edges[done] < 0
+        first, end = (~edges[done], -edges[done]) if is_start else (ranks[parent], ranks[child] + 1)
         is_spent = done > begin and store[SCORED] >= limit
         if not is_start and (first < 0 or is_spent or not is_parent[child, parent]):
             continue
         ahead, is_free = 0, True
         for place in range(first, end):
-            is_ahead[place] = is_start or place == end - 1
+            is_ahead[place] = place == end - 1
         for place in range(end - 1, first - 1, -1):
             if is_ahead[place]:
                 column, ahead = order[place], ahead + 1
-                is_free &= movable[column, parent] or not is_parent[column, parent]
-                for earlier in range(first + 1, first if is_start else place):
-                    is_ahead[earlier] |= is_parent[column, order[earlier]]
+                is_free &= is_start or movable[column, parent] or not is_parent[column, parent]
+                record = chosen[column]
+                for axis in range(store[record + _COLUMNS] - 1 if record else 0):
+                    if ranks[store[record + HEAD + axis]] > first:
+                        is_ahead[ranks[store[record + HEAD + axis]]] = 1
         if not is_free:
             continue
         front, back = first, first + ahead

@@ -16,7 +16,8 @@ def constraint_on(
     rows: Rows, sizes: Sequence[int], columns: Group, targets: Floats, slack: float = 0.0
 ) -> Constraint:
     """Return the constraint on the cells of some columns, whose targets are in C order."""
-    return Constraint(Cells(rows, sizes, [columns]).codes[:, 0], targets, slack)
+    cells = rows[columns[0]] if len(columns) == 1 else Cells(rows, sizes, [columns]).codes[:, 0]
+    return Constraint(cells, targets, slack)
 
 
 def rake(

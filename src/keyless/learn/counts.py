@@ -103,10 +103,10 @@ class RowCounter:
     def table(self, family: Indices, candidates: Indices, keeps: bool) -> counting.Table:
         """Count as `counting.count` does, with a share of the rows for each thread."""
         if len(self._shares) == 1:
-            return counting.count(self._shares[0], family, candidates, keeps)
+            return _count(self._shares[0], family, candidates, keeps)
         with progress.counting(None):
             parts = parallel_map(
-                lambda share: counting.count(share, family, candidates, keeps), self._shares
+                lambda share: _count(share, family, candidates, keeps), self._shares
             )
         taken, width = min((part[0], len(part[3])) for part in parts)
         (cells,) = np.any([part[1] for part in parts], axis=0).nonzero()
@@ -132,25 +132,37 @@ class RowCounter:
             out[0], out[start:end] = counts[0], counts[1:]
 
 
+def _count(
+    counter: counting.Counter, family: Indices, candidates: Indices, keeps: bool
+) -> counting.Table:
+    """Pack a few candidates among many columns afresh, where that is less work than all words."""
+    (rows, words), columns = counter.bits.shape, counter.columns
+    # A row takes about as long to add in one word as to pack in sixteen columns.
+    work = (len(candidates) + 32) / 16
+    if work < words / 2:
+        sizes, others = columns["levels"], columns["others"].take(family).tolist()
+        cells, levels = prod(sizes.take(family).tolist()), sizes.take(candidates).tolist()
+        is_small = max(levels, default=0) <= WORD and cells * sum(levels) <= CELLS_AT_ONCE
+        if is_small and work * rows < words * min(others):
+            columns = columns.view(np.int64).copy().view(columns.dtype)
+            span = np.array([counter.first, counter.first + rows])
+            bits, width = counting.pack(counter.codes, span, columns, candidates, True)
+            few = columns, candidates, counter.known, np.array([0, 0, width, 0]), counter.first
+            counter = counting.Counter(counter.codes, counter.mass, bits, counter.others, *few)
+            keeps = False
+    return counting.count(counter, family, candidates, keeps)
+
+
 def _counter(codes: Codes, rows: range, sizes: Indices, mass: Floats) -> counting.Counter:
     """Prepare some rows of a table. Its `mass` is one number where all rows have the same."""
     is_even, (narrow,) = not mass.ndim, (sizes <= WORD).nonzero()
-    columns, firsts, end = np.zeros(len(sizes), counting.COLUMN), [], 1
-    for size in sizes[narrow].tolist():
-        firsts.append(max(end, (end + size - 2) // WORD * WORD) if is_even else end)
-        end = firsts[-1] + size - is_even
-    lasts = end + np.arange(len(narrow)) if is_even else sizes[narrow].cumsum()
-    columns["levels"], columns["first"][narrow], columns["last"][narrow] = sizes, firsts, lasts
-    columns["key"] = set_keys(len(sizes))
-    bits = np.empty((len(rows), -(-end // WORD) * is_even), np.uint64)
-    if is_even:
-        block = np.zeros((bits.shape[1], counting.BLOCK), np.uint64)
-        counting.pack(codes, rows.start, columns, block, bits)
+    columns = np.zeros(len(sizes), counting.COLUMN)
+    columns["levels"], columns["key"] = sizes, set_keys(len(sizes))
+    bits, width = counting.pack(codes, np.array([rows.start, rows.stop]), columns, narrow, is_even)
     mass = np.full(len(rows), mass) if is_even else mass[rows.start : rows.stop]
     others = np.zeros((len(sizes) + 1, -(-len(rows) // WORD)), np.uint64)
     held = others.view(np.uint8)[:, : -(-len(rows) // 8)]
     held[-1] = np.packbits(np.ones(len(rows), bool), bitorder="little")
-    width = 1 + lasts.max(initial=0)
     known = np.empty(min(4 * len(rows) * len(sizes), CELLS_AT_ONCE) + 2 * (width + 3))
     directory = np.zeros(2 * (len(known) // width // 2 + 2), np.int64)
     directory[-2] = width

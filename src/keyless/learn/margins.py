@@ -6,20 +6,21 @@ each column is tilted once more, parents first, on the rows that the network its
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import compress
 from math import log2
 
 import numpy as np
 
 from keyless.core.ipf import level_factors
 from keyless.core.network import MOST_LEVELS, Conditional, Network
-from keyless.core.odds import normalised, quantile_levels
+from keyless.core.odds import normalised, quantile_levels, row_sums
 from keyless.core.rows import Codes, Floats, Indices, Rows
 from keyless.infer.changing import ChangingTables
 from keyless.infer.distribution import Distribution, NumberDistribution, distribution
 from keyless.infer.rng import streams
 from keyless.kernels.forward import hypercube
 from keyless.learn.blocks import Block
-from keyless.learn.calibrate import calibrate, fitted_counts, tilted, totals
+from keyless.learn.calibrate import calibrate, fitted_counts, tilted
 from keyless.learn.cells import Cells, Group
 from keyless.learn.collapse import RowForms
 from keyless.learn.conditionals.scores import expected_levels, recalibrated
@@ -125,18 +126,23 @@ def _drifted(
     """
     node, sizes = network.conditionals[child], network.sizes
     parents, is_plain = node.parents, node.is_by_level and node.terms[0].kind == "table"
-    if is_plain or len(parents) < 2 or not set(parents) <= set(table.rows.columns):
+    groups: list[Group] = [(parent,) for parent in parents if sizes[parent] <= MOST_LEVELS]
+    if is_plain or len(parents) < 2 or not groups or not set(parents) <= set(table.rows.columns):
         return {}
     own = table.sample
-    groups: list[Group] = [(parent,) for parent in parents if sizes[parent] <= MOST_LEVELS]
-    wanted = totals(own, sizes, groups, fitted_counts(network, child, own))
-    unit, targets = max(rows.effective_size / own.effective_size, 4), {}
-    for group, held in totals(rows, sizes, groups, fitted).items():
-        target = normalised(wanted[group] + 1e-9 * held) * held.sum(axis=1, keepdims=True)
-        variance = unit * (target * (1 - normalised(target)) + unit)
-        if ((held - target) ** 2 > variance).any():
-            targets[group] = target
-    return targets
+    cells = Cells(rows, sizes, groups)
+    held, wanted = (
+        cells.total(fitted),
+        Cells(own, sizes, groups).total(fitted_counts(network, child, own)),
+    )
+    shares, unit = (
+        normalised(wanted + 1e-9 * held),
+        max(rows.effective_size / own.effective_size, 4),
+    )
+    targets = shares * row_sums(held)[:, None]
+    is_astray = (held - targets) ** 2 > unit * (targets * (1 - shares) + unit)
+    found = np.logical_or.reduceat(is_astray.ravel(), cells.starts[:-1] * node.width)
+    return dict(compress(zip(groups, cells.split(targets), strict=True), found))
 
 
 class _Simulation:
@@ -150,7 +156,8 @@ class _Simulation:
     """
 
     def __init__(self, network: Network, count: float) -> None:
-        self._network, self.nodes = network, list(network.conditionals)
+        self._network = self._tilted = network
+        self.nodes = list(network.conditionals)
         self._codes: dict[int, Codes] = {}
         self._values: dict[int, Floats] = {}
         # A run has about as many rows as there are runs.
@@ -173,8 +180,9 @@ class _Simulation:
         return Rows(columns, codes, values=values)
 
     def _batches(self, child: int) -> Iterator[_Batch]:
-        node = self.nodes[child]
-        network, rows = self._network.with_conditional(child, node), self._held(node.parents)
+        if (node := self.nodes[child]) is not self._tilted.conditionals[child]:
+            self._tilted = replace(self._network, conditionals=tuple(self.nodes))
+        network, rows = self._tilted, self._held(node.parents)
         for batch in np.array_split(self.everyone, node.width * len(rows) // _MOST_VALUES + 1):
             found = distribution(network, child, rows.take(batch))
             yield batch, found, found.by_part(found.levels).T

@@ -1,7 +1,9 @@
 """Hill climbing by adding, deleting and reversing one edge at a time."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from heapq import heappop, heappush
+from itertools import chain
 from math import inf
 from typing import NamedTuple
 
@@ -32,18 +34,9 @@ class _Offer(NamedTuple):
     detail: int
 
 
-def climb(
-    graph: Graph, family: Families, tolerance: float, reversal: Reversal | None = None
-) -> Graph:
+def climb(graph: Graph, family: Families, tolerance: float) -> Graph:
     """Take the best move until none gains."""
-    # Gains measured on different tables need not add up to one score, so moves could circle.
-    seen = {tuple(graph.values())}
-    for higher in ascent(graph, family, tolerance, reversal):
-        graph = higher
-        if (key := tuple(graph.values())) in seen:
-            break
-        seen.add(key)
-    return graph
+    return deque(chain([graph], ascent(graph, family, tolerance, None)), maxlen=1)[0]
 
 
 def ascent(
@@ -83,7 +76,8 @@ def ascent(
             return any(ancestors.get(other, 0) >> move.parent & 1 for other in others)
         return bool(ancestors.get(move.parent, 0) >> move.child & 1)
 
-    def renew(changed: list[int]) -> None:
+    def renew(changed: list[int]) -> set[int]:
+        """Offer the moves of some families, and return the columns whose ancestors are new."""
         edges = {(p, c) for c in changed for p in members(graph[c]) if p in graph}
         for parent, child in edges:
             children[parent].add(child)
@@ -92,7 +86,7 @@ def ascent(
             edges.update((child, below) for below in children[child])
         for edge in edges:
             offer_reversal(*edge)
-        waiting = dict.fromkeys(changed)
+        waiting, renewed = dict.fromkeys(changed), set(changed)
         while waiting:
             column, found = next(iter(waiting)), 0
             del waiting[column]
@@ -100,7 +94,9 @@ def ascent(
                 found |= ancestors.get(parent, 0) | 1 << parent
             if found != ancestors[column]:
                 ancestors[column] = found
+                renewed.add(column)
                 waiting |= dict.fromkeys(children[column])
+        return renewed
 
     renew(list(graph))
     while heap:
@@ -116,11 +112,12 @@ def ascent(
         yield graph
         if is_cut := parents >> parent & 1:
             children.get(parent, set()).discard(child)
-        renew([child, parent] if is_reversal else [child])
+        renewed = renew([child, parent] if is_reversal else [child])
         if is_cut:
-            held, blocked = filter(is_current, blocked), []
+            held, blocked = blocked, []
             for move in held:
-                if closes_cycle(move):
+                is_as_before = not move.is_reversal and move.parent not in renewed
+                if is_as_before or (is_current(move) and closes_cycle(move)):
                     blocked.append(move)
                 else:
                     heappush(heap, move)

@@ -10,7 +10,7 @@ import numpy as np
 from keyless.core.rows import Rows, pooled
 from keyless.learn.blocks import TableOrder
 from keyless.learn.conditionals.plain import holders
-from keyless.learn.structure.hill_climb import Graph, ascent, climb, moved
+from keyless.learn.structure.hill_climb import Families, Graph, ascent, moved
 from keyless.learn.structure.scores import Family, Scorer, members, ranked
 
 _MOST_EQUIVALENTS = 100
@@ -62,15 +62,25 @@ class PooledSearch:
             kept = [g if outward[child] >> column & 1 else -inf for column, g in enumerate(gains)]
             return ranked(np.array(kept), self._tolerance)
 
-        graph = climb(graph, restricted, self._tolerance, self._reversal)
+        graph = self._climb(graph, restricted)
         peaks: list[Graph] = []
         while len(peaks) <= len(graph):
-            graph = climb(graph, self._family, self._tolerance, self._reversal)
+            graph = self._climb(graph, self._family)
             if graph in peaks:
                 break
             peaks.append(graph)
             graph = next(self._ways_up(graph), graph)
         return max(islice(self._equivalents(peaks[-1]), _MOST_EQUIVALENTS), key=self._support)
+
+    def _climb(self, graph: Graph, family: Families) -> Graph:
+        # Gains measured on different tables need not add up to one score, so moves could circle.
+        seen = {tuple(graph.values())}
+        for higher in ascent(graph, family, self._tolerance, self._reversal):
+            graph = higher
+            if (key := tuple(graph.values())) in seen:
+                break
+            seen.add(key)
+        return graph
 
     def _ways_up(self, peak: Graph) -> Iterator[Graph]:
         def reversal(graph: Graph, parent: int, child: int) -> float:

@@ -11,7 +11,7 @@ from random import Random
 import numpy as np
 
 from keyless.core.rows import Indices
-from keyless.kernels.families import CHOSEN, LINES, ROOTS, START, WANTED, turn_edges
+from keyless.kernels.families import CHOSEN, LINES, ROOTS, WANTED, turn_edges
 from keyless.learn.structure.hill_climb import Graph, climb, descends
 from keyless.learn.structure.scores import Scorer, members
 
@@ -52,18 +52,18 @@ def _sweep(scorer: Scorer, required: Graph, start: Graph, random: Random, limit:
             done, size = turn_edges(scorer.store, *arrays, edges, done)
         return float(scorer.store.view(float)[state[CHOSEN, order]].sum())
 
-    turn(np.array([START]))
+    turn(~np.arange(len(order)))
     found, best, idle = None, _total(scorer, start), 0
     while idle < _PATIENCE and scorer.scored < limit:
         edges = np.flatnonzero(is_parent).tolist()
         random.shuffle(edges)
         idle += 1
         if (score := turn(np.array(edges, np.int64))) > best + scorer.tolerance:
-            best, found, idle = score, is_parent.nonzero(), 0
+            best, found, idle = score, np.flatnonzero(is_parent), 0
     if found is None:
         return start
     graph = dict.fromkeys(start, 0)
-    for child, parent in zip(*columns[np.array(found)].tolist(), strict=True):
+    for child, parent in zip(*columns[np.array(divmod(found, len(places)))].tolist(), strict=True):
         graph[child] |= 1 << parent
     return graph
 

@@ -123,7 +123,9 @@ class Scorer:
         close = np.zeros_like(self.movable)
         for child, parents in graph.items():
             _, gains = self.record(self._placed(child, parents))
-            best = np.rint(gains / -self.tolerance).argsort(kind="stable")[:most]
+            steps = np.rint(gains / -self.tolerance)
+            (best,) = (steps <= np.sort(steps)[:most].max()).nonzero()
+            best = best[steps[best].argsort(kind="stable")[:most]]
             close[self.places[child], best] = True
         self.movable &= close | close.T
         self._forget()
