@@ -247,7 +247,8 @@ def count(counter: Counter, family: Indices, candidates: Indices, keeps: bool) -
     lines = np.empty((min(cells, (1 + steps) * rows) + 1, width if is_whole else levels))
     for place in range(lines.shape[1]):
         lines[0, place] = 0
-    counted, by_bits = counter.narrow if is_whole else candidates[:taken], is_whole and words > 0
+    by_bits = is_whole and words > 0
+    counted = counter.narrow if is_whole and (keeps or not by_bits) else candidates[:taken]
     used = _add_rows(counter, family, free, is_each, counted, by_bits, slots, lines)
     for step in range(steps):
         base, before = bases[step], used

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from heapq import heappop, heappush
 from itertools import chain
 from math import inf
-from typing import NamedTuple
 
 from keyless.learn.structure.scores import Family, members
 
@@ -18,20 +17,9 @@ Move = tuple[int, int, bool]
 """A parent, a child, and whether the edge is reversed rather than added or deleted."""
 
 
-class _Offer(NamedTuple):
-    """A move, which holds while the child has `parents`. The best sorts first.
-
-    Attributes:
-        detail: For a reversal, the parent's parents. Otherwise the move's place among the
-            child's, or -1 if the next of those is on offer already.
-    """
-
-    loss: int
-    is_reversal: bool
-    child: int
-    parent: int
-    parents: int
-    detail: int
+_Offer = tuple[int, bool, int, int, int, int]
+"""A move's loss, whether it is a reversal, its child and parent, the child's parents, and for a
+reversal the parent's. It holds while those stay as they are. The best sorts first."""
 
 
 def climb(graph: Graph, family: Families, tolerance: float) -> Graph:
@@ -47,15 +35,19 @@ def ascent(
     Moves wait in a heap, and only those of a family that changed are measured again.
     """
     heap: list[_Offer] = []
-    blocked: list[_Offer] = []
     children: dict[int, set[int]] = {column: set() for column in graph}
     ancestors = dict.fromkeys(graph, 0)
+    # The parents that each child passed over, and the reversals, which would close a cycle.
+    passed, blocked = Graph(), list[_Offer]()
 
-    def offer(child: int, place: int) -> None:
+    def offer(child: int) -> None:
         _, gains, better, _ = family(child, graph[child])
-        if place < len(better):
-            steps = round(gains[better[place]] / tolerance)
-            heappush(heap, _Offer(-steps, False, child, better[place], graph[child], place))
+        passed[child] = 0
+        for parent in better:
+            if not ancestors.get(parent, 0) >> child & 1:
+                loss = -round(gains[parent] / tolerance)
+                return heappush(heap, (loss, False, child, parent, graph[child], 0))
+            passed[child] |= 1 << parent
 
     def offer_reversal(parent: int, child: int) -> None:
         gain = family(child, graph[child]).gains[parent]
@@ -63,64 +55,50 @@ def ascent(
         if reversal and gain > -inf:
             gain = reversal(graph, parent, child)
         if gain > tolerance:
-            steps = round(gain / tolerance)
-            heappush(heap, _Offer(-steps, True, child, parent, graph[child], graph[parent]))
+            loss = -round(gain / tolerance)
+            heappush(heap, (loss, True, child, parent, graph[child], graph[parent]))
 
-    def is_current(move: _Offer) -> bool:
-        is_same = not move.is_reversal or graph[move.parent] == move.detail
-        return is_same and graph[move.child] == move.parents
-
-    def closes_cycle(move: _Offer) -> bool:
-        if move.is_reversal:
-            others = members(move.parents ^ 1 << move.parent)
-            return any(ancestors.get(other, 0) >> move.parent & 1 for other in others)
-        return bool(ancestors.get(move.parent, 0) >> move.child & 1)
-
-    def renew(changed: list[int]) -> set[int]:
+    def renew(changed: list[int]) -> int:
         """Offer the moves of some families, and return the columns whose ancestors are new."""
         edges = {(p, c) for c in changed for p in members(graph[c]) if p in graph}
         for parent, child in edges:
             children[parent].add(child)
-        for child in changed:
-            offer(child, 0)
-            edges.update((child, below) for below in children[child])
-        for edge in edges:
-            offer_reversal(*edge)
-        waiting, renewed = dict.fromkeys(changed), set(changed)
+        waiting, renewed = dict.fromkeys(changed), 0
         while waiting:
             column, found = next(iter(waiting)), 0
             del waiting[column]
             for parent in members(graph[column]):
                 found |= ancestors.get(parent, 0) | 1 << parent
             if found != ancestors[column]:
-                ancestors[column] = found
-                renewed.add(column)
+                ancestors[column], renewed = found, renewed | 1 << column
                 waiting |= dict.fromkeys(children[column])
+        for child in changed:
+            offer(child)
+            edges.update((child, below) for below in children[child])
+        for edge in edges:
+            offer_reversal(*edge)
         return renewed
 
     renew(list(graph))
     while heap:
-        if not is_current(move := heappop(heap)):
+        _, is_reversal, child, parent, parents, above = move = heappop(heap)
+        if graph[child] != parents or (is_reversal and graph[parent] != above):
             continue
-        _, is_reversal, child, parent, parents, place = move
-        if closes_cycle(move):
-            blocked.append(move if is_reversal else _Offer(*move[:-1], -1))
-            if not is_reversal and place >= 0:
-                offer(child, place + 1)
-            continue
-        graph = moved(graph, (parent, child, is_reversal))
-        yield graph
-        if is_cut := parents >> parent & 1:
-            children.get(parent, set()).discard(child)
-        renewed = renew([child, parent] if is_reversal else [child])
-        if is_cut:
-            held, blocked = blocked, []
-            for move in held:
-                is_as_before = not move.is_reversal and move.parent not in renewed
-                if is_as_before or (is_current(move) and closes_cycle(move)):
-                    blocked.append(move)
-                else:
-                    heappush(heap, move)
+        if is_reversal and any(ancestors.get(p, 0) >> parent & 1 for p in members(parents)):
+            blocked.append(move)
+        elif not is_reversal and ancestors.get(parent, 0) >> child & 1:
+            offer(child)
+        else:
+            graph = moved(graph, (parent, child, is_reversal))
+            yield graph
+            if is_cut := parents >> parent & 1:
+                children.get(parent, set()).discard(child)
+            renewed = renew([child, parent] if is_reversal else [child])
+            if is_cut:
+                for column in [c for c, barred in passed.items() if barred & renewed]:
+                    offer(column)
+                while blocked:
+                    heappush(heap, blocked.pop())
 
 
 def descends(graph: Graph, columns: int, ancestor: int) -> bool:
