@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 
-from keyless.core.ipf import Constraint, ipf, with_margins
+from keyless.core.ipf import Constraint, ipf, level_factors, with_margins
 
 
 def least_divergence(start, design, targets):
@@ -66,3 +66,30 @@ def test_new_margins_keep_odds_ratios_and_zeros():
     moved = with_margins(table, np.array([0.3, 0.7]), np.array([0.5, 0.25, 0.25]))
     assert moved.sum(axis=0) == pytest.approx([0.5, 0.25, 0.25], abs=1e-5) and moved[0, 2] == 0
     assert moved[0, 0] * moved[1, 1] / (moved[0, 1] * moved[1, 0]) == pytest.approx(1 / 6)
+
+
+@given(st.integers(0, 10**6), st.integers(2, 9))
+def test_rows_that_all_but_determine_their_levels_still_get_their_totals(seed, levels):
+    random = np.random.default_rng(seed)
+    start = np.eye(levels)[np.arange(40) % levels] + 0.01 * random.random((40, levels))
+    truth = start * random.lognormal(0, 1, levels)
+    totals = (truth * (start.sum(axis=1) / truth.sum(axis=1))[:, None]).sum(axis=0)
+    found = start * level_factors(start, totals, 1e-7)
+    assert (start.sum(axis=1) / found.sum(axis=1)) @ found == pytest.approx(totals, abs=1e-5)
+
+
+@given(st.integers(0, 10**6))
+def test_constraints_that_nearly_repeat_one_another_are_met(seed):
+    random = np.random.default_rng(seed)
+    trait = random.normal(size=2000)
+    groups = [np.digitize(trait + random.normal(0, 0.05, 2000), [-0.5, 0.5]) for _ in range(4)]
+    start, truth = random.dirichlet(np.full(5, 5), (2, 2000))
+    fit = ipf(start, [Constraint(cells, np.eye(3)[cells].T @ truth) for cells in groups], 1e-7)
+    for cells in groups:
+        assert np.eye(3)[cells].T @ (fit.fitted - truth) == pytest.approx(0, abs=1e-3)
+
+
+def test_levels_that_conflict_are_reported_and_the_last_constraint_holds():
+    start, everyone = np.full((6, 2), 0.5), np.zeros(6, int)
+    fit = ipf(start, [Constraint(everyone, np.array([t])) for t in ([3.0, 3], [4.8, 1.2])])
+    assert fit.residual == pytest.approx(0.6) and fit.fitted[0] == pytest.approx([0.8, 0.2])

@@ -5,7 +5,10 @@ import polars as pl
 import pytest
 
 import keyless as kl
+from keyless.core.network import Conditional, Network, Term
+from keyless.infer.changing import ChangingTables
 from keyless.kernels.knots import locate
+from keyless.learn.refit import stand_in_rows
 
 
 def test_exact_shares_survive_parents_that_the_network_takes_as_unrelated():
@@ -61,3 +64,29 @@ def test_places_among_knots_are_those_of_interpolation(count):
     places = np.empty(len(numbers))
     locate(numbers, knots, places)
     assert places == pytest.approx(np.nan_to_num(np.interp(numbers, knots, range(count)), nan=-1))
+
+
+def test_shares_follow_the_tables_that_are_changed():
+    random, parents = np.random.default_rng(0), [(), (0,), (0, 1), (1, 2)]
+
+    def node(child):
+        return Conditional(
+            tuple(Term(p, random.random([3] * (len(p) + 1))) for p in [(), *zip(parents[child])])
+        )
+
+    nodes = [node(child) for child in range(4)]
+    tables = ChangingTables(Network(tuple(nodes)), 9)
+    for child in range(4):
+        nodes[child] = node(child)
+        tables.change(child, nodes[child])
+        whole = np.einsum("a,ab,abc,bcd->bd", *(each.expanded() for each in nodes))
+        assert tables.shares([1, 3], 1e6) == pytest.approx(whole.ravel())
+
+
+@pytest.mark.parametrize("bins", [None, 4])
+def test_fewer_stand_ins_are_the_first_of_more(bins):
+    trait = np.random.default_rng(0).normal(size=(3, 200)).cumsum(axis=0)
+    network = kl.fit(pl.DataFrame(dict(zip("abc", trait, strict=True))), bins=bins).network
+    few, many = (stand_in_rows(network, 0, count) for count in (50, 3000))
+    assert (few.codes == many.codes[:, :50]).all()
+    assert all((few.values[c] == many.values[c][:50]).all() for c in range(3))

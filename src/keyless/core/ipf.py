@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from keyless.core.rows import Floats
 from keyless.kernels import raking
 from keyless.kernels.jit import plain
-from keyless.kernels.lanes import padded
+from keyless.kernels.lanes import LANES, padded
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,20 +85,33 @@ def row_factors(
     cells, firsts = np.empty((len(ends), len(start)), np.uint32), [0, *ends[:-1]]
     for line, constraint, first in zip(cells, constraints, firsts, strict=True):
         np.add(constraint.cells, np.uint32(first), out=line, casting="unsafe")
-    targets = np.concatenate([c.targets for c in constraints], dtype=float)
-    slacks, rows = np.array([c.slack for c in constraints], float), padded(start)
-    work = np.zeros((raking.LINES, len(targets) * rows.shape[1]))
-    scratch = np.empty(rows[: None if len(ends) > 1 else 1].shape)
-    mass, layout = rows @ np.ones(rows.shape[1]), (cells, np.array(ends), plain(targets), slacks)
-    residual = raking.rake(rows, mass, *layout, float(tolerance), scratch, work)
-    factors = work[raking.FACTORS].reshape(len(targets), -1)[:, : start.shape[1]].copy()
+    targets = np.concatenate([c.targets for c in constraints])
+    slacks = [c.slack for c in constraints]
+    factors, residual = _raked(start, cells, ends, targets, slacks, tolerance)
     return [factors[first:end] for first, end in zip(firsts, ends, strict=True)], residual
 
 
 def level_factors(start: Floats, totals: Floats, tolerance: float, slack: float = 0.0) -> Floats:
     """Return the factors that give the levels of (rows, levels) counts their totals."""
-    everyone = Constraint(np.zeros(1, np.uint32), totals[None], slack)
-    return np.asarray(row_factors(start, [everyone], tolerance)[0][0][0])
+    everyone = np.zeros((1, len(start)), np.uint32)
+    factors, _ = _raked(start, everyone, [1], totals[None], [slack], tolerance)
+    return factors.ravel()
+
+
+def _raked(
+    start: Floats,
+    cells: NDArray[np.uint32],
+    ends: list[int],
+    targets: Floats,
+    slacks: list[float],
+    tolerance: float,
+) -> tuple[Floats, float]:
+    rows = padded(start) if start.shape[1] % LANES else plain(start)
+    work = np.zeros((raking.LINES, len(targets) * rows.shape[1]))
+    scratch = np.empty((len(rows) if len(ends) > 1 else 1, rows.shape[1]))
+    asked = cells, np.array(ends), plain(targets), np.array(slacks, float), float(tolerance)
+    residual = raking.rake(rows, np.empty(len(rows)), *asked, scratch, work)
+    return work[raking.FACTORS].reshape(len(targets), -1)[:, : start.shape[1]].copy(), residual
 
 
 def _scale(weights: Floats, constraint: Constraint, factor: Floats) -> float:

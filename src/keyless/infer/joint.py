@@ -75,14 +75,6 @@ def joint(
     return Joint(shares.reshape(shape), draws)
 
 
-def exact_shares(network: Network, targets: Sequence[int], effort: float) -> Floats | None:
-    """Return the shares of some columns that go by level, unless that takes more `effort`."""
-    shape, (pack, unknown) = table_shape(network, targets), _as_row(network.by_level, {})
-    table = np.zeros((1, prod(shape)))
-    outcomes, _ = add_tables(pack, targets, unknown, _WHOLE, table, effort)
-    return None if outcomes[0] == TOO_DEAR else table.reshape(shape)
-
-
 def is_plain(network: Network) -> bool:
     """Whether each column that goes by level has one table, as in networks from other tools."""
     return packed(network.by_level).plain

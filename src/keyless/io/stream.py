@@ -207,7 +207,7 @@ def _add_batch(
             mass = known[place] * (1.0 if mass is None else mass)
         family, scratch = np.array(groups[index]), np.empty(BLOCK, np.uint32)
         mass = np.empty(0) if mass is None else mass
-        histogram(codes, mass, sizes, family, family[:0], 1, scratch, tables[index])
+        histogram(codes, mass, sizes, family, 1, scratch, tables[index])
 
     parallel_map(add, range(len(groups)))
 

@@ -105,10 +105,10 @@ def pack(
                 block[i] = word == 0
             while place < len(narrow) and columns[narrow[place]].first < (word + 1) * WORD:
                 column, place = narrow[place], place + 1
-                shift, last = columns[column].first % WORD, columns[column].levels - 1
+                lowest = _u(1) << _u(columns[column].first % WORD)
+                mask = (lowest << _u(columns[column].levels - 1)) - lowest
                 for i in range(length):
-                    level = codes[column, base + i]
-                    block[i] |= _u(level < last) << _u(shift + level & 63)
+                    block[i] |= lowest << _u(codes[column, base + i] & 63) & mask
             for i in range(length):
                 bits[_u(start) + i, word] = block[i]
     return bits, end

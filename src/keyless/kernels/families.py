@@ -182,13 +182,15 @@ def turn_edges(
     is_parent: NDArray[np.bool_],
     edges: Indices,
     begin: int,
-) -> tuple[int, int]:
+    reached: int,
+) -> tuple[int, int, int]:
     """Put each edge's child and its other ancestors before its parent, unless that loses score.
 
     Each child starts from its record in line ROOTS of `state`, and adds or drops the best of the
     columns before it until none gains. Edges are flat places in `is_parent`, or ~place to make the
-    first choice for a place in the order. No edge is begun after `limit` families. Return the edge
-    to begin with next, and the size of the family in line WANTED to score first, or 0 at the end.
+    first choice for a place in the order. No edge is begun after `limit` families. Return the
+    size of a family in line WANTED that must be scored first, or 0 at the end, and then the edge
+    and the place in the order to go on from.
     """
     roots, chosen, family = state[ROOTS], state[CHOSEN], state[WANTED]
     ranks, trial, is_ahead, found = state[3], state[4], state[5], state[6]
@@ -222,8 +224,7 @@ def turn_edges(
             at = front if is_ahead[place] else back
             front, back = front + is_ahead[place], back + 1 - is_ahead[place]
             trial[at], ranks[order[place]] = order[place], at
-        gain = 0.0
-        for place in range(first, end):
+        for place in range(max(first, reached * (done == begin)), end):
             record, move = roots[trial[place]], 0
             while move < store[record + _MOVES]:
                 at = record + HEAD + store[record + _COLUMNS] + move
@@ -240,10 +241,12 @@ def turn_edges(
                         family[size], size = held, size + (held != column)
                     store[link] = _find(store, keys, family, size)[0]
                     if not store[link]:
-                        return done, size
+                        return size, done, place
                 record, move = store[link], 0
             found[place] = record
-            gain += np.int64(store[record]).view(np.float64)
+        gain = 0.0
+        for place in range(first, end):
+            gain += np.int64(store[found[place]]).view(np.float64)
             gain -= np.int64(store[chosen[trial[place]]]).view(np.float64)
         for place in range(first, end):
             if is_start or gain >= -tolerance:
@@ -254,4 +257,4 @@ def turn_edges(
                         is_parent[column, store[record + HEAD + axis]] = is_held
                 chosen[column] = found[place]
             ranks[order[place]] = place
-    return len(edges), 0
+    return 0, 0, 0

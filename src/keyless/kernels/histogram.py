@@ -1,4 +1,4 @@
-"""Counting a family's cells, alone and against each candidate parent, in one pass over rows."""
+"""Counting a family's cells in one pass over rows."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,35 +15,26 @@ def histogram(
     mass: NDArray[np.float64],
     sizes: NDArray[np.int64],
     family: NDArray[np.int64],
-    candidates: NDArray[np.int64],
     lanes: int,
     cell: NDArray[np.uint32],
     out: NDArray[np.float64],
 ) -> None:
-    """Add to `out`, flat (1 + the candidates' levels, lanes, the family's cells).
+    """Add to `out`, flat (lanes, the family's cells).
 
-    Its first line is the family alone. Rows take turns among the lanes, a power of two, so that
-    a run in one cell does not wait on its own sum. `mass` is empty when each row counts once,
-    and `cell` is scratch space for BLOCK rows. Unsigned indices spare a test for negative ones.
+    Rows take turns among the lanes, a power of two, so that a run in one cell does not wait on its
+    own sum. `mass` is empty when each row counts once, and `cell` is scratch space for BLOCK rows.
+    Unsigned indices spare a test for negative ones.
     """
     rows = codes.shape[1]
     weighted = len(mass) > 0
     for start in range(0, rows, BLOCK):
         base = np.uint64(start)
         length = np.uint64(min(BLOCK, rows - start))
-        cells = lanes
         for i in range(length):
             cell[i] = np.uint32(i) & np.uint32(lanes - 1)
         for column in family:
             size = np.uint32(sizes[column])
             for i in range(length):
                 cell[i] = cell[i] * size + np.uint32(codes[column, base + i])
-            cells *= sizes[column]
         for i in range(length):
             out[cell[i]] += mass[base + i] if weighted else 1.0
-        offset = cells
-        for column in candidates:
-            for i in range(length):
-                place = np.uint64(offset + codes[column, base + i] * cells + cell[i])
-                out[place] += mass[base + i] if weighted else 1.0
-            offset += sizes[column] * cells

@@ -20,7 +20,7 @@ Cells = NDArray[np.uint32]
 MOST_SWEEPS = 500
 STALLED = 0.99
 """Constraints that conflict leave a residual which stops falling."""
-_PATIENCE, _DEPTH, _LONGEST_STEP = 4, 5, 2.0
+_PATIENCE, _DEPTH, _LONGEST_STEP = 8, 3, 1.0
 
 # The lines of `work`. MOVED is what a sweep added to the logs, and ERROR is that weighted, less
 # what a cell's levels share. Then come pairs: a unit change of the error, and what in the logs
@@ -73,8 +73,11 @@ def _extrapolate(work: Floats, pairs: int) -> int:
             work[_STEP, j] -= towards * work[line + 1, j]
             work[new, j] -= along * work[line, j]
             work[new + 1, j] -= along * work[line + 1, j]
+    longest = _LONGEST_STEP
     for j in range(size):
-        work[_STEP, j] = min(max(work[_STEP, j], -_LONGEST_STEP), _LONGEST_STEP)
+        longest = max(longest, abs(work[_STEP, j]))
+    for j in range(size):
+        work[_STEP, j] *= _LONGEST_STEP / longest
         work[FACTORS, j] *= math.exp(work[_STEP, j])
     return pairs + 1
 
@@ -93,21 +96,25 @@ def rake(
 ) -> float:
     """Find the factors that give (cells, levels) their targets, and return the residual.
 
-    `start` is (rows, levels in whole lanes), and each row keeps its `mass`. `cells` is
-    (constraints, rows), numbered through, and each constraint's stop at its place in `ends`.
-    `fitted` is scratch space like `start`, though one row will do for one constraint. `work` is
-    zeros of (LINES, cells times the width of `start`).
+    `start` is (rows, levels in whole lanes), and each row keeps its sum, which goes to `mass`.
+    `cells` is (constraints, rows), numbered through, and each constraint's stop at its place in
+    `ends`. `fitted` is scratch space like `start`, though one row will do for one constraint.
+    `work` is zeros of (LINES, cells times the width of `start`).
     """
     width, levels, size = start.shape[1], targets.shape[1], work.shape[1]
     whole = 1e-300
     for row in range(len(mass)):
+        sums = every(0.0)
+        for level in range(0, width, LANES):
+            sums = plus(sums, load(start, row * width + level))
+        mass[row] = total(sums)
         whole += mass[row]
     for j in range(size):
         work[FACTORS, j] = 1
     best = before = np.inf
     pairs: Any = np.int64(0)
     idle = known = 0
-    for _ in range(MOST_SWEEPS):
+    for sweep in range(MOST_SWEEPS):
         residual = 0.0
         for own in range(len(ends)):
             # The first pass applies every factor, and each later one the last constraint's ratios.
@@ -135,13 +142,18 @@ def rake(
                     work[FACTORS, j] *= work[_RATIOS, j]
             residual = max(residual, moved / whole)
         idle, best = 0 if residual < STALLED * best else idle + 1, min(best, residual)
+        # A step that did harm is tried again, shorter.
         is_undone = known > 1 and residual > 2 * before
-        kept, lost = (_SAFE, FACTORS) if is_undone else (FACTORS, _SAFE)
+        if not is_undone:
+            before, known = residual, known + 1
+        is_last = before <= tolerance or idle >= _PATIENCE or sweep == MOST_SWEEPS - 1
         for j in range(size):
-            work[lost, j] = work[kept, j]
-            work[_STEP, j] *= known > 1
-        before, known = (before, 0) if is_undone else (residual, known + 1)
-        if before <= tolerance or idle >= _PATIENCE:
+            if is_undone:
+                work[_STEP, j], work[_ERROR, j] = work[_STEP, j] / 4, work[_LAST_ERROR, j]
+                work[FACTORS, j] = work[_SAFE, j] * math.exp(0 if is_last else work[_STEP, j])
+            else:
+                work[_SAFE, j] = work[FACTORS, j]
+        if is_last:
             break
-        pairs = _extrapolate(work, pairs) if known > 1 else 0
+        pairs = _extrapolate(work, pairs) if known > 1 and not is_undone else 0
     return before

@@ -34,7 +34,7 @@ def count(rows: Rows, sizes: Sequence[int], columns: Sequence[int]) -> Floats:
     mass = counts[:0] if rows.weights is None else rows.mass
     lanes = LANES if len(counts) <= LANES**2 and len(counts) * LANES**2 < len(rows) else 1
     sums = counts if lanes == 1 else np.zeros(len(counts) * lanes)
-    histogram(codes, mass, levels, family, family[:0], lanes, np.empty(BLOCK, np.uint32), sums)
+    histogram(codes, mass, levels, family, lanes, np.empty(BLOCK, np.uint32), sums)
     return (sums if lanes == 1 else sums.reshape(lanes, -1).sum(axis=0)).reshape(shape)
 
 

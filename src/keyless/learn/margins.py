@@ -6,6 +6,7 @@ each column is tilted once more, parents first, on the rows that the network its
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from itertools import compress
 from math import log2
 
@@ -69,13 +70,17 @@ def with_own_margins(network: Network, known: Mapping[int, RowForms]) -> Network
             _meet_simulated(network, child, known[child], simulated, child in parents)
             continue
         table, weights = exact.tables[child], shares * _MOST_ROWS
-        codes = np.indices(table.shape[:-1], np.int16).reshape(len(node.parents), -1)
-        rows = Rows(node.parents, codes, weights, weights)
+        rows = Rows(node.parents, _every_cell(table.shape[:-1]), weights, weights)
         fitted = table.reshape(len(rows), -1) * weights[:, None]
         nodes[child], _ = _meeting(network, child, node, known[child], rows, fitted)
         if nodes[child] is not node:
             exact.change(child, nodes[child])
     return replace(network, conditionals=tuple(nodes))
+
+
+@lru_cache(maxsize=64)
+def _every_cell(shape: tuple[int, ...]) -> Codes:
+    return np.indices(shape, np.int16).reshape(len(shape), -1)
 
 
 def _meet_simulated(

@@ -46,10 +46,10 @@ def _sweep(scorer: Scorer, required: Graph, start: Graph, random: Random, limit:
     arrays = scorer.keys, scorer.movable, scorer.tolerance, limit, order, state, is_parent
 
     def turn(edges: Indices) -> float:
-        done, size = turn_edges(scorer.store, *arrays, edges, 0)
+        size, edge, place = turn_edges(scorer.store, *arrays, edges, 0, 0)
         while size:
             scorer.record(state[WANTED, :size])
-            done, size = turn_edges(scorer.store, *arrays, edges, done)
+            size, edge, place = turn_edges(scorer.store, *arrays, edges, edge, place)
         return float(scorer.store.view(float)[state[CHOSEN, order]].sum())
 
     turn(~np.arange(len(order)))
