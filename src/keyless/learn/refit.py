@@ -17,8 +17,8 @@ from keyless.learn.cells import Group
 from keyless.learn.rules import with_rules
 
 STAND_INS = 30_000
-# A refit stops when it moves less than this share of the rows' own noise.
-_NOISE_LEFT = 0.17
+NOISE_LEFT = 0.17
+"""A refit stops when it moves less than this share of the rows' own noise."""
 _SLACK = 0.05
 _MOST_SIBLINGS = 8
 
@@ -38,6 +38,7 @@ def constrained_refit(
     *,
     shifts: Mapping[Edge, Floats] = {},
     rules: Mapping[int, Sequence[Term]] = {},
+    noise_left: float = NOISE_LEFT,
 ) -> tuple[Network, Rows]:
     """Add rules, or ties that shift pairs' joint tables; then restore each node's own totals.
 
@@ -49,7 +50,7 @@ def constrained_refit(
         homes: For each column, the columns of the table that it was learned from.
     """
     sizes, untied, rows = network.sizes, network, population
-    random, tolerance = np.random.default_rng(0), _NOISE_LEFT / np.sqrt(len(rows))
+    random, tolerance = np.random.default_rng(0), noise_left / np.sqrt(len(rows))
     partners: dict[int, dict[Group, Floats]] = {}
     for (first, second), shift in shifts.items():
         partners.setdefault(second, {})[first,] = shift

@@ -43,7 +43,7 @@ class _Scale(NamedTuple):
         return cls(bins, inside.mean(axis=1), inside.var(axis=1), knots, at_knots)
 
 
-def inside_bins(network: Network, rows: Rows, exact: Collection[int]) -> Network:
+def inside_bins(network: Network, rows: Rows, exact: Collection[int], tolerance: float) -> Network:
     """Extend a network's ties to the numbers of the `exact` columns, on rows drawn from it."""
     maps, scales = {}, {}
     for column in set(exact).intersection(rows.values):
@@ -82,7 +82,7 @@ def inside_bins(network: Network, rows: Rows, exact: Collection[int]) -> Network
         start = fitted_counts(network.with_conditional(child, node), child, rows)
         ties = Conditional(tuple(term for term in node.terms if term.kind == "tie"))
         targets = totals(rows, network.sizes, groups, after)
-        ties, _ = calibrate(ties, start, rows, network.sizes, targets, 1e-3, 0.05, "tie")
+        ties, _ = calibrate(ties, start, rows, network.sizes, targets, tolerance, 0.05, "tie")
         own_terms = (term for term in node.terms if term.kind != "tie")
         return replace(node, terms=(*own_terms, *ties.terms))
 

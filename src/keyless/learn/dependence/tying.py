@@ -14,12 +14,14 @@ from keyless.learn.blocks import Edge
 from keyless.learn.conditionals.profiles import IndicatorMoments, narrow
 from keyless.learn.dependence.inside_bins import inside_bins
 from keyless.learn.dependence.measure import MOST_GIVEN_LEVELS
-from keyless.learn.refit import STAND_INS, constrained_refit, stand_in_rows
+from keyless.learn.refit import NOISE_LEFT, STAND_INS, constrained_refit, stand_in_rows
 
 # Each partner costs a term, in every draw and every answer.
 _MOST_PARTNERS = 12
 _LEAST_CORRELATION = 0.004
 _FEW_ROWS = 8000
+# Ties that are drawn at random need not be met so closely.
+_NOISE_LEFT_AT_RANDOM = 0.5
 
 Correlations = Callable[[list[int], list[int], Tie], Floats]
 
@@ -70,7 +72,9 @@ def tied_at_random(
 
     if not (shifts := _shifts(dependence, _bearing(network, provenance, wanted), drawn)):
         return varied
-    return _refitted(varied, provenance, stand_ins(network, _FEW_ROWS), shifts)
+    return _refitted(
+        varied, provenance, stand_ins(network, _FEW_ROWS), shifts, _NOISE_LEFT_AT_RANDOM
+    )
 
 
 def partial_covariance(
@@ -131,18 +135,24 @@ def _shifts(
 
 
 def _refitted(
-    network: Network, provenance: Provenance, population: Rows, shifts: dict[Edge, Floats]
+    network: Network,
+    provenance: Provenance,
+    population: Rows,
+    shifts: dict[Edge, Floats],
+    noise_left: float = NOISE_LEFT,
 ) -> Network:
     origin_of = provenance.origin_of
     graph = dict(enumerate(node.parents for node in network.conditionals))
     order = parents_first(graph, lambda column: provenance.origins.index(origin_of[column]))
     given = {column: origin.given for column, origin in origin_of.items()}
     homes = {column: provenance.tables[origin.tables[0]] for column, origin in origin_of.items()}
-    network, rows = constrained_refit(network, population, order, given, homes, shifts=shifts)
+    network, rows = constrained_refit(
+        network, population, order, given, homes, shifts=shifts, noise_left=noise_left
+    )
     children = {child for _, child in shifts}
     if not (exact := by_value(network, provenance) & network.ancestry(children)):
         return network
-    return inside_bins(network, rows.take(np.arange(_FEW_ROWS)), exact)
+    return inside_bins(network, rows.take(np.arange(_FEW_ROWS)), exact, noise_left / _FEW_ROWS**0.5)
 
 
 def by_value(network: Network, provenance: Provenance) -> set[int]:
