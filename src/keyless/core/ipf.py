@@ -6,17 +6,20 @@ and the cells of a two-way table alike.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from keyless.core.rows import Floats
+from keyless.core.rows import Floats, Indices
 from keyless.kernels import raking
 from keyless.kernels.jit import plain
 from keyless.kernels.lanes import LANES, padded
+
+# Constraints share a pass over the rows, while their joint cells are so many times fewer.
+_ROWS_TO_A_CELL = 32
+_ONE_CELL = np.zeros(1, np.int64), np.array([[0, 0, 1, 0, 0, 1]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,37 +84,52 @@ def row_factors(
     """Return the factors and the residual of raking (rows, levels) counts within each row."""
     if not constraints:
         return [], 0.0
-    ends = list(accumulate(len(constraint.targets) for constraint in constraints))
-    cells, firsts = np.empty((len(ends), len(start)), np.uint32), [0, *ends[:-1]]
-    for line, constraint, first in zip(cells, constraints, firsts, strict=True):
-        np.add(constraint.cells, np.uint32(first), out=line, casting="unsafe")
+    bundles, most = [[constraints[0]]], len(start) / _ROWS_TO_A_CELL
+    for constraint in constraints[1:]:
+        if prod(len(c.targets) for c in (*bundles[-1], constraint)) > most:
+            bundles.append([])
+        bundles[-1].append(constraint)
+    joint, cells = np.zeros((len(bundles), len(start)), np.uint32), list[Indices]()
+    records, begun, listed, first = [], 0, 0, 0
+    for place, (line, bundle) in enumerate(zip(joint, bundles, strict=True)):
+        shape = [len(constraint.targets) for constraint in bundle]
+        for constraint, size, own in zip(bundle, shape, np.indices(shape), strict=True):
+            line *= size
+            np.add(line, constraint.cells, out=line, casting="unsafe")
+            cells.append(first + own.ravel())
+            records.append((place, begun, begun + own.size, listed, first, first + size))
+            listed, first = listed + own.size, first + size
+        line += begun
+        begun += prod(shape)
     targets = np.concatenate([c.targets for c in constraints])
-    slacks = [c.slack for c in constraints]
-    factors, residual = _raked(start, cells, ends, targets, slacks, tolerance)
-    return [factors[first:end] for first, end in zip(firsts, ends, strict=True)], residual
+    layout, slacks = (
+        (joint, np.concatenate(cells), np.array(records)),
+        [c.slack for c in constraints],
+    )
+    factors, residual = _raked(start, layout, begun, targets, slacks, tolerance)
+    return [factors[first:end] for *_, first, end in records], residual
 
 
 def level_factors(start: Floats, totals: Floats, tolerance: float, slack: float = 0.0) -> Floats:
     """Return the factors that give the levels of (rows, levels) counts their totals."""
-    everyone = np.zeros((1, len(start)), np.uint32)
-    factors, _ = _raked(start, everyone, [1], totals[None], [slack], tolerance)
-    return factors.ravel()
+    everyone = np.zeros((1, len(start)), np.uint32), *_ONE_CELL
+    return _raked(start, everyone, 1, totals[None], [slack], tolerance)[0].ravel()
 
 
 def _raked(
     start: Floats,
-    cells: NDArray[np.uint32],
-    ends: list[int],
+    layout: tuple[NDArray[np.uint32], Indices, Indices],
+    joint_cells: int,
     targets: Floats,
     slacks: list[float],
     tolerance: float,
 ) -> tuple[Floats, float]:
     rows = padded(start) if start.shape[1] % LANES else plain(start)
-    work = np.zeros((raking.LINES, len(targets) * rows.shape[1]))
-    scratch = np.empty((len(rows) if len(ends) > 1 else 1, rows.shape[1]))
-    asked = cells, np.array(ends), plain(targets), np.array(slacks, float), float(tolerance)
-    residual = raking.rake(rows, np.empty(len(rows)), *asked, scratch, work)
-    return work[raking.FACTORS].reshape(len(targets), -1)[:, : start.shape[1]].copy(), residual
+    (count, width), asked = rows.shape, (plain(targets), np.array(slacks, float), float(tolerance))
+    fitted = np.empty((count if len(layout[0]) > 1 else 1, width))
+    tables, work = np.empty((3, joint_cells, width)), np.zeros((raking.LINES, len(targets) * width))
+    residual = raking.rake(rows, np.empty(count), *layout, *asked, fitted, tables, work)
+    return work[raking.FACTORS].reshape(-1, width)[:, : start.shape[1]].copy(), residual
 
 
 def _scale(weights: Floats, constraint: Constraint, factor: Floats) -> float:

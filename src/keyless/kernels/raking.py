@@ -20,33 +20,44 @@ Cells = NDArray[np.uint32]
 MOST_SWEEPS = 500
 STALLED = 0.99
 """Constraints that conflict leave a residual which stops falling."""
-_PATIENCE, _DEPTH, _LONGEST_STEP = 8, 3, 1.0
+_DEPTH, _LONGEST_STEP = 3, 1.0
+# Sweeps without gain. Among several constraints, these are likely to mean a conflict.
+_PATIENCE, _PATIENCE_WITH_ONE = 4, 8
 
 # The lines of `work`. MOVED is what a sweep added to the logs, and ERROR is that weighted, less
 # what a cell's levels share. Then come pairs: a unit change of the error, and what in the logs
 # goes with it.
 FACTORS, _RATIOS, _HELD, _SAFE, _STEP, _MOVED, _ERROR, _LAST_ERROR, _PAIRS = range(9)
 LINES = _PAIRS + 2 * _DEPTH
+# Those of a constraint: its bundle, where the bundle's joint cells start and end, where its own
+# cell for each of those is listed, and where its own cells start and end.
+_BUNDLE, _FIRST_JOINT, _END_JOINT, _LISTED, _FIRST, _END = range(6)
 
 
 @inner
 def _pass(
-    source: Floats, mass: Floats, cells: Cells, own: Cells, odds: int, fitted: Floats, work: Floats
+    source: Floats,
+    mass: Floats,
+    cells: Cells,
+    own: Cells,
+    odds: Floats,
+    fitted: Floats,
+    held: Floats,
 ) -> None:
     """Multiply rows by the odds of their `cells`, and add them at their mass to their `own`."""
-    width, held = source.shape[1], _HELD * work.shape[1]
+    width = source.shape[1]
     stride = width * (len(fitted) > 1)
     for row in range(len(mass)):
-        sums, at, first = every(0.0), row * stride, odds + cells[0, row] * width
+        sums, at, first = every(0.0), row * stride, cells[0, row] * width
         for level in range(0, width, LANES):
-            lanes = times(load(source, row * width + level), load(work, first + level))
+            lanes = times(load(source, row * width + level), load(odds, first + level))
             for other in range(1, len(cells)):
-                lanes = times(lanes, load(work, odds + cells[other, row] * width + level))
+                lanes = times(lanes, load(odds, cells[other, row] * width + level))
             store(fitted, at + level, lanes)
             sums = plus(sums, lanes)
-        scale, place = mass[row] / (total(sums) + 1e-300), held + own[row] * width
+        scale, place = mass[row] / (total(sums) + 1e-300), own[row] * width
         for level in range(0, width, LANES):
-            add(work, place + level, times(load(fitted, at + level), scale))
+            add(held, place + level, times(load(fitted, at + level), scale))
 
 
 @inner
@@ -86,23 +97,26 @@ def _extrapolate(work: Floats, pairs: int) -> int:
 def rake(
     start: Floats,
     mass: Floats,
-    cells: Cells,
-    ends: NDArray[np.int64],
+    joint: Cells,
+    cells: NDArray[np.int64],
+    constraints: NDArray[np.int64],
     targets: Floats,
     slacks: Floats,
     tolerance: float,
     fitted: Floats,
+    tables: Floats,
     work: Floats,
 ) -> float:
     """Find the factors that give (cells, levels) their targets, and return the residual.
 
     `start` is (rows, levels in whole lanes), and each row keeps its sum, which goes to `mass`.
-    `cells` is (constraints, rows), numbered through, and each constraint's stop at its place in
-    `ends`. `fitted` is scratch space like `start`, though one row will do for one constraint.
-    `work` is zeros of (LINES, cells times the width of `start`).
+    Constraints come in bundles. One pass over the rows sums a bundle's `joint` cells, which then
+    stand for the rows while each of its constraints is met. `fitted` is scratch space like `start`,
+    though one row will do for one bundle. `tables` is (3, joint cells, the width of `start`), and
+    `work` is zeros of (LINES, cells times that width).
     """
     width, levels, size = start.shape[1], targets.shape[1], work.shape[1]
-    whole = 1e-300
+    odds, held, sizes, whole = tables[0], tables[1], tables[2], 1e-300
     for row in range(len(mass)):
         sums = every(0.0)
         for level in range(0, width, LANES):
@@ -114,16 +128,40 @@ def rake(
     best = before = np.inf
     pairs: Any = np.int64(0)
     idle = known = 0
+    patience = _PATIENCE if len(constraints) > 1 else _PATIENCE_WITH_ONE
     for sweep in range(MOST_SWEEPS):
         residual = 0.0
-        for own in range(len(ends)):
-            # The first pass applies every factor, and each later one the last constraint's ratios.
-            if own:
-                _pass(fitted, mass, cells[own - 1 : own], cells[own], _RATIOS * size, fitted, work)
-            else:
-                _pass(start, mass, cells, cells[own], FACTORS * size, fitted, work)
+        for j in range(len(odds)):
+            for level in range(width):
+                odds[j, level] = 1
+        for own in range(len(constraints)):
+            first, listed = constraints[own, _FIRST_JOINT], constraints[own, _LISTED]
+            for j in range(first, constraints[own, _END_JOINT]):
+                for level in range(levels):
+                    odds[j, level] *= work[FACTORS, cells[listed + j - first] * width + level]
+        bundle = -1
+        for own in range(len(constraints)):
+            first, end = constraints[own, _FIRST_JOINT], constraints[own, _END_JOINT]
+            listed, is_new = constraints[own, _LISTED] - first, constraints[own, _BUNDLE] > bundle
+            if is_new:
+                bundle += 1
+                for j in range(first, end):
+                    for level in range(width):
+                        held[j, level] = 0
+                # The first pass applies every factor, and each later one the last bundle's ratios.
+                applied = joint[bundle - 1 : bundle] if bundle else joint[0:]
+                _pass(fitted if bundle else start, mass, applied, joint[bundle], odds, fitted, held)
+            for j in range(first, end):
+                scale = 1e-300
+                for level in range(levels):
+                    odds[j, level] = 1 if is_new else odds[j, level]
+                    scale += held[j, level] * odds[j, level]
+                sizes[j, 0] = scale if is_new else sizes[j, 0]
+                scale, place = sizes[j, 0] / scale, cells[listed + j] * width
+                for level in range(levels):
+                    work[_HELD, place + level] += held[j, level] * odds[j, level] * scale
             moved, slack = 0.0, slacks[own]
-            for cell in range(ends[own - 1] if own else 0, ends[own]):
+            for cell in range(constraints[own, _FIRST], constraints[own, _END]):
                 excess, reached, shared, weight = 0.0, 1e-300, 0.0, 1e-300
                 for level in range(levels):
                     j, wanted = cell * width + level, targets[cell, level] + slack
@@ -140,13 +178,16 @@ def rake(
                     work[_LAST_ERROR, j], work[_HELD, j] = work[_ERROR, j], 0
                     work[_ERROR, j] = (work[_MOVED, j] - shared / weight) * math.sqrt(wanted)
                     work[FACTORS, j] *= work[_RATIOS, j]
+            for j in range(first, end):
+                for level in range(levels):
+                    odds[j, level] *= work[_RATIOS, cells[listed + j] * width + level]
             residual = max(residual, moved / whole)
         idle, best = 0 if residual < STALLED * best else idle + 1, min(best, residual)
         # A step that did harm is tried again, shorter.
         is_undone = known > 1 and residual > 2 * before
         if not is_undone:
             before, known = residual, known + 1
-        is_last = before <= tolerance or idle >= _PATIENCE or sweep == MOST_SWEEPS - 1
+        is_last = before <= tolerance or idle >= patience or sweep == MOST_SWEEPS - 1
         for j in range(size):
             if is_undone:
                 work[_STEP, j], work[_ERROR, j] = work[_STEP, j] / 4, work[_LAST_ERROR, j]
