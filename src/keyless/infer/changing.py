@@ -23,13 +23,15 @@ class ChangingTables:
 
     def __init__(self, network: Network, most_cells: int) -> None:
         self.tables: dict[int, Floats] = {}
-        self._sizes, nodes = network.sizes, [uniform(size) for size in network.sizes]
+        self._sizes, nodes = network.sizes, list(network.conditionals)
         for child in network.order:
             node = network.conditionals[child]
             is_small = prod(self._sizes[parent] for parent in node.parents) <= most_cells
             if node.is_by_level and is_small and all(p in self.tables for p in node.parents):
                 self.tables[child] = node.expanded()
                 nodes[child] = Conditional((Term(node.parents, self.tables[child]),))
+            else:
+                nodes[child] = uniform(node.width)
         self._pack = packed(Network(tuple(nodes)))
         self._starts = self._pack.factors["start"][self._pack.nodes["first_term"]].tolist()
         self._unknown = np.full((len(nodes), 1), MISSING, np.int16)

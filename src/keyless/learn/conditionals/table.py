@@ -4,12 +4,12 @@ import numpy as np
 
 from keyless.core.ipf import level_factors
 from keyless.core.rows import Floats
-from keyless.learn.conditionals.zeros import structural_zeros
+from keyless.learn.conditionals.zeros import lone_zeros, zeros_between_parts
 
 # What a table lacks stays possible, so that new rows and other tables can still speak about it.
 UNSEEN = 1e-12
 _NEXT_TO_NOBODY = 0.01
-_STRENGTHS = np.array([1, 2, 4, 10, 30, 100, 1000])[:, None, None]
+_STRENGTHS = np.array([1.0, 2, 4, 10, 30, 100, 1000])[:, None, None]
 _FLATTENINGS = np.array([1, 0.5, 0])[:, None]
 
 
@@ -18,13 +18,13 @@ def best_pull(table: Floats) -> tuple[Floats, float]:
     totals, margin = table.sum(axis=1), table.sum(axis=0)
     centres = np.where(margin > 0, (margin / totals.sum()) ** _FLATTENINGS, UNSEEN)
     centres /= centres.sum(axis=1, keepdims=True)
-    cell, level = np.nonzero(table)
+    cell, level = table.nonzero()
     seen = table[cell, level]
     left_out = np.minimum(seen, 1)
-    others = seen - left_out + _STRENGTHS * centres[:, level]
+    others = seen - left_out + _STRENGTHS * centres.take(level, axis=1)
     scores = np.log(others / (totals[cell] - left_out + _STRENGTHS)) @ seen
-    strength, centre = np.unravel_index(np.argmax(scores.round(9)), scores.shape)
-    return _STRENGTHS[strength, 0, 0] * centres[centre], float(scores.max())
+    strength, centre = divmod(int(scores.round(9).argmax()), len(centres))
+    return _STRENGTHS.item(strength) * centres[centre], scores.item(strength, centre)
 
 
 def smoothed(counts: Floats, scales: Floats | None = None) -> Floats:
@@ -36,11 +36,10 @@ def smoothed(counts: Floats, scales: Floats | None = None) -> Floats:
     """
     flat = counts.reshape(-1, counts.shape[-1])
     table = flat if scales is None else flat * scales[:, None]
-    totals, margin = table.sum(axis=1), table.sum(axis=0)
     odds = table + best_pull(table)[0]
-    if not table.all():
-        left = _zeros(table.reshape(counts.shape))
-        odds = np.where(left < 1, left * np.outer(odds.sum(axis=1), margin / totals.sum()), odds)
+    if not table.all() and (left := _zeros(table.reshape(counts.shape))).min() < 1:
+        shares = table.sum(axis=0) / table.sum()
+        odds = np.where(left < 1, left * (odds.sum(axis=1)[:, None] * shares), odds)
     held = flat.sum(axis=1, keepdims=True)
     start = odds * (held / odds.sum(axis=1, keepdims=True))
     odds *= level_factors(start, flat.sum(axis=0) + UNSEEN, 1e-6)
@@ -52,10 +51,11 @@ def zero_odds(counts: Floats, is_pair: bool = True) -> Floats:
 
     A lone empty cell may yet be a rare slip, so its share is that of a hundredth of a row.
     """
-    if not (is_zero := structural_zeros(counts, is_pair)).any():
-        return np.ones(counts.shape)
-    odds = np.where(is_zero, _NEXT_TO_NOBODY / np.maximum(counts.sum(axis=0), 1), 1)
-    return np.where(structural_zeros(counts, is_pair=False), UNSEEN, odds)
+    odds = np.ones(counts.shape)
+    if is_pair and (is_lone := lone_zeros(counts)).any():
+        np.divide(_NEXT_TO_NOBODY, np.maximum(counts.sum(axis=0), 1), out=odds, where=is_lone)
+    odds[zeros_between_parts(counts)] = UNSEEN
+    return odds
 
 
 def _zeros(counts: Floats) -> Floats:
@@ -64,5 +64,6 @@ def _zeros(counts: Floats) -> Floats:
     odds = zero_odds(flat, len(parents) == 1).reshape(counts.shape)
     for parent in parents if len(parents) > 1 else ():
         pair = counts.sum(axis=tuple(parents - {parent}), keepdims=True)
-        odds = np.minimum(odds, zero_odds(pair.reshape(-1, counts.shape[-1])).reshape(pair.shape))
+        if not pair.all():
+            odds = np.minimum(odds, zero_odds(pair.reshape(-1, flat.shape[1])).reshape(pair.shape))
     return odds.reshape(flat.shape)

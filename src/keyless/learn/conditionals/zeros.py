@@ -5,25 +5,35 @@ from numpy.typing import NDArray
 
 from keyless.core.rows import Floats, Indices
 
-_MANY_EXPECTED = 20
+_MANY_EXPECTED, _ROUNDING = 20, 5e-7
 
 
-def structural_zeros(counts: Floats, is_pair: bool = True) -> NDArray[np.bool_]:
-    """Mark the empty cells of a two-way table that independence would have given many rows.
+def structural_zeros(counts: Floats) -> NDArray[np.bool_]:
+    """Mark the empty cells of a two-way table that independence would have given many rows."""
+    return np.asarray(lone_zeros(counts) | zeros_between_parts(counts))
 
-    Cells too thin to tell alone are judged together, if they lie between parts of the table that
-    have no level in common, as postcodes nested in regions or a filter's "not asked" make. Only
-    those are marked unless the table is a pair of columns: given several parents, many a rare
-    level is missing by chance.
+
+def lone_zeros(counts: Floats) -> NDArray[np.bool_]:
+    """Mark those that tell alone. Given several parents, many a rare level is absent by chance."""
+    return _lacking(counts) >= _MANY_EXPECTED - _ROUNDING
+
+
+def zeros_between_parts(counts: Floats) -> NDArray[np.bool_] | bool:
+    """Mark those between parts of the table that have no level in common, if there are any.
+
+    Postcodes nested in regions make them, or a filter's "not asked". They are judged together.
     """
     is_seen = counts > 0
-    lines, levels = counts.sum(axis=1, keepdims=True), counts.sum(axis=0)
-    expected = np.where(is_seen, 0, lines * (levels / levels.sum())).round(6)
-    is_zero = (expected >= _MANY_EXPECTED) & is_pair
-    is_joined = is_seen.all(axis=0).any() or is_seen.all(axis=1).any()
-    if not is_joined and expected.sum() >= _MANY_EXPECTED:
-        is_zero |= _between_parts(counts) & (lines > 0) & (levels > 0)
-    return np.asarray(is_zero)
+    is_joined = is_seen.all(axis=1).any() or is_seen.all(axis=0).any()
+    if is_joined or _lacking(counts).sum() < _MANY_EXPECTED - _ROUNDING:
+        return False
+    return np.asarray(_between_parts(counts) & is_seen.any(1, keepdims=True) & is_seen.any(axis=0))
+
+
+def _lacking(counts: Floats) -> Floats:
+    """Return the rows that independence would have given each empty cell."""
+    levels = counts.sum(axis=0)
+    return np.asarray((counts <= 0) * (counts.sum(axis=1)[:, None] * (levels / levels.sum())))
 
 
 def may_have_zeros(counts: Floats, starts: Indices) -> list[int]:
