@@ -196,6 +196,8 @@ class _Simulation:
         """Add a column, from its distribution and odds in each run of consecutive rows."""
         (points, values), codes = np.empty((2, len(self.everyone))), self.everyone.astype(np.int16)
         hypercube(self._streams, child, self._bits, points)
+        # Each run reaches the same stratum of a long tail, so the runs share that out too.
+        points[points.argsort()] = (self.everyone + points * 2**20 % 1) / len(points)
         for batch, found, shares in batches:
             # Rows of one expected level keep the order of their earlier columns.
             before = self._order[(self._order >= batch[0]) & (self._order <= batch[-1])] - batch[0]
