@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,6 +72,11 @@ class Rows:
     def __getitem__(self, column: int) -> Codes:
         codes: Codes = self.codes[self.columns.index(column)]
         return codes
+
+    @cached
+    def incomplete(self) -> frozenset[int]:
+        """The columns that have missing cells."""
+        return frozenset(compress(self.columns, self.codes.min(axis=1, initial=0) < 0))
 
     @cached
     def effective_size(self) -> float:

@@ -27,7 +27,7 @@ def controls_of(
     for column, forms in known.items():
         counts = count(forms.rows, network.sizes, [column])
         controls.append(Control((column,), (counts / counts.sum()).round(12)))
-        is_complete = all(read[name][column].min() >= 0 for name in tables[column])
+        is_complete = all(column not in read[name].incomplete for name in tables[column])
         if (numbers := network.partition(column).numbers) and is_complete:
             controls.append(Control((column,), numbers.means, column))
     return tuple(controls)

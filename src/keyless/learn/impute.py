@@ -47,7 +47,7 @@ def completed(
         keep_relations(rows, filled, sizes, settings, random)
         return plainest(rows)
 
-    names = [name for name, rows in tables.items() if rows.bands or rows.codes.min() < 0]
+    names = [name for name, rows in tables.items() if rows.bands or rows.incomplete]
     return {**tables, **dict(zip(names, parallel_map(complete, names), strict=True))}
 
 
@@ -57,7 +57,7 @@ def answered(tables: Mapping[str, Rows], blocks: Sequence[Block]) -> dict[int, f
     for block in blocks:
         sources = [tables[name] for name in block.tables]
         size = sum(rows.effective_size for rows in sources)
-        for column in (c for c in block.columns if any(rows[c].min() < 0 for rows in sources)):
+        for column in (c for c in block.columns if any(c in rows.incomplete for rows in sources)):
             held = sum(float(rows.mass @ (rows[column] >= 0)) for rows in sources)
             shares[column] = round(max(held, 1) / size, 9)
     return shares

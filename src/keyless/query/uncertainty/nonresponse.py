@@ -26,7 +26,7 @@ def responses(
 ) -> tuple[dict[int, Response], list[NonCoverage]]:
     """Describe who answered each incomplete column, and where nobody did."""
     columns = sorted(block.given + block.columns)
-    children = [c for c in columns if any(rows[c].min() < 0 for rows in sources)]
+    children = [c for c in columns if any(c in rows.incomplete for rows in sources)]
     if not children:
         return {}, []
     size = sum(rows.effective_size for rows in sources)
