@@ -16,8 +16,8 @@ from keyless._util.threads import cached
 from keyless.core.merging import merged
 from keyless.core.network import Axis, Product
 from keyless.core.rows import Codes, Floats, Indices, Rows
-from keyless.kernels.cases import BY_DRAW, multiply_out, spread
-from keyless.kernels.jit import plain
+from keyless.kernels.arrays import plain
+from keyless.kernels.cases import BY_DRAW, FACTOR, multiply_out, spread
 from keyless.kernels.knots import locate
 
 Ways = NDArray[Any]
@@ -26,10 +26,6 @@ Ways = NDArray[Any]
 Each is one byte.
 """
 
-# A factor's values are (cells, width). A curve has an `axis`, and a term has -1. It `repeats` if
-# its cells are found as those of the one before it are.
-_FIELDS = "start output width first_parent end_parent axis repeats"
-_FACTOR = np.dtype([(name, "i8") for name in _FIELDS.split()])
 # Terms are multiplied together beforehand, into tables of up to so many values.
 _MOST_VALUES = 4096
 _FIRST, _BY_DRAW = np.zeros(1, np.int64), np.full(1, BY_DRAW, np.uint8)
@@ -153,7 +149,7 @@ class Factors(NamedTuple):
             records.append((start, output, shape[-1], first, len(strides), axis, repeats))
             start += sum(table.size for table in tables)
         values = np.concatenate([t for *_, tables in found for t in tables], None, dtype=float)
-        arrays = np.array(records, _FACTOR), np.array(strides, np.int64).reshape(-1, 2), values
+        arrays = np.array(records, FACTOR), np.array(strides, np.int64).reshape(-1, 2), values
         return cls(tuple(sorted({parent for parent, _ in strides})), axes, outputs, *arrays)
 
 

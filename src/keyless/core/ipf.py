@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from keyless.core.rows import Floats, Indices
 from keyless.kernels import raking
-from keyless.kernels.jit import plain
+from keyless.kernels.arrays import plain
 from keyless.kernels.lanes import LANES, padded
 
 # Constraints share a pass over the rows, while their joint cells are so many times fewer.

@@ -19,31 +19,6 @@ Unit = Literal["number", "date", "datetime"]
 FEWEST = 5
 
 
-# A segment is a piece, or the part of a range on one side of a heap that lies inside it. It takes
-# `size` positions from `start`, and values from `first`. It has a `share` of its piece, after that
-# which lies `before` it. The piece is mark + width * uniform ** power along a ruler that gives
-# round values more room; a heap's power is 0.
-_SEGMENT = np.dtype(
-    [
-        (name, "f8")
-        for name in [
-            "start",
-            "size",
-            "first",
-            "before",
-            "share",
-            "low",
-            "high",
-            "mark",
-            "width",
-            "power",
-        ]
-    ]
-)
-# A grain gives some `room` to each of its multiples, which are a `period` apart on the ruler.
-_GRAIN = np.dtype([(name, "f8") for name in ("size", "room", "period")])
-
-
 class _Segments(NamedTuple):
     """Segments in the order of their values, and their (segments, grains), coarsest first."""
 
@@ -166,16 +141,18 @@ class Numbers:
 
     def _whole_pieces(self) -> _Segments:
         """Return each piece as a segment that takes the positions from 0 to 1."""
+        from keyless.kernels.numbers import GRAIN, SEGMENT
+
         level, low, high, mean, _ = self.pieces.T
         if self.decimals is None:
-            scale, grains = 0.0, np.empty((len(low), 0), _GRAIN)
+            scale, grains = 0.0, np.empty((len(low), 0), GRAIN)
             mark, width, lean = low, np.maximum(high - low, 1e-300), mean - (low + high) / 2
             span = width
         else:
             scale, sizes, rooms = 10.0**self.decimals, np.ones(1), np.ones((len(low), 1))
             if self.grains is not None and self.grain_shares is not None:
                 sizes, rooms = self.grains, (self.grain_shares * self.grains)[level.astype(np.intp)]
-            grains = np.empty(rooms.shape, _GRAIN)
+            grains = np.empty(rooms.shape, GRAIN)
             rising, periods = grains[:, ::-1], (rooms / sizes).cumsum(axis=1) * sizes
             rising["size"], rising["room"] = sizes, rooms
             rising["period"] = np.maximum(periods, 1e-300)
@@ -186,10 +163,10 @@ class Numbers:
             even = (held * (firsts + lasts) * sizes).sum(axis=1) / (2 * width)
             lean, span = mean * scale - even, (last - first + 1)[:, 0]
         power = 1 / (0.5 + lean.clip(-span, span) / span).clip(1e-6, 1 - 1e-6) - 1
-        fields = np.zeros((len(low), _SEGMENT.itemsize // 8))
+        fields = np.zeros((len(low), SEGMENT.itemsize // 8))
         for place, values in enumerate((0, 1, low, 0, 1, low, high, mark, width, power)):
             fields[:, place] = values
-        records = fields.view(_SEGMENT)[:, 0]
+        records = fields.view(SEGMENT)[:, 0]
         records["power"][low == high] = 0
         return _Segments(records, grains, scale)
 

@@ -5,8 +5,8 @@ import numpy as np
 from keyless.core.cases import Cases, Factors
 from keyless.core.network import Product
 from keyless.core.rows import Floats, Indices, Rows
+from keyless.kernels.arrays import plain
 from keyless.kernels.cases import choose
-from keyless.kernels.jit import plain
 
 
 def evaluate(product: Product, rows: Rows) -> Floats:

@@ -15,8 +15,8 @@ from keyless.core.rows import Codes, Floats, Indices, Rows
 from keyless.infer.limits import open_levels, open_range
 from keyless.infer.mixture import FAINT, cut_to
 from keyless.infer.regression import RegressionMeasure
+from keyless.kernels.arrays import plain
 from keyless.kernels.cases import share_of
-from keyless.kernels.jit import plain
 from keyless.kernels.spreads import FIXED, LIMITS, POSITIONS
 
 _FACTORS: WeakKeyDictionary[Conditional, Factors] = WeakKeyDictionary()

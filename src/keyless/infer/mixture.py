@@ -10,7 +10,7 @@ from keyless.core.network import Regression
 from keyless.core.numbers import Numbers
 from keyless.core.partition import Partition
 from keyless.core.rows import Floats, Indices
-from keyless.kernels.spreads import BEYOND, FACTOR, FIXED, LIMITS, POSITIONS, SCORES
+from keyless.kernels.spreads import BEYOND, FACTOR, FIXED, LIMITS, POSITIONS, SCORES, SPREAD, STEP
 
 FAINT = 1e-9
 """What is left to a part that a regression does not reach, or to a cell that breaks a relation."""
@@ -18,15 +18,6 @@ FAINT = 1e-9
 # A density is taken over at least this part of a level, on either side.
 _WINDOW = 0.01
 _SLOTS = 2048
-# A spread has some classes, each with the same number of steps between quantiles of its residuals.
-_SPREAD = np.dtype(
-    [(name, "f8") for name in ("least", "most", "density")]
-    + [(name, "i8") for name in ("first_slot", "first_step", "first_class", "classes", "steps")]
-)
-# A step starts at some `part` of its `own` class. The last of a spread has no top.
-_STEP = np.dtype(
-    [*((name, "f8") for name in ["bottom", "top", "rise", "part", "slope"]), ("own", "u8")]
-)
 
 
 class Layout(NamedTuple):
@@ -132,12 +123,12 @@ def mixture_of(numbers: Numbers, regression: Regression | None) -> Mixture:
 
 def _tables(spreads: list[tuple[Floats, int]]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
     """Tabulate the quantiles of each spread's residuals, given with their number of classes."""
-    records, guide = np.empty(len(spreads), _SPREAD), np.empty((len(spreads), _SLOTS), np.uint32)
-    steps, first, own = np.empty(sum(len(found) - 1 for found, _ in spreads), _STEP), 0, 0
+    records, guide = np.empty(len(spreads), SPREAD), np.empty((len(spreads), _SLOTS), np.uint32)
+    steps, first, own = np.empty(sum(len(found) - 1 for found, _ in spreads), STEP), 0, 0
     for place, (quantiles, classes) in enumerate(spreads):
         least, most, count = quantiles[0], quantiles[-1], len(quantiles) - 1
         density, each = (_SLOTS - 1) / (most - least + 1e-300), count // classes
-        records[place] = least, most, density, place * _SLOTS, first, own, classes, each
+        records[place] = place * _SLOTS, first, own, classes, each, least, most, density
         tops, mine = np.append(quantiles[1:-1], np.inf), steps[first : first + count]
         guide[place] = first + ((tops - least) * density).searchsorted(np.arange(_SLOTS))
         mine["bottom"], mine["top"], mine["rise"] = quantiles[:-1], tops, np.diff(quantiles)

@@ -11,36 +11,9 @@ from numpy.typing import NDArray
 from keyless._util.threads import cached
 from keyless.core.network import Conditional, Network, Term
 from keyless.core.rows import Floats
+from keyless.kernels.records import AXIS, FACTOR, NODE
 
 Records = NDArray[Any]
-
-
-def _record(integers: str, reals: str = "", flags: str = "") -> np.dtype[Any]:
-    kinds = (("i8", integers), ("f8", reals), ("?", flags))
-    return np.dtype([(name, kind) for kind, names in kinds for name in names.split()], align=True)
-
-
-# One for each column, then one of a single level: the pivot of a step that sums nothing out.
-NODE = _record(
-    # Its terms, their axes, its factor for a band, and where its bands start among the values.
-    "levels first_level first_term end_term first_axis end_axis likelihood bands answer_stride "
-    # The current row, and the planner's notes.
-    "code state value place mark degree "
-    # Lists of columns, stored by position: children first, and unknown.
-    "upward placed",
-    "score",
-    "has_zeros wanted changed needed reached kept",
-)
-# The terms, then a likelihood for each node, then room for the steps of a plan.
-FACTOR = _record(
-    # A step's inputs are a list linked by `next`. Each has room for the product up to itself.
-    # `signature` has a bit for each of its columns, modulo 64.
-    "start first_axis end_axis next partial inputs pivot end_outer ones end signature",
-    "cost",
-    "normalises changed",
-)
-# `resume` is the first input of a step that has this axis; `guide` is a place among the guides.
-AXIS = _record("column stride resume guide")
 
 # A step stops gaining axes at 1e12 cells, which 40 columns reach.
 _MOST_AXES = 42

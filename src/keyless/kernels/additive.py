@@ -4,17 +4,15 @@ Rows without mass are only predicted.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
+from keyless.kernels.arrays import Codes2, Floats1, Floats2, Indices1
 from keyless.kernels.jit import kernel
 from keyless.kernels.lanes import LANES, add, load, minus, store, times
-
-Floats = NDArray[np.float64]
 
 
 @kernel
 def select_slopes(
-    gram: Floats, products: Floats, squares: float, size: float, bar: float, out: Floats
+    gram: Floats2, products: Floats1, squares: float, size: float, bar: float, out: Floats1
 ) -> None:
     """Select slopes forward by least squares, sweeping each out of the normal equations.
 
@@ -62,15 +60,9 @@ def select_slopes(
 
 @kernel
 def backfit(
-    cells: NDArray[np.int16],
-    starts: NDArray[np.int64],
-    mass: Floats,
-    held: Floats,
-    squares: Floats,
-    residuals: Floats,
-    effects: Floats,
-    bar: float,
-) -> None:
+    cells: Codes2, starts: Indices1, mass: Floats1, held: Floats1, squares: Floats1,
+    residuals: Floats2, effects: Floats2, bar: float,
+) -> None:  # fmt: skip
     """Refit each term's stacked level effects once, in place. `mass` is that of the last rows.
 
     Effects are shrunk as random effects, and are zero unless they pass chance by `bar` standard
@@ -115,7 +107,7 @@ def backfit(
 
 
 @kernel
-def masses(cells: NDArray[np.int16], starts: NDArray[np.int64], mass: Floats, out: Floats) -> None:
+def masses(cells: Codes2, starts: Indices1, mass: Floats1, out: Floats1) -> None:
     """Add the mass of the last rows to each term's stacked levels."""
     first = np.uint64(cells.shape[1] - len(mass))
     for term in range(len(cells)):

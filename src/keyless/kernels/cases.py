@@ -3,14 +3,31 @@
 Inner loops run along the cases, on unsigned indices, so that they vectorise.
 """
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy import uint64
 
+from keyless.kernels.arrays import (
+    Bytes1,
+    Bytes2,
+    Codes1,
+    Codes2,
+    Floats1,
+    Floats2,
+    Floats3,
+    Indices1,
+    Indices2,
+    Singles2,
+    record,
+)
 from keyless.kernels.jit import inner, kernel
 
 BY_DRAW, BY_BRANCH = 1, 2
+# A factor's values are (cells, width). A curve has an `axis`, and a term has -1. It `repeats` if
+# its cells are found as those of the one before it are.
+FACTOR = record("start output width first_parent end_parent axis repeats")
+Factors = Annotated[Any, FACTOR, 1]
 # The draws of one row that are multiplied out at once, which then stay in the fastest cache.
 _BATCH = 256
 _WIDE = 40
@@ -24,8 +41,9 @@ def _steps(varies: int, draws: int) -> tuple[int, int]:
 
 @kernel
 def multiply_out(
-    factors: Any, strides: Any, values: Any, axes: Any, lines: Any, codes: Any, varies: Any,
-    counts: Any, offsets: Any, places: Any, rows: Any, extents: Any, out: Any,
+    factors: Factors, strides: Indices2, values: Floats1, axes: Indices1, lines: Indices1,
+    codes: Codes2, varies: Bytes2, counts: Indices1, offsets: Indices1, places: Floats2,
+    rows: Indices1, extents: Bytes1, out: Floats2,
 ) -> None:  # fmt: skip
     """Multiply factors into `out`, for some rows whose cases vary as `extents` say.
 
@@ -108,7 +126,9 @@ def multiply_out(
 
 
 @kernel
-def spread(starts: Any, varies: Any, extents: Any, counts: Any, out: Any) -> None:
+def spread(
+    starts: Indices1, varies: Bytes1, extents: Bytes1, counts: Indices1, out: Indices1
+) -> None:
     """Find each case's place among cells that vary in no further way than the cases do."""
     first = 0
     for row in range(len(extents)):
@@ -122,7 +142,9 @@ def spread(starts: Any, varies: Any, extents: Any, counts: Any, out: Any) -> Non
 
 
 @kernel
-def weigh(likelihoods: Any, rows: Any, extents: Any, weights: Any, logs: Any) -> None:
+def weigh(
+    likelihoods: Floats1, rows: Indices1, extents: Bytes1, weights: Floats3, logs: Floats1
+) -> None:
     """Multiply some rows of (rows, branches, draws) weights, and move tiny scales into `logs`."""
     _, branches, draws = weights.shape
     first = 0
@@ -145,7 +167,7 @@ def weigh(likelihoods: Any, rows: Any, extents: Any, weights: Any, logs: Any) ->
 
 
 @kernel
-def share_of(odds: Any, levels: Any, counts: Any, out: Any) -> None:
+def share_of(odds: Floats2, levels: Codes1, counts: Indices1, out: Floats1) -> None:
     """Find each case's share of the level of its row, which has `counts` cases."""
     for level in range(len(odds)):
         for j in range(len(out)):
@@ -159,7 +181,9 @@ def share_of(odds: Any, levels: Any, counts: Any, out: Any) -> None:
 
 
 @kernel
-def choose(odds: Any, cases: Any, uniforms: Any, levels: Any, rest: Any) -> None:
+def choose(
+    odds: Floats2, cases: Indices1, uniforms: Floats1, levels: Indices1, rest: Floats1
+) -> None:
     """Find the level at a quantile of each of some cases, and how far through it that lies.
 
     It is quick if the cases ascend. If none is given, each draw has its own.
@@ -204,7 +228,9 @@ def choose(odds: Any, cases: Any, uniforms: Any, levels: Any, rest: Any) -> None
 
 
 @kernel
-def tally(cells: Any, weights: Any, first: Any, second: Any, out: Any) -> None:
+def tally(
+    cells: Indices1, weights: Floats1, first: Singles2, second: Singles2, out: Floats3
+) -> None:
     """Add to each particle's cell its weight, times each pair of its two (particles, parts)."""
     for j in range(len(cells)):
         cell = uint64(cells[j])

@@ -6,6 +6,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from keyless.kernels.arrays import Codes1, Codes2, Flags2, Floats1, Floats2, Indices1, Indices2
 from keyless.kernels.jit import inner, kernel
 
 Floats = NDArray[np.float64]
@@ -84,17 +85,10 @@ def _widest(
 
 @kernel
 def grow(
-    codes: Codes,
-    classes: Codes,
-    count: int,
-    mass: Floats,
-    counts: Floats,
-    fitted: Floats,
-    tolerance: float,
-    scratch: Scratch,
-    order: Indices,
-    spans: Indices,
-) -> None:
+    codes: Codes2, classes: Codes1, count: int, mass: Floats1, counts: Floats1, fitted: Floats2,
+    tolerance: float, scratch: tuple[Floats1, Floats1, Floats1, Indices1, Indices1],
+    order: Indices1, spans: Indices2,
+) -> None:  # fmt: skip
     """Sort `order` into the leaves of a tree, and give each recipient its leaf's span of it.
 
     Recipients have no mass and come first, and each node keeps its rows' order. A node is halved
@@ -160,16 +154,9 @@ def grow(
 
 @kernel
 def draw(
-    order: Indices,
-    mass: Floats,
-    spans: Indices,
-    uniforms: Floats,
-    levels: Codes,
-    lines: Indices,
-    costs: Indices,
-    is_zero: NDArray[np.bool_],
-    out: Indices,
-) -> None:
+    order: Indices1, mass: Floats1, spans: Indices2, uniforms: Floats1, levels: Codes1,
+    lines: Indices2, costs: Indices2, is_zero: Flags2, out: Indices1,
+) -> None:  # fmt: skip
     """Draw each recipient's donor by weight from its span of `order`, evenly within each leaf.
 
     A recipient has some `lines` of `is_zero`, each with a cost if it rules out the donor's level.

@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from keyless.kernels.arrays import Codes2, Flags2, Floats1, Floats2, Halves1, Indices1, Outcomes1
 from keyless.kernels.jit import inner, kernel
+from keyless.kernels.records import Axes, Factors, Nodes
 
 PENDING, DONE, IMPOSSIBLE, TOO_DEAR = range(4)
 UNKNOWN, KNOWN, BAND = range(3)
@@ -312,8 +314,9 @@ def _run(
 
 @kernel
 def eliminate(
-    nodes: Any, factors: Any, axes: Any, values: Any, graph: Any, arena: Any, wanted: Any,
-    codes: Any, budget: float, streams: Any, weights: Any, tables: Any, outcomes: Any, kept: Any,
+    nodes: Nodes, factors: Factors, axes: Axes, values: Floats1, graph: Halves1, arena: Floats1,
+    wanted: Indices1, codes: Codes2, budget: float, streams: Indices1, weights: Floats1,
+    tables: Floats2, outcomes: Outcomes1, kept: Flags2,
 ) -> int:  # fmt: skip
     """Answer each pending row of `codes`, (columns, rows), whose plan is within the budget.
 

@@ -1,6 +1,6 @@
 """Drawing columns from their conditionals, parents first.
 
-The records are described in keyless.infer.packed. A random number is a hash of the row's
+The records are described in keyless.kernels.records. A random number is a hash of the row's
 stream and the column, so it does not depend on the other rows.
 """
 
@@ -9,7 +9,9 @@ from typing import Any
 
 from numpy import uint64
 
+from keyless.kernels.arrays import Codes2, Flags2, Floats1, Floats2, Indices1
 from keyless.kernels.jit import inner, kernel
+from keyless.kernels.records import Axes, Factors, Nodes
 
 # The share of proposals that ignore the look-ahead, which bounds the harm of a misleading one.
 DEFENSIVE = 0.1
@@ -48,8 +50,8 @@ def _search(sums: Any, start: int, levels: int, uniform: float) -> int:
 
 @kernel
 def complete(
-    nodes: Any, factors: Any, axes: Any, values: Any, cumulative: Any, columns: Any, codes: Any,
-    streams: Any, offsets: Any, odds: Any,
+    nodes: Nodes, factors: Factors, axes: Axes, values: Floats1, cumulative: Floats1,
+    columns: Indices1, codes: Codes2, streams: Indices1, offsets: Indices1, odds: Floats1,
 ) -> None:  # fmt: skip
     """Draw the missing cells of `columns`, in that order, given their parents alone.
 
@@ -184,8 +186,9 @@ def _fixed_terms(
 
 @kernel
 def propose(
-    nodes: Any, factors: Any, axes: Any, values: Any, guides: Any, codes: Any, kept: Any,
-    streams: Any, bits: int, particles: Any, weights: Any, tilts: Any, odds: Any,
+    nodes: Nodes, factors: Factors, axes: Axes, values: Floats1, guides: Floats1, codes: Codes2,
+    kept: Flags2, streams: Indices1, bits: int, particles: Codes2, weights: Floats2, tilts: Floats1,
+    odds: Floats1,
 ) -> None:  # fmt: skip
     """Fill in the kept columns of `particles`, which repeat each row of `codes` 2**bits times.
 
@@ -246,7 +249,7 @@ def propose(
 
 
 @kernel
-def hypercube(streams: Any, column: int, bits: int, out: Any) -> None:
+def hypercube(streams: Indices1, column: int, bits: int, out: Floats1) -> None:
     """Give 2**bits particles of each stream their uniform numbers for one column."""
     for row in range(len(streams)):
         stream = streams[row]

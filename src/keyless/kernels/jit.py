@@ -1,17 +1,21 @@
 """The one way a kernel is compiled."""
 
+import atexit
+import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
 from pickle import UnpicklingError
+from subprocess import DEVNULL, Popen
 from typing import Any, TypeVar, cast
 
 import numba
-import numpy as np
 from numba.core import event
-from numpy.typing import DTypeLike, NDArray
 
 from keyless._util.progress import log, remark, warn
+from keyless._util.threads import thread_count
+from keyless.kernels.arrays import example
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -19,6 +23,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 # What numba raises for a cache file that is empty or cut short, and for a full disk.
 _CACHE_FAULTS = (EOFError, UnpicklingError, OSError)
+_MOST_HELPERS = 3
 _ONCE = (
     "compiling for this machine. Each kind of work takes some seconds longer the first time, "
     "and later runs reuse it."
@@ -28,12 +33,15 @@ _EVERY_RUN = (
     "Set NUMBA_CACHE_DIR to a folder that is."
 )
 
+KERNELS: list[Callable[..., Any]] = []
+
 
 def kernel(function: Function) -> Function:
     """Compile on first call, and keep the result on disk where that is possible.
 
     Only Python can call the result. What kernels call is `inner`.
     """
+    KERNELS.append(function)
     try:
         compiled = _dispatcher(function, cache=True)
     except RuntimeError:  # No folder is writable.
@@ -67,10 +75,28 @@ def inner(function: Function) -> Function:
     return cast(Function, numba.njit(**options)(function))
 
 
-def plain(array: NDArray[Any], kind: DTypeLike = np.float64) -> NDArray[Any]:
-    """Return the one kind of array that a kernel is compiled for."""
-    array = np.ascontiguousarray(array, kind)
-    return array if array.flags.writeable else array.copy()
+def compile_ahead(function: Callable[..., Any]) -> None:
+    """Put a kernel into the cache, for the arguments that its annotations describe."""
+    _dispatcher(function, cache=True).compile(signature(function))
+
+
+def signature(function: Callable[..., Any]) -> tuple[Any, ...]:
+    hints = (hint for name, hint in function.__annotations__.items() if name != "return")
+    return tuple(numba.typeof(example(hint)) for hint in hints)  # type: ignore[no-untyped-call]
+
+
+def _start_helpers() -> None:
+    """Let other cores fill the cache while this process runs, as numba compiles on one."""
+    if getattr(sys, "frozen", False):
+        return
+    count = min(thread_count() - 1, _MOST_HELPERS)
+    settings = os.environ | {"KEYLESS_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    for helper in range(count):
+        command = [sys.executable, "-P", "-m", "keyless.kernels", str(helper), str(count)]
+        with suppress(OSError):
+            process = Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, env=settings)
+            atexit.register(process.wait)
+            atexit.register(process.terminate)
 
 
 @kernel
@@ -93,6 +119,8 @@ class _CompileNotice(event.Listener):
             if not self.has_looked:
                 self.has_looked = True
                 _first()
+                if compiled.stats.cache_path:
+                    _start_helpers()
             log.debug("Compiling %s", compiled.py_func.__name__)
             remark("slower the first time")
 

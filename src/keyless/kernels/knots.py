@@ -6,6 +6,7 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import NDArray
 
+from keyless.kernels.arrays import Floats1
 from keyless.kernels.jit import inner, kernel
 
 Floats = NDArray[np.float64]
@@ -30,7 +31,7 @@ def _locate(points: Floats, count: int, knots: Floats, lows: Any) -> None:
 
 
 @kernel
-def locate(numbers: Floats, knots: Floats, out: Floats) -> None:
+def locate(numbers: Floats1, knots: Floats1, out: Floats1) -> None:
     """Find each number's place among rising knots: 2.5 is midway from the third to the fourth.
 
     NaN gets -1.

@@ -10,6 +10,7 @@ from math import exp, log
 import numpy as np
 from numpy.typing import NDArray
 
+from keyless.kernels.arrays import Floats1, Floats2, Indices2, Places2
 from keyless.kernels.jit import inner, kernel
 from keyless.kernels.lanes import LANES, add, every, load, minus, plus, store, times, total
 
@@ -50,7 +51,7 @@ def _multinomial(
 
 
 @kernel
-def multiply(cells: Cells, mass: Floats, base: Floats, odds: Floats, fitted: Floats) -> None:
+def multiply(cells: Places2, mass: Floats1, base: Floats2, odds: Floats1, fitted: Floats2) -> None:
     """Multiply each row of `base` by the odds of its cells, then scale it to the row's mass."""
     _multinomial(cells, mass, base, odds, fitted, odds[:0])
 
@@ -92,7 +93,7 @@ def _apply(matrix: Floats, blocks: Indices, side: int, values: Floats, out: Floa
 
 
 @kernel
-def apply(matrix: Floats, blocks: Indices, side: int, values: Floats, out: Floats) -> None:
+def apply(matrix: Floats1, blocks: Indices2, side: int, values: Floats1, out: Floats1) -> None:
     _apply(matrix, blocks, side, values, out)
 
 
@@ -115,10 +116,10 @@ def _add(vectors: Floats, to: int, factor: float, line: int) -> None:
 
 @kernel
 def ascend(
-    rows: tuple[Cells, Floats, Floats, Floats], seen_by_cell: Floats, levels: int,
-    bases: Floats, blocks: Indices, left: Floats, whole: Indices, rights: Floats, sides: Indices,
-    centre: Floats, scale: Floats, z: Floats, tolerance: float, coefficients: Floats,
-    fitted: Floats,
+    rows: tuple[Places2, Floats1, Floats2, Floats2], seen_by_cell: Floats1, levels: int,
+    bases: Floats1, blocks: Indices2, left: Floats1, whole: Indices2, rights: Floats1,
+    sides: Indices2, centre: Floats1, scale: Floats1, z: Floats1, tolerance: float,
+    coefficients: Floats1, fitted: Floats2,
 ) -> None:  # fmt: skip
     """Maximise by L-BFGS (Nocedal, 1980) over `z / scale`, and keep the coefficients and the fit.
 

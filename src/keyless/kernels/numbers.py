@@ -4,16 +4,27 @@ Each turns its points into their results, in place. A `scale` is ten to the powe
 decimal places, or 0 if it keeps to none.
 """
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy import uint64
 
+from keyless.kernels.arrays import Floats1, Places1, record
 from keyless.kernels.jit import kernel
+
+# A segment is a piece, or the part of a range on one side of a heap that lies inside it. It takes
+# `size` positions from `start`, and values from `first`. It has a `share` of its piece, after that
+# which lies `before` it. The piece is mark + width * uniform ** power along a ruler that gives
+# round values more room; a heap's power is 0.
+SEGMENT = record(reals="start size first before share low high mark width power")
+# A grain gives some `room` to each of its multiples, which are a `period` apart on the ruler.
+GRAIN = record(reals="size room period")
+Segments = Annotated[Any, SEGMENT, 1]
+Grains = Annotated[Any, GRAIN, 2]
 
 
 @kernel
-def rank(cuts: Any, points: Any, out: Any) -> None:
+def rank(cuts: Floats1, points: Floats1, out: Places1) -> None:
     """Count the rising cuts at or below each point.
 
     Many are searched a step at a time, so that no search waits for its own last step.
@@ -30,7 +41,9 @@ def rank(cuts: Any, points: Any, out: Any) -> None:
 
 
 @kernel
-def values_at(segments: Any, grains: Any, scale: float, places: Any, points: Any) -> None:
+def values_at(
+    segments: Segments, grains: Grains, scale: float, places: Places1, points: Floats1
+) -> None:
     """Turn positions into values, which are found on the ruler from the coarsest grain down."""
     for j in range(len(points)):
         own = segments[places[j]]
@@ -51,7 +64,9 @@ def values_at(segments: Any, grains: Any, scale: float, places: Any, points: Any
 
 
 @kernel
-def positions_below(segments: Any, grains: Any, scale: float, places: Any, points: Any) -> None:
+def positions_below(
+    segments: Segments, grains: Grains, scale: float, places: Places1, points: Floats1
+) -> None:
     """Turn limits into the positions under which values are less than they are."""
     for j in range(len(points)):
         own = segments[places[j]]

@@ -1,21 +1,16 @@
 """Passes over rows for fitting products of terms."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from keyless.kernels.arrays import Codes2, Floats1, Floats2, Indices1, Indices2, Places2
 from keyless.kernels.jit import kernel
 from keyless.kernels.lanes import LANES, add, load
-
-Floats = NDArray[np.float64]
-Cells = NDArray[np.uint32]
 
 _BATCH = 128
 
 
 @kernel
-def place_in_cells(
-    codes: NDArray[np.int16], axes: NDArray[np.int64], starts: NDArray[np.int64], out: Cells
-) -> None:
+def place_in_cells(codes: Codes2, axes: Indices2, starts: Indices1, out: Places2) -> None:
     """Find each row's cell in each group. An axis is a group, a line of `codes` and its levels."""
     cells = np.empty(_BATCH, np.uint32)
     for first in range(0, len(out), _BATCH):
@@ -36,7 +31,7 @@ def place_in_cells(
 
 
 @kernel
-def scatter(cells: Cells, values: Floats, out: Floats) -> None:
+def scatter(cells: Places2, values: Floats2, out: Floats2) -> None:
     """Add each row's values to each of its cells."""
     levels = values.shape[1]
     whole = levels - levels % LANES
@@ -52,7 +47,7 @@ def scatter(cells: Cells, values: Floats, out: Floats) -> None:
 
 
 @kernel
-def below_greatest(values: Floats, most: float, out: Floats) -> None:
+def below_greatest(values: Floats2, most: float, out: Floats2) -> None:
     """Take each row's greatest value from all of its values, leaving none under `-most`."""
     for row in range(len(values)):
         greatest = values[row, 0]
@@ -63,7 +58,7 @@ def below_greatest(values: Floats, most: float, out: Floats) -> None:
 
 
 @kernel
-def gather(cells: Cells, values: Floats, out: Floats) -> None:
+def gather(cells: Places2, values: Floats1, out: Floats1) -> None:
     """Add to each row the values of its cells."""
     for row in range(cells.shape[0]):
         for term in range(cells.shape[1]):

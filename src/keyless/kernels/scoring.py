@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from keyless.kernels.counting import Floats, Indices
+from keyless.kernels.arrays import Floats2, Indices1
 from keyless.kernels.jit import kernel
 
 
 @kernel
 def mantel_haenszel(
-    slots: Indices, lines: Floats, places: Indices, sizes: Indices, levels: int, out: Floats
+    slots: Indices1, lines: Floats2, places: Indices1, sizes: Indices1, levels: int, out: Floats2
 ) -> None:
     """Test candidates within the cells of the parents, as Cochran, Mantel and Haenszel do.
 

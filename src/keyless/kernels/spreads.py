@@ -8,11 +8,12 @@ residuals and below each atom, and then that of all. keyless.infer.mixture makes
 Points go through one short loop after another, so that many are under way at once.
 """
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy import uint64
 
+from keyless.kernels.arrays import Floats1, Floats2, Floats3, Indices1, Places1, record
 from keyless.kernels.jit import inner, kernel
 
 BEYOND = 1e9
@@ -21,11 +22,17 @@ BEYOND = 1e9
 # The fields of (fields, places, lines) spans. Each has two ends in scores, in limits and in
 # positions. Its mass is FACTOR times that of the spreads, plus FIXED, plus that of its atoms.
 SCORES, LIMITS, POSITIONS, FACTOR, FIXED = 0, 2, 4, 6, 7
+# A spread has some classes, each with the same number of steps between quantiles of its residuals.
+SPREAD = record("first_slot first_step first_class classes steps", "least most density")
+# A step starts at some `part` of its `own` class. The last of a spread has no top.
+STEP = record(reals="bottom top rise part slope", places="own")
+Spreads = Annotated[Any, SPREAD, 1]
+Steps = Annotated[Any, STEP, 1]
 _BATCH = 256
 
 
 @kernel
-def accumulate(odds: Any, ends: Any) -> None:
+def accumulate(odds: Floats2, ends: Floats2) -> None:
     """Turn (classes, cases) odds into `ends`."""
     for j in range(odds.shape[1]):
         ends[0, j] = 0.0
@@ -65,8 +72,8 @@ def _below(
 
 @kernel
 def masses(
-    spreads: Any, guide: Any, steps: Any, centres: Any, scales: Any, ends: Any, spans: Any,
-    lines: Any, out: Any,
+    spreads: Spreads, guide: Places1, steps: Steps, centres: Floats2, scales: Floats1,
+    ends: Floats2, spans: Floats3, lines: Indices1, out: Floats2,
 ) -> None:  # fmt: skip
     """Find (places, cases) masses. Each case takes its line of `spans`, or else the only one."""
     points, reached, before = np.empty(_BATCH), np.empty(_BATCH), np.empty(_BATCH)
@@ -116,8 +123,9 @@ def masses(
 
 @kernel
 def quantiles(
-    spreads: Any, guide: Any, steps: Any, centres: Any, scales: Any, ends: Any, spans: Any,
-    lines: Any, drawn: Any, uniforms: Any, curve: Any, out: Any,
+    spreads: Spreads, guide: Places1, steps: Steps, centres: Floats2, scales: Floats1,
+    ends: Floats2, spans: Floats2, lines: Indices1, drawn: Indices1, uniforms: Floats1,
+    curve: Floats2, out: Floats2,
 ) -> None:  # fmt: skip
     """Find the position at a quantile of each draw's line of (fields, lines) `spans`, in its case.
 

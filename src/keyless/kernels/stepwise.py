@@ -5,11 +5,11 @@ from math import exp, log, sqrt
 import numpy as np
 from numpy.typing import NDArray
 
+from keyless.kernels.arrays import Floats1, Floats2, Indices1, Indices2, Places2
 from keyless.kernels.jit import inner, kernel
 from keyless.kernels.lanes import LANES, add, load, store, times
 
 Floats = NDArray[np.float64]
-Indices = NDArray[np.int64]
 
 # The prior precision under which a chosen effect is swept out.
 _RIDGE = 0.1
@@ -18,9 +18,8 @@ _BATCH = 16
 
 @kernel
 def sum_features(
-    cells: NDArray[np.uint32], mass: Floats, bases: Floats, blocks: Indices, layout: Indices,
-    sums: Floats,
-) -> None:  # fmt: skip
+    cells: Places2, mass: Floats1, bases: Floats1, blocks: Indices2, layout: Indices2, sums: Floats1
+) -> None:
     """Sum, in each cell of each effect, its own features, those of later effects, and then 1.
 
     Cross-products follow from these, at far less cost than from a product for each row. `bases`
@@ -106,8 +105,8 @@ def _rough(
 
 @kernel
 def select_effects(
-    gram: Floats, slopes: Floats, starts: Indices, priors: Floats, size: float, bars: Floats,
-    swept: Floats, trial: Floats, chosen: Indices, evidence: Floats,
+    gram: Floats2, slopes: Floats2, starts: Indices1, priors: Floats2, size: float, bars: Floats1,
+    swept: Floats2, trial: Floats2, chosen: Indices1, evidence: Floats1,
 ) -> int:  # fmt: skip
     """Choose effects one at a time by their Bayes factors, and return how many pass their bars.
 

@@ -7,17 +7,15 @@ A line of `moments` has a cell's slopes in its first half and their variances in
 from math import log
 
 import numpy as np
-from numpy.typing import NDArray
 
+from keyless.kernels.arrays import Flags2, Floats1, Floats2, Indices1, Places2
 from keyless.kernels.jit import kernel
 from keyless.kernels.lanes import LANES, add, every, load, minus, plus, times, total
-
-Floats = NDArray[np.float64]
 
 
 @kernel
 def add_moments(
-    cells: NDArray[np.uint32], seen: Floats, fitted: Floats, mass: Floats, moments: Floats
+    cells: Places2, seen: Floats2, fitted: Floats2, mass: Floats1, moments: Floats2
 ) -> None:
     """Add each row's multinomial slopes and variances to each of its cells."""
     width = fitted.shape[1]
@@ -36,7 +34,7 @@ def add_moments(
 
 @kernel
 def refit_moments(
-    cells: NDArray[np.uint32], odds: Floats, base: Floats, mass: Floats, moments: Floats
+    cells: Places2, odds: Floats2, base: Floats2, mass: Floats1, moments: Floats2
 ) -> None:
     """Take from one table's slopes, and add to its variances, the fit that its odds would give."""
     width = base.shape[1]
@@ -54,13 +52,9 @@ def refit_moments(
 
 @kernel
 def weigh(
-    moments: Floats,
-    starts: NDArray[np.int64],
-    free: float,
-    evidence: Floats,
-    priors: Floats,
-    is_usual: NDArray[np.bool_],
-) -> None:
+    moments: Floats2, starts: Indices1, free: float, evidence: Floats1, priors: Floats1,
+    is_usual: Flags2,
+) -> None:  # fmt: skip
     """Find each table's log Bayes factor, and the prior variance that its usual effects share.
 
     An effect is unusual if, under a variance of 1, it stands out among so many alone.
@@ -96,7 +90,7 @@ def weigh(
 
 @kernel
 def tuned_variance(
-    moments: Floats, free: float, logits: Floats, least: Floats, prior: float
+    moments: Floats2, free: float, logits: Floats2, least: Floats2, prior: float
 ) -> float:
     """Take a step of MacKay's fixed point, among the effects whose `least` allows that prior."""
     half, squares, freedom = moments.shape[1] // 2, 0.0, 0.0
@@ -112,7 +106,7 @@ def tuned_variance(
 
 @kernel
 def newton_step(
-    moments: Floats, free: float, seen: Floats, logits: Floats, priors: Floats, out: Floats
+    moments: Floats2, free: float, seen: Floats2, logits: Floats2, priors: Floats2, out: Floats2
 ) -> tuple[float, float]:
     """Find a step for one table's effects. Return its gain, and their effective number.
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from keyless.core.network import Term
 from keyless.core.rows import Floats, Rows
-from keyless.kernels.jit import plain
+from keyless.kernels.arrays import plain
 from keyless.kernels.lanes import LANES, blank, padded
 from keyless.kernels.logits import multiply
 from keyless.kernels.odds import below_greatest, place_in_cells, scatter

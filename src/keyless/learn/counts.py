@@ -12,9 +12,9 @@ from keyless.core.rows import Codes, Floats, Indices, Rows
 from keyless.errors import LimitError
 from keyless.infer.rng import streams
 from keyless.kernels import counting
+from keyless.kernels.arrays import plain
 from keyless.kernels.counting import WORD
 from keyless.kernels.histogram import BLOCK, LANES, histogram
-from keyless.kernels.jit import plain
 
 MOST_TABLE_CELLS = 1 << 26
 CELLS_AT_ONCE = counting.MOST_VALUES
