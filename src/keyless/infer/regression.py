@@ -94,9 +94,9 @@ class RegressionMeasure:
     def spread_below(self, positions: Floats) -> Floats:
         """Return (cases, places) mass under (lines, places), without atoms and single values."""
         spans = np.zeros((FIXED + 1, *positions.shape[::-1]))
-        spans[SCORES + 1], spans[FACTOR] = self.mixture.scores(positions.T), 1
-        spans[SCORES, 0], spans[SCORES, 1:] = -BEYOND, spans[SCORES + 1, :-1]
-        return self.of(spans).cumsum(axis=0).T
+        spans[SCORES], spans[SCORES + 1] = -BEYOND, self.mixture.scores(positions.T)
+        spans[FACTOR] = 1
+        return self.of(spans).T
 
     def classes_within(self, lows: Floats, highs: Floats) -> Floats:
         """Return (cases, classes): the share of each class and atom that lies in a case's range."""
