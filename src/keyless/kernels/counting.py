@@ -8,7 +8,7 @@ Unweighted rows are added as a few words, with a bit for the row and one for eac
 A column's bits lie in one word. Its last level has none, and gets the rows that are left.
 """
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -17,6 +17,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from keyless.kernels.arrays import Codes2, Floats1, Indices1, Words2, record
 from keyless.kernels.jit import inner, kernel
 
 Indices = NDArray[np.int64]
@@ -33,9 +34,8 @@ _FULL = 255
 
 # The places in a line of its first and last level, its commonest level, and about how many rows
 # have another.
-COLUMN = np.dtype(
-    [(name, "i8") for name in ["levels", "first", "last", "commonest", "others", "key"]]
-)
+COLUMN = record("levels first last commonest others key")
+Columns = Annotated[Any, COLUMN, 1]
 
 
 class Counter(NamedTuple):
@@ -52,14 +52,14 @@ class Counter(NamedTuple):
             While the end is 0, all rows are counted against all that are `narrow`.
     """
 
-    codes: NDArray[np.int16]
-    mass: Floats
-    bits: NDArray[np.uint64]
-    others: NDArray[np.uint64]
-    columns: NDArray[Any]
-    narrow: Indices
-    known: Floats
-    directory: Indices
+    codes: Codes2
+    mass: Floats1
+    bits: Words2
+    others: Words2
+    columns: Columns
+    narrow: Indices1
+    known: Floats1
+    directory: Indices1
     first: int
 
 
@@ -85,7 +85,7 @@ _u: Any = np.uint64
 
 @kernel
 def pack(
-    codes: NDArray[np.int16], rows: Indices, columns: NDArray[Any], narrow: Indices, is_even: bool
+    codes: Codes2, rows: Indices1, columns: Columns, narrow: Indices1, is_even: bool
 ) -> tuple[NDArray[np.uint64], int]:
     """Lay out a line for the `narrow` columns. Return some rows' bits, and its width."""
     end = 1
@@ -187,7 +187,7 @@ def _add_rows(
 
 
 @kernel
-def count(counter: Counter, family: Indices, candidates: Indices, keeps: bool) -> Table:
+def count(counter: Counter, family: Indices1, candidates: Indices1, keeps: bool) -> Table:
     """Count a family against as many of some candidates, from the first, as go in one table.
 
     Only one thread may use a counter while it `keeps` tables.

@@ -10,8 +10,8 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from keyless.kernels.arrays import Flags2, Floats1, Floats2, Indices1, Indices2
 from keyless.kernels.counting import Floats, Indices
 from keyless.kernels.jit import inner, kernel
 
@@ -82,7 +82,7 @@ def _rank(gains: Floats, tolerance: float, out: Indices) -> int:
 
 
 @kernel
-def rank(gains: Floats, tolerance: float, out: Indices) -> int:
+def rank(gains: Floats1, tolerance: float, out: Indices1) -> int:
     return _rank(gains, tolerance, out)
 
 
@@ -100,22 +100,10 @@ def _find(store: Indices, keys: Indices, family: Indices, size: int) -> tuple[in
 
 @kernel
 def score(
-    store: Indices,
-    keys: Indices,
-    sizes: Indices,
-    movable: NDArray[np.bool_],
-    terms: Floats,
-    kind: int,
-    penalty: float,
-    tolerance: float,
-    family: Indices,
-    candidates: Indices,
-    gains: Floats,
-    taken: int,
-    slots: Indices,
-    lines: Floats,
-    places: Indices,
-) -> int:
+    store: Indices1, keys: Indices1, sizes: Indices1, movable: Flags2, terms: Floats1, kind: int,
+    penalty: float, tolerance: float, family: Indices1, candidates: Indices1, gains: Floats1,
+    taken: int, slots: Indices1, lines: Floats2, places: Indices1,
+) -> int:  # fmt: skip
     """Write the gain of adding each candidate that a table has.
 
     After the last of them, write that of dropping each `movable` parent, and return the family's
@@ -172,18 +160,9 @@ def score(
 
 @kernel
 def turn_edges(
-    store: Indices,
-    keys: Indices,
-    movable: NDArray[np.bool_],
-    tolerance: float,
-    limit: int,
-    order: Indices,
-    state: Indices,
-    is_parent: NDArray[np.bool_],
-    edges: Indices,
-    begin: int,
-    reached: int,
-) -> tuple[int, int, int]:
+    store: Indices1, keys: Indices1, movable: Flags2, tolerance: float, limit: int, order: Indices1,
+    state: Indices2, is_parent: Flags2, edges: Indices1, begin: int, reached: int,
+) -> tuple[int, int, int]:  # fmt: skip
     """Put each edge's child and its other ancestors before its parent, unless that loses score.
 
     Each child starts from its record in line ROOTS of `state`, and adds or drops the best of the

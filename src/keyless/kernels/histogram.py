@@ -1,8 +1,8 @@
 """Counting a family's cells in one pass over rows."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from keyless.kernels.arrays import Codes2, Floats1, Indices1, Places1
 from keyless.kernels.jit import kernel
 
 BLOCK = 2048
@@ -11,14 +11,9 @@ LANES = 8
 
 @kernel
 def histogram(
-    codes: NDArray[np.int16],
-    mass: NDArray[np.float64],
-    sizes: NDArray[np.int64],
-    family: NDArray[np.int64],
-    lanes: int,
-    cell: NDArray[np.uint32],
-    out: NDArray[np.float64],
-) -> None:
+    codes: Codes2, mass: Floats1, sizes: Indices1, family: Indices1, lanes: int, cell: Places1,
+    out: Floats1,
+) -> None:  # fmt: skip
     """Add to `out`, flat (lanes, the family's cells).
 
     Rows take turns among the lanes, a power of two, so that a run in one cell does not wait on its

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from keyless.kernels.arrays import Floats1, Floats2, Floats3, Indices1, Indices2, Places2
 from keyless.kernels.jit import inner, kernel
 from keyless.kernels.lanes import LANES, add, every, load, plus, store, times, total
 
@@ -95,18 +96,10 @@ def _extrapolate(work: Floats, pairs: int) -> int:
 
 @kernel
 def rake(
-    start: Floats,
-    mass: Floats,
-    joint: Cells,
-    cells: NDArray[np.int64],
-    constraints: NDArray[np.int64],
-    targets: Floats,
-    slacks: Floats,
-    tolerance: float,
-    fitted: Floats,
-    tables: Floats,
-    work: Floats,
-) -> float:
+    start: Floats2, mass: Floats1, joint: Places2, cells: Indices1, constraints: Indices2,
+    targets: Floats2, slacks: Floats1, tolerance: float, fitted: Floats2, tables: Floats3,
+    work: Floats2,
+) -> float:  # fmt: skip
     """Find the factors that give (cells, levels) their targets, and return the residual.
 
     `start` is (rows, levels in whole lanes), and each row keeps its sum, which goes to `mass`.

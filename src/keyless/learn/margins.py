@@ -27,9 +27,8 @@ from keyless.learn.collapse import RowForms
 from keyless.learn.conditionals.scores import expected_levels, recalibrated
 from keyless.learn.counts import count
 
-# With twice as many simulated rows as a table has, a margin is out by a quarter of its standard
-# error or so.
-_ROWS_EACH, _FEWEST_ROWS, _MOST_ROWS = 2, 4096, 16_384
+# Four simulated rows for each observed one leave a margin well within its standard error.
+_ROWS_EACH, _FEWEST_ROWS, _MOST_ROWS = 4, 4096, 16_384
 _MOST_VALUES = 4_000_000
 _EFFORT = 1e6
 _TOLERANCE = 2e-4
