@@ -3,6 +3,7 @@
 With a helper's number and that of all helpers, it compiles that one's share.
 """
 
+import gc
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -22,6 +23,8 @@ def every_kernel() -> list[Callable[..., Any]]:
 
 
 if __name__ == "__main__":
+    # Compiling makes many objects and little garbage.
+    gc.disable()
     helper, helpers = map(int, sys.argv[1:] or (-1, -1))
     for function in every_kernel()[helper::helpers]:
         compile_ahead(function)

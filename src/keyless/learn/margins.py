@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from itertools import compress
-from math import log2
 
 import numpy as np
 
@@ -27,8 +26,10 @@ from keyless.learn.collapse import RowForms
 from keyless.learn.conditionals.scores import expected_levels, recalibrated
 from keyless.learn.counts import count
 
-# Four simulated rows for each observed one leave a margin well within its standard error.
-_ROWS_EACH, _FEWEST_ROWS, _MOST_ROWS = 4, 4096, 16_384
+# Simulated rows come in runs, each a Latin hypercube, and there are as many runs as rows in each.
+# With fewer, even for a short table, drawn amounts are easier to tell from real ones.
+_RUN_BITS = 7
+_ROWS = 4**_RUN_BITS
 _MOST_VALUES = 4_000_000
 _EFFORT = 1e6
 _TOLERANCE = 2e-4
@@ -55,10 +56,9 @@ def population_rows(
 
 def with_own_margins(network: Network, known: Mapping[int, RowForms]) -> Network:
     """Tilt each of some columns until the network gives it the shares that its rows have."""
-    size = max((table.rows.effective_size for table in known.values()), default=0)
-    simulated = _Simulation(network, min(max(_ROWS_EACH * size, _FEWEST_ROWS), _MOST_ROWS))
+    simulated = _Simulation(network)
     parents, nodes = {p for p, child in network.edges if child in known}, simulated.nodes
-    exact, inexact = ChangingTables(network, _MOST_ROWS), set[int]()
+    exact, inexact = ChangingTables(network, _ROWS), set[int]()
     for child in (c for c in network.order if c in known and nodes[c].parents):
         node, shares = nodes[child], None
         # Where a parent had to be simulated, a child's exact sum would be dearer still.
@@ -68,7 +68,7 @@ def with_own_margins(network: Network, known: Mapping[int, RowForms]) -> Network
             inexact.add(child)
             _meet_simulated(network, child, known[child], simulated, child in parents)
             continue
-        table, weights = exact.tables[child], shares * _MOST_ROWS
+        table, weights = exact.tables[child], shares * _ROWS
         rows = Rows(node.parents, _every_cell(table.shape[:-1]), weights, weights)
         fitted = table.reshape(len(rows), -1) * weights[:, None]
         nodes[child], _ = _meeting(network, child, node, known[child], rows, fitted)
@@ -86,7 +86,7 @@ def _meet_simulated(
     network: Network, child: int, table: RowForms, simulated: "_Simulation", is_parent: bool
 ) -> None:
     node = network.conditionals[child]
-    if node.width * len(simulated.everyone) > _MOST_VALUES:
+    if node.width * _ROWS > _MOST_VALUES:
         return
     rows = simulated.rows(node.parents)
     found = distribution(network, child, rows)
@@ -110,7 +110,7 @@ def _meeting(
     counts = count(table.rows, sizes, [child])
     margin = (counts / counts.sum()).round(12) * whole
     # A row of slack keeps a level that these rows lack from undoing a structural zero.
-    slack = whole / _MOST_ROWS
+    slack = whole / _ROWS
     if targets := _drifted(network, child, table, rows, fitted):
         node, tilts = calibrate(node, fitted, rows, sizes, targets, np.inf, slack)
         odds = np.vstack(list(tilts.values()))
@@ -159,15 +159,13 @@ class _Simulation:
         nodes: The conditionals as they are by now. Their parents are those of the network.
     """
 
-    def __init__(self, network: Network, count: float) -> None:
+    def __init__(self, network: Network) -> None:
         self._network = self._tilted = network
         self.nodes = list(network.conditionals)
         self._codes: dict[int, Codes] = {}
         self._values: dict[int, Floats] = {}
-        # A run has about as many rows as there are runs.
-        self._bits = round(log2(count) / 2)
-        self._streams = streams(0, np.arange(round(count / 2**self._bits)))
-        self.everyone = self._order = np.arange(len(self._streams) << self._bits)
+        self._streams = streams(0, np.arange(1 << _RUN_BITS))
+        self.everyone = self._order = np.arange(_ROWS)
 
     def rows(self, columns: tuple[int, ...]) -> Rows:
         for column in columns:
@@ -179,7 +177,7 @@ class _Simulation:
 
     def _held(self, columns: tuple[int, ...]) -> Rows:
         codes = np.array([self._codes[column] for column in columns], np.int16)
-        codes = codes.reshape(-1, len(self.everyone))
+        codes = codes.reshape(-1, _ROWS)
         values = {column: self._values[column] for column in columns if column in self._values}
         return Rows(columns, codes, values=values)
 
@@ -193,8 +191,8 @@ class _Simulation:
 
     def draw(self, child: int, batches: Iterable[_Batch]) -> None:
         """Add a column, from its distribution and odds in each run of consecutive rows."""
-        (points, values), codes = np.empty((2, len(self.everyone))), self.everyone.astype(np.int16)
-        hypercube(self._streams, child, self._bits, points)
+        (points, values), codes = np.empty((2, _ROWS)), self.everyone.astype(np.int16)
+        hypercube(self._streams, child, _RUN_BITS, points)
         # Each run reaches the same stratum of a long tail, so the runs share that out too.
         points[points.argsort()] = (self.everyone + points * 2**20 % 1) / len(points)
         for batch, found, shares in batches:

@@ -11,13 +11,13 @@ from keyless.core.dependence import SHAPE_DOUBT, Assumption, Dependence, Stance,
 from keyless.core.network import Network
 from keyless.core.provenance import Provenance
 from keyless.core.rows import Floats
+from keyless.core.statistics import Z95
 from keyless.errors import OptionError, listed
 from keyless.learn.blocks import Edge
 from keyless.learn.dependence.copula import Copula
 from keyless.learn.dependence.ranks import ranked
 from keyless.learn.dependence.tying import partial_covariance, tied
 
-_Z95 = 1.959964
 _SWEEPS = 40
 _MOST_FOLLOWERS, _LEAST_KINSHIP = 400, 0.002
 # How far a tied network may be from an assumption, as a hidden correlation.
@@ -124,7 +124,7 @@ def _stated(dependence: Dependence, assumption: Assumption, copula: Copula) -> T
     """Return the hidden correlations at the middle of an assumption, and what it leaves open."""
     one, other = (dependence.directions[column].scores for column in assumption.columns)
     low, middle, high = (one.T @ copula.shift(r) @ other for r in copula.solved(assumption))
-    variances = ((high - low) / (2 * _Z95)) ** 2
+    variances = ((high - low) / (2 * Z95)) ** 2
     shape = (SHAPE_DOUBT * middle) ** 2
     shape[0, 0] = 0
     return Tie(middle, 0 * middle, 0 * middle, variances + shape)
