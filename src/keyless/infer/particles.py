@@ -28,7 +28,8 @@ Branches = Mapping[int, tuple[Partition, Indices]]
 
 # The figures of one block of cases, which then stay in the processor's cache.
 _BLOCK = 2**18
-_WORTH_A_THREAD = 2**12
+# Fewer particles spend longer passing the GIL between threads than a second one saves.
+_WORTH_A_THREAD = 2**14
 _MOST_KEPT_SHARES = 2**24
 
 

@@ -189,12 +189,22 @@ class _Simulation:
             found = distribution(network, child, rows.take(batch))
             yield batch, found, found.by_part(found.levels).T
 
+    def _points(self, child: int) -> Floats:
+        """Return a column's uniform numbers, run by run.
+
+        Each run reaches the same stratum of a long tail, so the runs share that out too. They keep
+        one order within every stratum.
+        """
+        points = np.empty((len(self._streams), 1 << _RUN_BITS))
+        hypercube(self._streams, child, _RUN_BITS, points.reshape(-1))
+        strata, noise = (points * 2**_RUN_BITS).astype(np.int64), points.ravel() * 2**20
+        turns = (points[:, 0] * 2**_RUN_BITS - strata[:, 0]).argsort().argsort()
+        ranks = (strata * len(points) + turns[:, None]).ravel()
+        return np.asarray((ranks + (noise - np.floor(noise)).take(ranks)) / _ROWS)
+
     def draw(self, child: int, batches: Iterable[_Batch]) -> None:
         """Add a column, from its distribution and odds in each run of consecutive rows."""
-        (points, values), codes = np.empty((2, _ROWS)), self.everyone.astype(np.int16)
-        hypercube(self._streams, child, _RUN_BITS, points)
-        # Each run reaches the same stratum of a long tail, so the runs share that out too.
-        points[points.argsort()] = (self.everyone + points * 2**20 % 1) / len(points)
+        points, codes, values = self._points(child), np.empty(_ROWS, np.int16), np.empty(_ROWS)
         for batch, found, shares in batches:
             # Rows of one expected level keep the order of their earlier columns.
             before = self._order[(self._order >= batch[0]) & (self._order <= batch[-1])] - batch[0]
