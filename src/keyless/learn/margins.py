@@ -14,7 +14,7 @@ import numpy as np
 from keyless.core.ipf import level_factors
 from keyless.core.network import MOST_LEVELS, Conditional, Network
 from keyless.core.odds import normalised, quantile_levels, row_sums
-from keyless.core.rows import Codes, Floats, Indices, Rows
+from keyless.core.rows import Codes, Floats, Rows
 from keyless.infer.changing import ChangingTables
 from keyless.infer.distribution import Distribution, NumberDistribution, distribution
 from keyless.infer.rng import streams
@@ -34,7 +34,7 @@ _MOST_VALUES = 4_000_000
 _EFFORT = 1e6
 _TOLERANCE = 2e-4
 
-_Batch = tuple[Indices, Distribution, Floats]
+_Batch = tuple[slice, Distribution, Floats]
 
 
 def population_rows(
@@ -66,9 +66,11 @@ def with_own_margins(network: Network, known: Mapping[int, RowForms]) -> Network
             shares = exact.shares(node.parents, _EFFORT)
         if shares is None:
             inexact.add(child)
-            _meet_simulated(network, child, known[child], simulated, child in parents)
-            continue
-        table, weights = exact.tables[child], shares * _ROWS
+            if child not in exact.tables:
+                _meet_simulated(network, child, known[child], simulated, child in parents)
+                continue
+            shares = count(simulated.rows(node.parents), network.sizes, node.parents) / _ROWS
+        table, weights = exact.tables[child], shares.ravel() * _ROWS
         rows = Rows(node.parents, _every_cell(table.shape[:-1]), weights, weights)
         fitted = table.reshape(len(rows), -1) * weights[:, None]
         nodes[child], _ = _meeting(network, child, node, known[child], rows, fitted)
@@ -99,7 +101,7 @@ def _meet_simulated(
     if is_parent:
         if node.regression:
             found = distribution(network.with_conditional(child, node), child, rows)
-        simulated.draw(child, [(simulated.everyone, found, fitted)])
+        simulated.draw(child, [(slice(0, _ROWS), found, fitted)])
 
 
 def _meeting(
@@ -165,7 +167,7 @@ class _Simulation:
         self._codes: dict[int, Codes] = {}
         self._values: dict[int, Floats] = {}
         self._streams = streams(0, np.arange(1 << _RUN_BITS))
-        self.everyone = self._order = np.arange(_ROWS)
+        self._order = np.arange(_ROWS)
 
     def rows(self, columns: tuple[int, ...]) -> Rows:
         for column in columns:
@@ -185,9 +187,12 @@ class _Simulation:
         if (node := self.nodes[child]) is not self._tilted.conditionals[child]:
             self._tilted = replace(self._network, conditionals=tuple(self.nodes))
         network, rows = self._tilted, self._held(node.parents)
-        for batch in np.array_split(self.everyone, node.width * len(rows) // _MOST_VALUES + 1):
-            found = distribution(network, child, rows.take(batch))
-            yield batch, found, found.by_part(found.levels).T
+        step = -(-_ROWS // (node.width * _ROWS // _MOST_VALUES + 1))
+        for start in range(0, _ROWS, step):
+            batch = slice(start, min(start + step, _ROWS))
+            some = rows if step == _ROWS else rows.take(np.arange(batch.start, batch.stop))
+            found = distribution(network, child, some)
+            yield batch, found, found.odds(found.levels).T
 
     def _points(self, child: int) -> Floats:
         """Return a column's uniform numbers, run by run.
@@ -207,12 +212,15 @@ class _Simulation:
         points, codes, values = self._points(child), np.empty(_ROWS, np.int16), np.empty(_ROWS)
         for batch, found, shares in batches:
             # Rows of one expected level keep the order of their earlier columns.
-            before = self._order[(self._order >= batch[0]) & (self._order <= batch[-1])] - batch[0]
-            uniforms = np.empty(len(batch))
-            uniforms[before[expected_levels(shares)[before].argsort(kind="stable")]] = points[batch]
+            before = self._order
+            if len(shares) < _ROWS:
+                before = before[(before >= batch.start) & (before < batch.stop)] - batch.start
+            order = before.take(expected_levels(shares).take(before).argsort(kind="stable"))
+            uniforms = np.empty(len(shares))
+            uniforms[order] = points[batch]
             parts = quantile_levels(shares, uniforms)
             codes[batch], values[batch] = found.within(found.levels, *parts)
         self._codes[child] = codes
         if isinstance(found, NumberDistribution):
             self._values[child] = values
-        self._order = self._order[codes[self._order].argsort(kind="stable")]
+        self._order = self._order.take(codes.take(self._order).argsort(kind="stable"))
