@@ -40,7 +40,7 @@ def test_products_are_the_same_however_cells_vary(seed, draws, branches):
     random, count = np.random.default_rng(seed), 30
     products = [random_product(random, width) for width in (3, 1, 11 if seed % 2 else 50)]
     factors, columns = Factors.of(products), range(len(SIZES))
-    cells = Cells.room(len(SIZES), [1, 4], factors.axes, (count, branches, draws))
+    cells = Cells.room(columns, [1, 4], factors.axes, (count, branches, draws))
     for column, size in enumerate(SIZES):
         varies = random.choice([0, 0, 0, 1, 2, 3], count) & ((draws > 1) + 2 * (branches > 1))
         own = Cases(cells, np.arange(count), varies.astype(np.uint8))

@@ -19,6 +19,7 @@ from keyless.kernels.jit import KERNELS, signature
 WAITING = """
 import pathlib, sys, time
 import numpy as np
+sys.path.append(pathlib.Path())
 from keyless.kernels import __main__ as ahead, knots
 knots.locate(np.zeros(1), np.arange(2.0), np.zeros(1))
 name = ahead.every_kernel()[0].__name__

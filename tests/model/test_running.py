@@ -11,8 +11,9 @@ from threading import Barrier
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
-from keyless._util.threads import cached, parallel_map
+from keyless._util.threads import cached, parallel_map, serial_matrices
 
 KERNELS = """
 from keyless.kernels.jit import kernel
@@ -116,6 +117,18 @@ def test_parallel_work_keeps_its_order_and_raises_its_first_error(monkeypatch):
     assert parallel_map(together, range(9)) == list(range(9))
     with pytest.raises(IndexError, match="index 1 "):
         parallel_map(lambda place: np.ones(1)[together(place)], range(3))
+
+
+def test_matrices_are_serial_until_the_last_of_two_overlapping_calls_ends():
+    def fewest():
+        return min(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+
+    with threadpool_limits(2, "blas"):
+        first, second = serial_matrices(), serial_matrices()
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        between = fewest()
+        second.__exit__(None, None, None)
+        assert (between, fewest()) == (1, 2)
 
 
 def test_compiling_is_announced_once_though_later_runs_need_other_kernels(tmp_path, monkeypatch):

@@ -2,11 +2,12 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache
+from threading import Lock
 from typing import Any, Generic, Self, TypeVar, overload
 
 from keyless._util.progress import counting, inheriting
@@ -48,10 +49,31 @@ def own_threads() -> int:
     return max(1, thread_count() // _SHARING.get())
 
 
-def serial_matrices() -> AbstractContextManager[object]:
-    """Keep matrix products to one thread, so that they sum in one order on any machine."""
-    limit: AbstractContextManager[object] = _pools().limit(limits=1, user_api="blas")
-    return limit
+class _Serial:
+    """The one limit on matrix products, and how many calls hold it."""
+
+    lock, holders = Lock(), 0
+    limit: Any = None
+
+
+@contextmanager
+def serial_matrices() -> Iterator[None]:
+    """Keep matrix products to one thread, so that they sum in one order on any machine.
+
+    The limit is the whole process's, so it lasts until no thread needs it.
+    """
+    pools = _pools()
+    with _Serial.lock:
+        if not _Serial.holders:
+            _Serial.limit = pools.limit(limits=1, user_api="blas")
+        _Serial.holders += 1
+    try:
+        yield
+    finally:
+        with _Serial.lock:
+            _Serial.holders -= 1
+            if not _Serial.holders:
+                _Serial.limit.restore_original_limits()
 
 
 @cache

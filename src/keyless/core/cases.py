@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from keyless._util.threads import cached
 from keyless.core.merging import merged
-from keyless.core.network import Axis, Product
+from keyless.core.network import Axis, Product, axes_of
 from keyless.core.rows import Codes, Floats, Indices, Rows
 from keyless.kernels.arrays import plain
 from keyless.kernels.cases import BY_DRAW, FACTOR, multiply_out, spread
@@ -57,7 +57,7 @@ class Cells(NamedTuple):
     @classmethod
     def room(
         cls,
-        columns: int,
+        columns: Sequence[int],
         numbers: Collection[int],
         axes: Collection[Axis],
         shape: tuple[int, ...],
@@ -68,9 +68,10 @@ class Cells(NamedTuple):
         for way, count in enumerate(counts):
             offsets.append(size)
             size += rows * count * (draws > 1 or not way & BY_DRAW) * (branches > 1 or way < 2)
-        codes, varies = np.empty((columns, size), np.int16), np.zeros((columns, rows), np.uint8)
+        codes = np.empty((len(columns), size), np.int16)
+        varies = np.zeros((len(columns), rows), np.uint8)
         layout = varies, np.array(counts), np.array(offsets)
-        return cls(np.arange(columns), codes, *layout, *_lines(numbers, axes, size))
+        return cls(_by_column(columns), codes, *layout, *_lines(numbers, axes, size))
 
     def of(self, column: int) -> tuple[Codes, Floats | None]:
         """Return a column's line of levels, and that of its exact numbers if it is binned."""
@@ -94,6 +95,12 @@ class Cells(NamedTuple):
     def starts(self, rows: Indices, varies: Ways) -> Indices:
         """Return where the cells of some rows start, if they vary in those ways."""
         return np.asarray(self.offsets.take(varies) + rows * self.counts.take(varies))
+
+
+def _by_column(columns: Sequence[int]) -> Indices:
+    lines = np.zeros(max(columns, default=0) + 1, np.int64)
+    lines[list(columns)] = range(len(columns))
+    return lines
 
 
 def _lines(
@@ -128,7 +135,7 @@ class Factors(NamedTuple):
     @classmethod
     def of(cls, products: Sequence[Product]) -> "Factors":
         found, outputs = list[tuple[tuple[int, ...], int, int, tuple[Floats, ...]]](), 0
-        axes = tuple(dict.fromkeys(curve.axis for each in products for curve in each.curves))
+        axes = axes_of(products)
         for product in products:
             terms, ones = merged(product.terms, _MOST_VALUES), np.ones((1, product.width))
             found += ((term.parents, -1, outputs, (term.values,)) for term in terms)
@@ -171,11 +178,11 @@ class Cases:
         """Take plain rows as the draws of one, with the numbers of some columns and axes."""
         if isinstance(rows, Cases):
             return rows
-        numbers = rows.values.keys() & {*columns, *(parent for parent, _ in axes)}
-        lines = np.zeros(max(rows.columns, default=0) + 1, np.int64)
-        lines[list(rows.columns)] = range(len(rows.columns))
+        numbers = rows.values.keys() & set(columns) | {parent for parent, _ in axes}
         codes, values = plain(rows.codes, np.int16), _lines(numbers, axes, len(rows))
-        cells = Cells(lines, codes, *_as_draws(len(codes), 0, len(rows)), *values)
+        cells = Cells(
+            _by_column(rows.columns), codes, *_as_draws(len(codes), 0, len(rows)), *values
+        )
         for column in numbers:
             cells.write_numbers(column, slice(None), rows.values[column])
         return cls(cells, _FIRST, _BY_DRAW)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from keyless.core.rows import Floats, Indices
 from keyless.kernels import raking
 from keyless.kernels.arrays import plain
-from keyless.kernels.lanes import LANES, padded
+from keyless.kernels.lanes import as_lanes
 
 # Constraints share a pass over the rows, while their joint cells are so many times fewer.
 _ROWS_TO_A_CELL = 32
@@ -124,7 +124,7 @@ def _raked(
     slacks: list[float],
     tolerance: float,
 ) -> tuple[Floats, float]:
-    rows = padded(start) if start.shape[1] % LANES else plain(start)
+    rows = as_lanes(start)
     (count, width), asked = rows.shape, (plain(targets), np.array(slacks, float), float(tolerance))
     fitted = np.empty((count if len(layout[0]) > 1 else 1, width))
     tables, work = np.empty((3, joint_cells, width)), np.zeros((raking.LINES, len(targets) * width))

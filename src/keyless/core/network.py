@@ -150,6 +150,11 @@ class Conditional(Product):
         regression = self.regression
         return (self, regression.moments, regression.classes) if regression else (self,)
 
+    @cached
+    def axes(self) -> tuple[Axis, ...]:
+        """The axes of all its curves."""
+        return axes_of(self.products)
+
     @property
     def is_by_level(self) -> bool:
         """Whether its parents' levels tell all, so that variable elimination applies."""
@@ -162,6 +167,10 @@ class Conditional(Product):
             odds = odds * term.spread(self.parents)
             odds /= odds.sum(axis=-1, keepdims=True)
         return odds
+
+
+def axes_of(products: Iterable[Product]) -> tuple[Axis, ...]:
+    return tuple(dict.fromkeys(curve.axis for product in products for curve in product.curves))
 
 
 def uniform(levels: int) -> Conditional:
@@ -191,12 +200,6 @@ class Network:
         """The columns, parents before children. A cycle raises graphlib.CycleError."""
         graph = {child: node.parents for child, node in enumerate(self.conditionals)}
         return tuple(TopologicalSorter(graph).static_order())
-
-    @cached
-    def axes(self) -> tuple[Axis, ...]:
-        """The axes of all its curves."""
-        products = (product for node in self.conditionals for product in node.products)
-        return tuple(dict.fromkeys(curve.axis for each in products for curve in each.curves))
 
     @property
     def edges(self) -> list[tuple[int, int]]:

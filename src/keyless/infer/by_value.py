@@ -27,7 +27,7 @@ _ENOUGH_TO_JUDGE, _ENOUGH_TO_DRAW = 4, 8
 # The variance that draws may leave in an expectation, as a part of the variance in the row itself.
 _MOST_NOISE = 0.004
 _JOINT_DRAWS = 2**14
-_AT_ONCE = 2**19
+_AT_ONCE, _CELLS_TO_A_FIGURE = 2**19, 32
 
 
 def draw_by_value(
@@ -43,7 +43,8 @@ def draw_by_value(
     drawn = _blank(network, columns, len(rows))
 
     def draw(index: Indices) -> None:
-        particles = Particles(network, evidence.take(index), Hypercubes(streams[index], 0))
+        design = Hypercubes(streams[index], 0)
+        particles = Particles(network, evidence.take(index), design, wanted=columns)
         _keep(drawn, index, particles, np.zeros(len(index), np.int64))
 
     parallel_map(draw, _runs(np.flatnonzero(is_possible), 32))
@@ -69,7 +70,8 @@ def _upstream(
     is_possible = np.ones(len(rows), bool)
 
     def draw(index: Indices, bits: int) -> Flags:
-        particles = Particles(network, evidence.take(index), Hypercubes(streams[index], bits))
+        design = Hypercubes(streams[index], bits)
+        particles = Particles(network, evidence.take(index), design, wanted=())
         weights = particles.relative()
         _keep(filled, index, particles, quantile_levels(weights, uniforms(2, streams[index]))[0])
         is_possible[index] = weights.any(axis=1)
@@ -77,7 +79,7 @@ def _upstream(
 
     is_uncertain = evidence.uncertain(network)
     _until_enough(draw, is_open & ~is_uncertain, [0], 32)
-    _until_enough(draw, is_open & is_uncertain, _DRAW_BITS, 2)
+    _until_enough(draw, is_open & is_uncertain, _DRAW_BITS, _width(evidence, 2))
     return replace(filled, bands=rows.bands), is_possible
 
 
@@ -127,15 +129,16 @@ def posterior_by_value(
         is_spread = (by_draw**2).sum(axis=1) <= 1 / _ENOUGH_TO_JUDGE
         return np.asarray(found.any(axis=1) & is_spread & (noise <= _MOST_NOISE))
 
-    _until_enough(tabulate, ~is_simulated, [0], max(prod(shape), 16))
+    width = _width(evidence, prod(shape))
+    _until_enough(tabulate, ~is_simulated, [0], max(width, 16))
     if not bits:
         # Rows that say little are much alike, so their errors do not average out, and few differ.
         bits = _WIDE_BITS if prod(shape) > _WIDE else _POSTERIOR_BITS
         for most, more in _MORE_BITS.items():
             is_plain = is_simulated & (variety[examples] <= most)
-            _until_enough(tabulate, is_plain, [bits[0] + more], prod(shape))
+            _until_enough(tabulate, is_plain, [bits[0] + more], width)
             is_simulated &= ~is_plain
-    _until_enough(tabulate, is_simulated, bits, prod(shape))
+    _until_enough(tabulate, is_simulated, bits, width)
     return tables[inverse].reshape(len(rows), *shape), totals[inverse]
 
 
@@ -170,7 +173,7 @@ def _posterior(
     evidence = replace(evidence, drawn={c: evidence.drawn[c] for c in used if c != last})
     smooth = [c for c, parts in branched.items() if parts.is_cut and _is_smooth(network, c)]
     smooth *= len(targets) == 1
-    particles = Particles(network, evidence, design, every_branch(branched), smooth)
+    particles = Particles(network, evidence, design, every_branch(branched), smooth, targets)
     weights, (count, _, draws) = particles.weights, particles.weights.shape
     totals = np.zeros(count)
     if last is not None:
@@ -205,6 +208,11 @@ def _is_smooth(network: Network, column: int) -> bool:
     forms = [*network.relations, *(form for r in regressions for form in r.atoms)]
     forms += (anchor.form for regression in regressions for anchor in regression.anchors)
     return column in network.scales and not any(column in form.columns for form in forms)
+
+
+def _width(evidence: Evidence, figures: int) -> int:
+    """Count a particle's cells towards its figures, since a wide table has so many."""
+    return figures + len(evidence.drawn) // _CELLS_TO_A_FIGURE
 
 
 def _until_enough(

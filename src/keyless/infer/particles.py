@@ -55,8 +55,12 @@ class Particles:
         design: Design,
         branches: Branches | None = None,
         at_means: Collection[int] = (),
+        wanted: Collection[int] | None = None,
     ) -> None:
-        """An enumerated number is drawn within each part, unless it stands `at_means`."""
+        """An enumerated number is drawn within each part, unless it stands `at_means`.
+
+        If only some columns are `wanted`, beside those of the evidence, no room is made for others.
+        """
         self.network, self.branches, self._at_means = network, branches or {}, at_means
         self._evidence, self._design = evidence, design
         count = len(evidence.rows)
@@ -67,9 +71,11 @@ class Particles:
         self.means: Floats | None = None
         if len(self.branches) == 1 and next(iter(self.branches.values()))[0].numbers:
             self.means = np.empty(self.weights.shape)
-        self._cells = Cells.room(
-            len(network.sizes), network.scales, network.axes, self.weights.shape
-        )
+        used = network.order if wanted is None else network.ancestry({*wanted, *evidence.drawn})
+        columns = sorted({*used, *evidence.rows.columns})
+        numbers = [column for column in columns if column in network.scales]
+        axes = dict.fromkeys(axis for c in used for axis in network.conditionals[c].axes)
+        self._cells = Cells.room(columns, numbers, axes, self.weights.shape)
         self._ready = {*evidence.rows.columns, *evidence.drawn}
         self._hold(self._ready)
         self._shares: dict[tuple[int, bytes], NDArray[np.float32]] = {}
@@ -94,7 +100,10 @@ class Particles:
     def chosen(self, column: int, draws: Indices) -> tuple[Codes, Floats | None]:
         """Return a column's level and number in one draw of each row, where nothing branches."""
         self._complete([column])
-        (codes, values), varies = self._cells.of(column), self._cells.varies[column]
+        (codes, values), varies = (
+            self._cells.of(column),
+            self._cells.varies[self._cells.lines[column]],
+        )
         places: Indices | slice = slice(len(draws))
         if self._by_draw:
             places = self._cells.starts(self._everyone.index, varies) + varies * draws

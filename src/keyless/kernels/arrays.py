@@ -23,7 +23,6 @@ Bytes1 = Annotated[Any, np.uint8, 1]
 Bytes2 = Annotated[Any, np.uint8, 2]
 Halves1 = Annotated[Any, np.int32, 1]
 Outcomes1 = Annotated[Any, np.int8, 1]
-Flags1 = Annotated[Any, np.bool_, 1]
 Flags2 = Annotated[Any, np.bool_, 2]
 
 

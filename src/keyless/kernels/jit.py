@@ -87,10 +87,11 @@ def signature(function: Callable[..., Any]) -> tuple[Any, ...]:
 
 def _start_helpers() -> None:
     """Let other cores fill the cache while this process runs, as numba compiles on one."""
-    if getattr(sys, "frozen", False):
+    if getattr(sys, "frozen", False) or not sys.executable:
         return
     count = min(thread_count() - 1, _MOST_HELPERS)
-    settings = os.environ | {"KEYLESS_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    path = os.pathsep.join(map(str, sys.path))
+    settings = os.environ | {"KEYLESS_THREADS": "1", "PYTHONPATH": path}
     for helper in range(count):
         command = [sys.executable, "-P", "-m", "keyless.kernels", str(helper), str(count)]
         with suppress(OSError):

@@ -14,6 +14,8 @@ from numba import types
 from numba.extending import intrinsic, models, register_model
 from numpy.typing import NDArray
 
+from keyless.kernels.arrays import plain
+
 LANES = 4
 
 _VECTOR, _INDEX = ir.VectorType(ir.DoubleType(), LANES), ir.IntType(32)
@@ -44,6 +46,11 @@ def blank(lines: int, width: int) -> NDArray[np.float64]:
     """Return zeros to add to. They start on a cache line, so that no lanes straddle two."""
     room = np.zeros(lines * width + 8)
     return room[-room.ctypes.data % 64 // 8 :][: lines * width].reshape(lines, width)
+
+
+def as_lanes(values: NDArray[Any]) -> NDArray[np.float64]:
+    """Return a matrix in whole lanes, for reading. It is copied only if it has to be."""
+    return padded(values) if values.shape[1] % LANES else plain(values)
 
 
 def _pointer(context: Any, builder: Any, kind: Any, array: Any, place: Any) -> Any:

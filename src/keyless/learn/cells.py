@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from keyless.core.network import Term
 from keyless.core.rows import Floats, Rows
 from keyless.kernels.arrays import plain
-from keyless.kernels.lanes import LANES, blank, padded
+from keyless.kernels.lanes import as_lanes, blank, padded
 from keyless.kernels.logits import multiply
 from keyless.kernels.odds import below_greatest, place_in_cells, scatter
 
@@ -39,7 +39,7 @@ class Cells:
 
     def rescaled(self, base: Floats, odds: Floats, mass: Floats) -> Floats:
         """Multiply (rows, levels) counts by stacked odds, and scale each row to its mass."""
-        lanes = padded(base) if base.shape[1] % LANES else plain(base)
+        lanes = as_lanes(base)
         out = np.empty(lanes.shape)
         multiply(self.codes, mass, lanes, padded(odds).ravel(), out)
         return np.ascontiguousarray(out[:, : base.shape[1]])

@@ -118,7 +118,8 @@ class LevelEngine:
         axes = [column for column in self.question.axes if column in columns]
         draws = self._draws(columns, axes)
         key = "strata", self._lists(columns), self.care, draws, tuple(axes), self._key(columns)
-        found = kept(self.network, key, lambda: self._strata(columns, axes, draws))
+        cells = (draws or self._cells(self._open(columns, axes))) * self._cells(axes)
+        found = kept(self.network, key, lambda: self._strata(columns, axes, draws), cells)
         laid = slice(None), *[slice(None) if c in axes else None for c in self.question.axes]
         return Strata(
             found.weights[laid],

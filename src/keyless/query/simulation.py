@@ -192,7 +192,11 @@ class SimulationEngine(LevelEngine):
         )
 
     def _kind(self, columns: Sequence[int]) -> Hashable:
-        return self._size, self._detail, *(c for c in self.question.amounts if c in columns)
+        return (
+            self._size,
+            self._detail,
+            *(c for c in self.question.amounts if self._is_joint or c in columns),
+        )
 
     def _within(self, strata: Strata, columns: list[int]) -> Mapping[Powers, Floats]:
         rows = self._rows(strata) if strata.rows is None else strata.rows

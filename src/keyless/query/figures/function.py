@@ -108,9 +108,8 @@ def _untouched(network: Network, wanted: Collection[int]) -> set[int]:
     found = network.ancestry(wanted)
     for column in network.order:
         node = network.conditionals[column]
-        products = (node, node.regression.moments) if node.regression else (node,)
-        kinds: set[str] = {term.kind for each in products for term in each.terms}
-        kinds.update(curve.kind for each in products for curve in each.curves)
+        kinds: set[str] = {term.kind for each in node.products for term in each.terms}
+        kinds.update(curve.kind for each in node.products for curve in each.curves)
         if "tie" in kinds or not found.issuperset(node.parents):
             found.discard(column)
     return found

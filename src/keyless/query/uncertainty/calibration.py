@@ -5,7 +5,7 @@ published cells (Deville and Särndal, JASA 87, 1992).
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from itertools import permutations
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from keyless.core.published import Published
 from keyless.core.rows import Floats
 from keyless.infer.joint import joint
 from keyless.query.estimand import Influence
+from keyless.query.kept import kept
 from keyless.query.question import Question
 from keyless.query.tabulation import Tabulation
 from keyless.query.uncertainty.cells import MatchingCells
@@ -94,13 +95,15 @@ def variance_left(
 def _explained(network: Network, covariances: dict[Published, Floats]) -> Floats:
     """Return the variance of the regression on some tables' cells, by backfitting."""
     slopes = {table: np.zeros(found.shape) for table, found in covariances.items()}
+    crossed = kept(network, "crossed", dict[tuple[Published, Published], Floats])
+    for pair in permutations(slopes, 2):
+        if pair not in crossed:
+            crossed[pair] = _crossed(network, *pair)
     total = np.zeros(1)
     for _ in range(_MOST_SWEEPS):
         for table, found in covariances.items():
             others = (other for other in slopes if other is not table)
-            left = found - sum(
-                np.tensordot(_crossed(network, table, o), slopes[o], 1) for o in others
-            )
+            left = found - sum(np.tensordot(crossed[table, o], slopes[o], 1) for o in others)
             shares = table.shares.reshape(-1, *[1] * (found.ndim - 1))
             slopes[table] = left * (shares > 1e-10) / (shares + 1e-300)
         before = total
@@ -112,7 +115,6 @@ def _explained(network: Network, covariances: dict[Published, Floats]) -> Floats
     return total.clip(0)
 
 
-@lru_cache(maxsize=512)
 def _crossed(network: Network, first: Published, second: Published) -> Floats:
     """Return the population's share in each pair of two tables' cells."""
     columns = sorted({*first.columns, *second.columns})
