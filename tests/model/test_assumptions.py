@@ -13,6 +13,7 @@ from worlds import figures, holds, labelled, linked_world, two_samples, width
 
 import keyless as kl
 from keyless.cli import main
+from keyless.learn.bootstrap import plausible
 from keyless.learn.dependence.factors import completions
 
 PAIR = ("income", "spend")
@@ -225,9 +226,10 @@ def test_the_range_after_a_small_bridge_covers_a_strong_tie():
     assert np.mean(covered) >= 0.9
 
 
-def test_copies_vary_the_hidden_dependence_as_far_as_the_range_says():
+@pytest.mark.parametrize(("table", "drawn"), [("a", "travels"), ("b", "owner")])
+def test_copies_vary_the_hidden_dependence_as_far_as_the_range_says(table, drawn):
     def scatter(source):
-        fused = source.fuse(pl.concat([samples()["a"]] * 3), "travels", copies=16)
+        fused = source.fuse(pl.concat([samples()[table]] * 3), drawn, copies=16)
         shares = fused.group_by("owner", "copy").agg((pl.col("travels") == "yes").mean())
         return np.diff(shares.sort("copy", "owner")["travels"].to_numpy().reshape(-1, 2)).ravel()
 
@@ -237,6 +239,14 @@ def test_copies_vary_the_hidden_dependence_as_far_as_the_range_says():
     assert gaps.std(ddof=1) == pytest.approx(farthest / 1.96, rel=0.4)
     assert gaps.mean() == pytest.approx(figures(answer)[1], abs=0.7 * gaps.std())
     assert scatter(model().assume("independent")).std() < gaps.std() / 3
+
+
+@pytest.mark.parametrize(("held", "drawn"), [("owner", "travels"), ("travels", "owner")])
+def test_the_ties_of_a_copy_run_towards_what_is_drawn(held, drawn):
+    fitted = model()
+    held, drawn = map(fitted.columns.index, (held, drawn))
+    for network in plausible(fitted.network, fitted.provenance, [1, 2], [drawn], [held]):
+        assert (held, drawn) in network.edges
 
 
 def test_dont_know_has_no_rank_in_an_assumed_correlation():

@@ -45,7 +45,7 @@ def plausible(
 
     def tied(drawn: tuple[int, Network]) -> Network:
         random = np.random.default_rng([drawn[0] % 2**63, len(network.sizes)])
-        return tied_at_random(drawn[1], untied, provenance, {*wanted, *held}, random)
+        return tied_at_random(drawn[1], untied, provenance, wanted, held, random)
 
     # The first computes what all share. The rest come a few at a time, so that few are held.
     yield tied(next(networks))

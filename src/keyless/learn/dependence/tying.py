@@ -54,6 +54,7 @@ def tied_at_random(
     network: Network,
     provenance: Provenance,
     wanted: Collection[int],
+    held: Collection[int],
     random: np.random.Generator,
 ) -> Network:
     """Tie a variant of an untied network by a draw from the spread around what estimates take."""
@@ -70,11 +71,28 @@ def tied_at_random(
         noise = one @ random.normal(size=variances.shape) @ other.T
         return np.asarray(centre + multiple * tie.guess + np.sqrt(variances) * noise)
 
-    if not (shifts := _shifts(dependence, _bearing(network, provenance, wanted), drawn)):
+    columns = _bearing(network, provenance, {*wanted, *held})
+    last = _drawn_last(network, provenance, columns, held) if held else set()
+    if not (shifts := _shifts(dependence, columns, drawn, last)):
         return varied
-    return _refitted(
-        varied, provenance, stand_ins(network, _FEW_ROWS), shifts, _NOISE_LEFT_AT_RANDOM
-    )
+    rows = stand_ins(network, _FEW_ROWS)
+    return _refitted(varied, provenance, rows, shifts, _NOISE_LEFT_AT_RANDOM, last)
+
+
+def _drawn_last(
+    network: Network, provenance: Provenance, columns: Collection[int], held: Collection[int]
+) -> set[int]:
+    """Return the own columns of the tables that rows hold nothing of, if those can come last.
+
+    A tie can run either way between tables that are given the same columns. Run towards the held
+    cells, it would leave every row to be weighed on hundreds of draws.
+    """
+    dependence, origin_of = provenance.dependence, provenance.origin_of
+    tiers = dependence.tiers(columns)
+    lacking = [origin_of[tier[0]] for tier in tiers if set(tier).isdisjoint(held)]
+    last = {column for column, origin in origin_of.items() if origin in lacking}
+    is_alike = len({dependence.directions[tier[0]].given for tier in tiers}) == 1
+    return last if is_alike and last.isdisjoint(network.ancestry(set(columns) - last)) else set()
 
 
 def partial_covariance(
@@ -107,7 +125,10 @@ def _bearing(network: Network, provenance: Provenance, wanted: Collection[int]) 
 
 
 def _shifts(
-    dependence: Dependence, columns: Collection[int], correlations: Correlations
+    dependence: Dependence,
+    columns: Collection[int],
+    correlations: Correlations,
+    last: Collection[int] = (),
 ) -> dict[Edge, Floats]:
     """Return what to add to the joint tables of each column and its closest partners."""
     found: dict[int, list[tuple[float, int, Floats]]] = {}
@@ -116,6 +137,8 @@ def _shifts(
         if not (firsts := [column for column in firsts if column not in given]):
             continue
         whole = correlations(firsts, seconds, dependence.between(firsts, seconds))
+        if firsts[0] in last and seconds[0] not in last:
+            firsts, seconds, whole = seconds, firsts, whole.T
         rows = dependence.places(firsts)
         starts = [place.start for place in rows.values()]
         for second, place in dependence.places(seconds).items():
@@ -140,10 +163,11 @@ def _refitted(
     population: Rows,
     shifts: dict[Edge, Floats],
     noise_left: float = NOISE_LEFT,
+    last: Collection[int] = (),
 ) -> Network:
     origin_of = provenance.origin_of
     graph = dict(enumerate(node.parents for node in network.conditionals))
-    order = parents_first(graph, lambda column: provenance.origins.index(origin_of[column]))
+    order = parents_first(graph, lambda c: (c in last, provenance.origins.index(origin_of[c])))
     given = {column: origin.given for column, origin in origin_of.items()}
     homes = {column: provenance.tables[origin.tables[0]] for column, origin in origin_of.items()}
     network, rows = constrained_refit(
