@@ -159,8 +159,12 @@ class Column:
         import polars as pl
 
         if self.boolean:
-            truths = [{"true": True, "false": False}.get(label_key(word)) for word in self.labels]
-            return pl.Series(self.name, [*truths, None], pl.Boolean).gather(codes)
+            cells, keys = pl.Series(self.name, codes), list(map(label_key, self.labels))
+            is_true, is_false = (
+                cells == (keys.index(word) if word in keys else len(keys))
+                for word in ("true", "false")
+            )
+            return is_true.set(~(is_true | is_false), None)
         if self.numbers is None and self.skipped_by:
             unasked = self.labels.index(NOT_ASKED)
             asked = np.where(codes == unasked, -1, codes - (codes > unasked))
