@@ -159,11 +159,8 @@ class Column:
         import polars as pl
 
         if self.boolean:
-            cells, keys = pl.Series(self.name, codes), list(map(label_key, self.labels))
-            is_true, is_false = (
-                cells == (keys.index(word) if word in keys else len(keys))
-                for word in ("true", "false")
-            )
+            cells = pl.Series(self.name, codes)
+            is_true, is_false = cells == self.level("true"), cells == self.level("false")
             return is_true.set(~(is_true | is_false), None)
         if self.numbers is None and self.skipped_by:
             unasked = self.labels.index(NOT_ASKED)

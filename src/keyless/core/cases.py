@@ -78,6 +78,11 @@ class Cells(NamedTuple):
         line = self.numbers.get(column)
         return self.codes[self.lines[column]], None if line is None else self.values[line]
 
+    def ways(self, column: int) -> Ways:
+        """Return how a column's cells vary in each row."""
+        ways: Ways = self.varies[self.lines[column]]
+        return ways
+
     def write(
         self, column: int, where: Indices | slice, codes: Codes, values: Floats | None
     ) -> None:
@@ -243,7 +248,7 @@ class Cases:
 
     def where(self, column: int) -> Indices | slice:
         """Return each case's place in a column's line."""
-        varies = self.cells.varies[self.cells.lines[column]].take(self.index)
+        varies = self.cells.ways(column).take(self.index)
         if varies.tobytes() == self.varies.tobytes():
             return self._own
         return self.places(self.cells.starts(self.index, varies), varies)
@@ -270,7 +275,7 @@ class Cases:
 
     def put(self, column: int, drawn: tuple[Codes, Floats | None]) -> None:
         """Give each case its own cell of a column."""
-        self.cells.varies[self.cells.lines[column], _run(self.index)] = self.varies
+        self.cells.ways(column)[_run(self.index)] = self.varies
         self.cells.write(column, self._own, *drawn)
 
     def distinct(self, columns: Iterable[int]) -> tuple[Rows, Indices | None]:

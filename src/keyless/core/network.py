@@ -116,6 +116,12 @@ class Regression:
         return self.classes.width - len(self.atoms) - sum(a.classes for a in self.anchors)
 
     @property
+    def spreads(self) -> list[tuple[Floats, int]]:
+        """Its own quantiles of residuals and then each anchor's, with their numbers of classes."""
+        anchored = ((anchor.residuals, anchor.classes) for anchor in self.anchors)
+        return [(self.residuals, self.own_classes), *anchored]
+
+    @property
     def columns(self) -> set[int]:
         forms = (*self.atoms, *(anchor.form for anchor in self.anchors))
         return self.moments.columns.union(self.classes.columns, *(form.columns for form in forms))

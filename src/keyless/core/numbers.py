@@ -163,11 +163,11 @@ class Numbers:
             even = (held * (firsts + lasts) * sizes).sum(axis=1) / (2 * width)
             lean, span = mean * scale - even, (last - first + 1)[:, 0]
         power = 1 / (0.5 + lean.clip(-span, span) / span).clip(1e-6, 1 - 1e-6) - 1
-        fields = np.zeros((len(low), SEGMENT.itemsize // 8))
-        for place, values in enumerate((0, 1, low, 0, 1, low, high, mark, width, power)):
-            fields[:, place] = values
-        records = fields.view(SEGMENT)[:, 0]
-        records["power"][low == high] = 0
+        records = np.zeros(len(low), SEGMENT)
+        records["size"] = records["share"] = 1
+        records["first"] = records["low"] = low
+        records["high"], records["mark"], records["width"] = high, mark, width
+        records["power"] = np.where(low == high, 0, power)
         return _Segments(records, grains, scale)
 
     def ceiling(self, limits: Floats) -> Floats:

@@ -40,12 +40,10 @@ class Mixture:
     def __init__(self, numbers: Numbers, regression: Regression | None) -> None:
         least, most = numbers.extents
         self._is_spike, self._spikes = least == most, least[least == most]
-        self.curve, spreads = np.zeros((2, 0)), []
+        self.curve = np.zeros((2, 0))
         if regression:
             self.curve = np.array([regression.scores, regression.positions], float)
-            spreads = [(regression.residuals, regression.own_classes)]
-            spreads += ((anchor.residuals, anchor.classes) for anchor in regression.anchors)
-        self.tables = _tables(spreads)
+        self.tables = _tables(regression.spreads if regression else [])
         self._layouts = WeakKeyDictionary[Partition, Layout]()
 
     def scores(self, positions: Floats) -> Floats:

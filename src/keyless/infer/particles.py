@@ -100,24 +100,15 @@ class Particles:
     def chosen(self, column: int, draws: Indices) -> tuple[Codes, Floats | None]:
         """Return a column's level and number in one draw of each row, where nothing branches."""
         self._complete([column])
-        (codes, values), varies = (
-            self._cells.of(column),
-            self._cells.varies[self._cells.lines[column]],
-        )
+        (codes, values), varies = self._cells.of(column), self._cells.ways(column)
         places: Indices | slice = slice(len(draws))
         if self._by_draw:
-            places = self._cells.starts(self._everyone.index, varies) + varies * draws
+            places = self._cells.starts(self._everyone.index, varies) + np.where(varies, draws, 0)
         return codes[places], None if values is None else values[places]
 
     def each_distribution(self, column: int, use: Callable[[Cases, Distribution], None]) -> None:
         """Use a column's distribution in each block of rows, given all that they hold."""
-        self._complete(self.network.conditionals[column].parents)
-
-        def work(share: Cases) -> None:
-            for cases in self._blocks(column, share):
-                use(cases, self._ahead(column, cases))
-
-        self._in_threads(work)
+        self._each_block(column, lambda cases: use(cases, self._ahead(column, cases)))
 
     def spread(self, figures: Floats, cases: Cases) -> Floats:
         """Turn (..., cases) figures into (..., rows, branches, draws), or a shape that fits it."""
@@ -133,14 +124,12 @@ class Particles:
             return found
         shares = np.empty((*self.weights.shape, len(partition)), np.float32)
 
-        def fill(share: Cases) -> None:
-            for cases in self._blocks(column, share):
-                found = distribution(self.network, column, cases).by_part(partition)
-                rows = slice(cases.index[0], cases.index[-1] + 1)
-                shares[rows] = self.spread(found, cases).transpose(1, 2, 3, 0)
+        def fill(cases: Cases) -> None:
+            found = distribution(self.network, column, cases).by_part(partition)
+            rows = slice(cases.index[0], cases.index[-1] + 1)
+            shares[rows] = self.spread(found, cases).transpose(1, 2, 3, 0)
 
-        self._complete(self.network.conditionals[column].parents)
-        self._in_threads(fill)
+        self._each_block(column, fill)
         if sum(kept.size for kept in list(self._shares.values())) > _MOST_KEPT_SHARES:
             self._shares.clear()
         return self._shares.setdefault(key, shares.reshape(len(self), -1))
@@ -163,6 +152,16 @@ class Particles:
         """Share out the rows, none of which bears on another."""
         size = max(-(-len(self) // own_threads()), _WORTH_A_THREAD)
         parallel_map(work, self._everyone.blocks(size))
+
+    def _each_block(self, column: int, use: Callable[[Cases], None]) -> None:
+        """Draw a column's parents, and use each block of the cases that they tell apart."""
+        self._complete(self.network.conditionals[column].parents)
+
+        def work(share: Cases) -> None:
+            for cases in self._blocks(column, share):
+                use(cases)
+
+        self._in_threads(work)
 
     def _hold(self, columns: Iterable[int]) -> None:
         """Give some columns the cells that the rows hold, and leave the others missing."""

@@ -103,12 +103,11 @@ class RegressionMeasure:
         regression = self._regression
         assert regression
         scores, parts = self.mixture.scores(self.numbers.below(np.array([lows, highs]))), []
-        spreads = [(regression.residuals, regression.own_classes, self._scales)]
-        spreads += ((anchor.residuals, anchor.classes, np.ones(1)) for anchor in regression.anchors)
-        for centres, (residuals, classes, scales) in zip(self._centres, spreads, strict=False):
+        for place, (residuals, classes) in enumerate(regression.spreads):
+            gaps = (scores - self._centres[place]) / (1 if place else self._scales)
             # Counted in classes, the mass below a score says how far into which class it lies.
             ranks = np.linspace(0, classes, len(residuals))
-            reached = np.interp((scores - centres) / scales, residuals, ranks)
+            reached = np.interp(gaps, residuals, ranks)
             start, end = (reached[:, None] - np.arange(classes)[:, None]).clip(0, 1)
             parts.append(end - start)
         parts += [(lows <= values) & (values < highs) for values, _ in self.atoms]

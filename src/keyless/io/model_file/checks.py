@@ -206,14 +206,13 @@ def _rises(values: Floats) -> bool:
 
 
 def _regression_fits(regression: Regression, codebook: Codebook) -> bool:
-    spreads = [(anchor.residuals, anchor.classes) for anchor in regression.anchors]
     forms = (*regression.atoms, *(anchor.form for anchor in regression.anchors))
     return (
         _rises(regression.positions)
         and regression.scores.shape == regression.positions.shape
         and all(
             _rises(quantiles) and classes > 0 and (len(quantiles) - 1) % classes == 0
-            for quantiles, classes in [(regression.residuals, regression.own_classes), *spreads]
+            for quantiles, classes in regression.spreads
         )
         and _product_fits(regression.moments, 2, codebook)
         and _product_fits(regression.classes, regression.classes.width, codebook)

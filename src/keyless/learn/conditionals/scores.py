@@ -11,7 +11,6 @@ from keyless.core.numbers import Numbers
 from keyless.core.odds import row_sums
 from keyless.core.rows import Codes, Floats, Rows
 from keyless.infer.distribution import NumberDistribution
-from keyless.infer.regression import RegressionMeasure
 from keyless.learn.conditionals.features import systematic_sample
 
 # The normal scores that are knots, as are the ends of levels.
@@ -69,7 +68,7 @@ def recalibrated(network: Network, child: int, rows: Rows, fitted: Floats) -> Re
     found = NumberDistribution(network, child, rows.take(order[kept]))
     tilts = fitted[order[kept]] * factors[:, None] / (found.base() + 1e-300)
     numbers, measure, regression = found.numbers, found.measure, found.node.regression
-    assert regression and isinstance(measure, RegressionMeasure)
+    assert regression
     positions, scores = regression.positions, regression.scores.copy()
     levels, reached = positions[:-1].astype(int), measure.spread_below(positions[None])
     if np.isfinite(found.limits).any():
